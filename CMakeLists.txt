@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.25)
+project(Tile VERSION 0.1.0 LANGUAGES C CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
+add_compile_options(-Wall -Wextra -Werror -ffp-contract=off -ffunction-sections -fdata-sections)
+add_compile_definitions(_GNU_SOURCE)
+include_directories(src include)
+
+# A static library of every C file under src/FOLDER.
+function(tile_layer folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.c)
+  add_library(tile_${folder} STATIC ${sources})
+  target_link_libraries(tile_${folder} PUBLIC ${ARGN})
+endfunction()
+
+tile_layer(support m)
+tile_layer(ir tile_support)
+
+foreach(part runtime frontend passes codegen libtile tilecc simulator python tests)
+  include(cmake/${part}.cmake OPTIONAL)
+endforeach()

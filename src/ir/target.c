@@ -1,0 +1,68 @@
+#include "ir/target.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { KB = 1024 };
+
+static Target cpu_target(unsigned features) {
+    return (Target){.kind = TARGET_CPU,
+                    .features = features,
+                    .cores = 1,
+                    .lanes = features & FEATURE_AVX512 ? 16 : 8,
+                    .l1_bytes = 32 * KB,
+                    .l2_bytes = 1024 * KB,
+                    .max_tile_bytes = 1024 * KB,
+                    .max_dot_length = 1024,
+                    .max_dot_outputs = 256 * KB};
+}
+
+// GPUs newer than Hopper run the code for sm_89, which is why they get its limits.
+static bool cuda_target(const char *digits, Target *target) {
+    char *end;
+    long architecture = strtol(digits, &end, 10);
+    bool hopper = architecture == 90 && strcmp(end, "a") == 0;
+    if (architecture < 80 || architecture > 999 || (*end && !hopper)) return false;
+    int64_t shared = architecture == 90 ? 227 * KB : architecture == 80 ? 163 * KB : 99 * KB;
+    *target = (Target){.kind = TARGET_CUDA,
+                       .architecture = (int)architecture,
+                       .cores = architecture == 80 ? 108 : 132,
+                       .lanes = 32,
+                       .shared_bytes = shared,
+                       .l2_bytes = 40 * KB * KB,
+                       .max_tile_bytes = shared > 128 * KB ? 128 * KB : 64 * KB,
+                       .max_dot_length = 256,
+                       .max_dot_outputs = hopper ? 32 * KB : 16 * KB};
+    return true;
+}
+
+bool target_from_name(const char *name, Target *target) {
+    const unsigned avx512 = FEATURE_AVX2 | FEATURE_AVX512;
+    if (strcmp(name, "interp") == 0)
+        *target = (Target){.kind = TARGET_INTERP, .cores = 1};
+    else if (strcmp(name, "avx2") == 0)
+        *target = cpu_target(FEATURE_AVX2);
+    else if (strcmp(name, "avx512") == 0)
+        *target = cpu_target(avx512);
+    else if (strncmp(name, "sm_", 3) != 0 || !cuda_target(name + 3, target))
+        return false;
+    snprintf(target->name, sizeof target->name, "%s", name);
+    return true;
+}
+
+const char *target_kind_name(TargetKind kind) {
+    return kind == TARGET_CUDA ? "cuda" : kind == TARGET_HIP ? "hip" : "cpu";
+}
+
+static int either(int winner, int fallback) { return winner ? winner : fallback; }
+
+Hints hints_merge(Hints winner, Hints fallback) {
+    return (Hints){.warps = either(winner.warps, fallback.warps),
+                   .stages = either(winner.stages, fallback.stages),
+                   .cluster = either(winner.cluster, fallback.cluster),
+                   .occupancy = either(winner.occupancy, fallback.occupancy),
+                   .swizzle = either(winner.swizzle, fallback.swizzle),
+                   .persistent = either(winner.persistent, fallback.persistent),
+                   .tma = either(winner.tma, fallback.tma)};
+}
