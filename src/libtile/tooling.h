@@ -1,0 +1,37 @@
+// What libtile exports for tilecc and the Python package beyond tile.h. It is not installed, and not stable:
+// its callers come from the same build. Functions that take a context run under context_run.
+#pragma once
+
+#include "codegen/backend.h"
+#include "frontend/frontend.h"
+#include "tile.h"
+
+// Resolves any name that -t takes. Only "cuda" and "hip" open a driver.
+TILE_API tile_status tile_tool_target(const char *name, Target *target);
+
+// Fails with the reason if this machine cannot run the target's code. Otherwise names the hardware.
+TILE_API tile_status tile_tool_hardware(const Target *target, tile_device *device, char *name, size_t size);
+
+// Everything that a kernel is made from, apart from a call's arguments.
+typedef struct KernelRecipe {
+    const Module *module;
+    const Definition *entry;
+    Bindings defines;
+    const Target *target; // NULL for the device of each call
+    Options options;
+    bool use_cache;
+    tile_print_function print;
+    void *print_data;
+} KernelRecipe;
+
+// The context frees it. What the recipe points at must live as long.
+TILE_API tile_kernel *tile_tool_kernel(Context *context, const KernelRecipe *recipe);
+
+// The steps of the pipeline, in order, on the result of `elaborate`.
+TILE_API void tile_tool_tile(Func *func);
+TILE_API void tile_tool_lower(Func *func);
+TILE_API Program *tile_tool_generate(Func *func, Stage stage);
+
+// Times `count` launches of a prepared call, one by one. On a GPU, L2 is flushed before each.
+TILE_API tile_status tile_tool_time(tile_kernel *kernel, const tile_call *call, tile_device device, int count,
+                                    double *seconds);

@@ -1,0 +1,65 @@
+// What every subcommand of tilecc shares: the parsed command line, source files and reporting.
+//
+// main runs a subcommand under context_run on `context`, and afterwards prints that context's diagnostics
+// and, with --json, the document. The exit status is 1 if `failed` is set or any error was printed.
+#pragma once
+
+#include "frontend/frontend.h"
+
+#include <cjson/cJSON.h>
+
+typedef VEC(const char *) Strings;
+typedef VEC(const Definition *) Definitions;
+
+typedef struct Command {
+    Context *context;
+    Strings operands; // the words after the subcommand that are not options: paths, and `run`'s PARAM=VALUE
+    Strings include_paths;
+    Bindings defines;
+    const char *kernel, *output, *emit; // -k, -o and --emit, or NULL
+    const char *target_name;
+    Target target; // set by command_target
+    Options options;
+    bool json, simulate, verbose;
+    cJSON *document; // an object, whether or not --json was given
+    bool failed, misused;
+} Command;
+
+void command_compile(Command *command);
+void command_check(Command *command) __attribute__((weak));
+void command_run(Command *command) __attribute__((weak));
+void command_test(Command *command) __attribute__((weak));
+void command_bench(Command *command) __attribute__((weak));
+void command_explain(Command *command) __attribute__((weak));
+void command_targets(Command *command);
+
+// Ends the command with status 2.
+_Noreturn void usage_error(Command *command, const char *format, ...) PRINTF_LIKE(2);
+
+// What -t names. It ends the command if that is "cuda" or "hip", and there is no such GPU.
+const Target *command_target(Command *command);
+
+// The operands, with each folder replaced by the .tile files under it, in sorted order.
+Strings command_files(Command *command);
+
+// Parses with the -I paths. NULL after any error.
+Module *command_module(Command *command, Context *context, const char *path);
+
+// The entry that -k names, or all of them. If the module lacks it, that is an error only when `required`.
+Definitions command_entries(Command *command, Context *context, const Module *module, bool required);
+
+// Prints the context's diagnostics, or adds them to the document's "diagnostics", and empties its list.
+void command_report(Command *command, Context *context);
+
+// A line of results, for standard output. With --json it is dropped.
+void command_say(Command *command, const char *format, ...) PRINTF_LIKE(2);
+
+// `text` in an ANSI colour, if standard output takes colour.
+typedef enum Colour { COLOUR_RED = 31, COLOUR_GREEN = 32, COLOUR_YELLOW = 33 } Colour;
+const char *coloured(Context *context, Colour colour, const char *text);
+
+// The document's array `key`, which is added if it is missing.
+cJSON *command_array(Command *command, const char *key);
+
+// Replaces the file whole or not at all. False after an error.
+bool write_whole_file(Context *context, const char *path, const void *data, size_t size);
