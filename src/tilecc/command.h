@@ -5,6 +5,7 @@
 #pragma once
 
 #include "frontend/frontend.h"
+#include "tile.h"
 
 #include <cjson/cJSON.h>
 
@@ -16,9 +17,9 @@ typedef struct Command {
     Strings operands; // the words after the subcommand that are not options: paths, and `run`'s PARAM=VALUE
     Strings include_paths;
     Bindings defines;
-    const char *kernel, *output, *emit; // -k, -o and --emit, or NULL
-    const char *target_name;
-    Target target; // set by command_target
+    const char *kernel, *output, *emit, *depfile; // or NULL
+    Strings target_names;                         // each -t, or "cpu"; only `test` takes several
+    int variants;                                 // --variants, or 0
     Options options;
     bool json, simulate, verbose;
     cJSON *document; // an object, whether or not --json was given
@@ -36,8 +37,15 @@ void command_targets(Command *command);
 // Ends the command with status 2.
 _Noreturn void usage_error(Command *command, const char *format, ...) PRINTF_LIKE(2);
 
-// What -t names. It ends the command if that is "cuda" or "hip", and there is no such GPU.
-const Target *command_target(Command *command);
+// What target_names[index] stands for. It ends the command if that is "cuda" or "hip" and there is no such
+// GPU.
+const Target *command_target(Command *command, int index);
+
+// Why this machine cannot run the target's code, or NULL if it can.
+const char *why_unrunnable(Context *context, const Target *target);
+
+// Reports the diagnostics of a failure, and frees it. True for success.
+bool report_status(Context *context, tile_status status);
 
 // The operands, with each folder replaced by the .tile files under it, in sorted order.
 Strings command_files(Command *command);

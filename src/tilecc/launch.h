@@ -19,10 +19,8 @@ typedef struct Launch {
 // Checks the arguments and compiles; NULL after any error. `bindings` has a tensor for each tensor parameter
 // that is passed, whose `address` is host memory, and any scalars, constants, types and `tune` constants.
 Launch *launch_create(Command *command, Context *context, const Module *module, const Definition *entry,
-                      const Bindings *bindings, const Options *options);
+                      const Bindings *bindings, const Target *target, const Options *options);
 
-// Copies every tensor to the device, launches, waits, and copies the outputs and `inout` tensors back.
+// Poisons the workspace, copies every tensor to the device, launches, waits, and copies the outputs and
+// `inout` tensors back.
 bool launch_run(Launch *launch);
-
-// Reports the diagnostics of a failure, and frees it. True for success. `module` may be NULL.
-bool report_status(Context *context, const Module *module, tile_status status);
