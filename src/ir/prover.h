@@ -1,9 +1,14 @@
 // Answers questions about Syms, from loop domains, types, asserts and the variant's guards.
 //
-// Every answer is safe: "false" only means that no proof was found.
+// Every answer is safe: "false" only means that no proof was found. Proofs are about unbounded integers,
+// so they hold for a Sym's wrapped value once both of its bounds are known: check an index with one unsigned
+// comparison, or not at all.
 #pragma once
 
 #include "ir/ir.h"
+
+// The launcher refuses a longer axis.
+#define MAX_LENGTH ((int64_t)1 << 48)
 
 // INT64_MIN and INT64_MAX stand for no bound.
 typedef struct Interval {
@@ -14,6 +19,7 @@ typedef struct Interval {
 void fact_nonnegative(Sym *a);
 void fact_equal(Sym *a, Sym *b);
 void fact_multiple(Sym *a, Sym *divisor);
+void fact_within(Sym *a, Interval interval);
 
 // Call after changing a domain's bounds or size. domain_set_size does.
 void prover_forget(Func *func);

@@ -26,7 +26,10 @@ typedef struct Atom {
     Value *value;      // ATOM_VALUE
     int tag;           // ATOM_VARIABLE
     Sym *left, *right; // the operands
+    Sym *alone;        // the atom as a Sym, once it was asked for
 } Atom;
+
+static inline bool atom_is_leaf(const Atom *atom) { return atom->kind <= ATOM_VARIABLE; }
 
 typedef struct Term {
     int64_t coefficient;
@@ -61,6 +64,9 @@ Sym *sym_mod(Sym *a, Sym *b);
 Sym *sym_min(Sym *a, Sym *b);
 Sym *sym_max(Sym *a, Sym *b);
 Sym *sym_operate(AtomKind kind, Sym *a, Sym *b);
+
+// Division of polynomials: a = quotient * b + remainder.
+Sym *sym_divide(Sym *a, Sym *b, Sym **remainder);
 
 static inline bool sym_is_int(const Sym *a) { return a->term_count == 0; }
 static inline bool sym_equals(const Sym *a, int64_t value) { return sym_is_int(a) && a->constant == value; }
