@@ -24,11 +24,9 @@ struct Elementwise {
     //   EXP:     EXP2 when approximate, or when `exp_through_exp2` is set;
     //   SIGMOID: EXP, and DIV;
     //   TANH:    EXP2, and DIV;
-    //   POW:     f64 arithmetic, and when approximate LOG2 and EXP2.
+    //   POW:     LOG2 and EXP2, when approximate.
     Reg (*override)(const Elementwise *math, const FnCall *call);
     bool exp_through_exp2; // the override's f32 EXP2 is within 2 ulp, and faster than a polynomial
-    // x * 2^n for an f32 x and a float n that holds an integer, or NULL for the shared form. May be NULL.
-    Reg (*scale)(const Elementwise *math, Reg x, Reg n);
     void *data;
 };
 
@@ -51,3 +49,6 @@ Reg emit_shared_fn(const Elementwise *math, const FnCall *call); // skips the ov
 Reg emit_unary(const Elementwise *math, Fn fn, DType dtype, Reg x);
 Reg emit_binary(const Elementwise *math, Fn fn, DType dtype, Reg x, Reg y);
 Reg emit_convert(const Elementwise *math, Reg x, DType from, DType to);
+
+// 2^r for an f32 or f64 r from -0.5 to 0.5, for an override that has its own way to split and scale.
+Reg emit_exp2_of_fraction(Emitter *e, Reg r);

@@ -5,8 +5,8 @@
 #include <string.h>
 
 static Symbol *find_symbol(const Emitter *e, const char *name) {
-    FOR_EACH(symbol, e->symbols)
-        if (strcmp(symbol->name, name) == 0) return symbol;
+    for (int i = 0; i < e->symbols.count; i++)
+        if (strcmp(e->symbols.items[i].name, name) == 0) return &e->symbols.items[i];
     return NULL;
 }
 
