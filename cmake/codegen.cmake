@@ -1,4 +1,4 @@
-# The back ends, with MLIR and LLVM linked statically so that nothing else in the process sees them.
+# The back ends, with MLIR and LLVM.
 set(TILE_LLVM_ROOT /usr/lib/llvm-22 CACHE PATH "Where LLVM and MLIR 22 are installed")
 if(NOT EXISTS ${TILE_LLVM_ROOT}/lib/libMLIRCAPIIR.a)
   message(FATAL_ERROR "MLIR 22 is not in ${TILE_LLVM_ROOT}: run ./dev setup, or set TILE_LLVM_ROOT")
@@ -6,7 +6,16 @@ endif()
 
 # lld takes from archives only what is used, in any order. The packages' own CMake targets would instead bring
 # in the shared libLLVM.
-file(GLOB llvm_archives ${TILE_LLVM_ROOT}/lib/libMLIR*.a ${TILE_LLVM_ROOT}/lib/libLLVM*.a)
+option(TILE_STATIC_LLVM "Link LLVM statically, as a release needs; the shared libraries relink faster" OFF)
+if(TILE_STATIC_LLVM)
+  file(GLOB llvm_archives ${TILE_LLVM_ROOT}/lib/libMLIR*.a ${TILE_LLVM_ROOT}/lib/libLLVM*.a)
+else()
+  file(GLOB llvm_archives ${TILE_LLVM_ROOT}/lib/libMLIRCAPI*.a)
+  list(PREPEND llvm_archives -rpath=${TILE_LLVM_ROOT}/lib ${TILE_LLVM_ROOT}/lib/libMLIR.so
+       ${TILE_LLVM_ROOT}/lib/libLLVM.so)
+  list(APPEND llvm_archives ${TILE_LLVM_ROOT}/lib/libMLIRRegisterAllDialects.a
+       ${TILE_LLVM_ROOT}/lib/libMLIRRegisterAllExtensions.a ${TILE_LLVM_ROOT}/lib/libMLIRRegisterAllPasses.a)
+endif()
 list(JOIN llvm_archives "\n" llvm_archive_lines)
 file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/llvm_archives.txt CONTENT "${llvm_archive_lines}\n")
 
@@ -16,5 +25,4 @@ if(TARGET tile_passes)
 endif()
 target_include_directories(tile_codegen SYSTEM PUBLIC ${TILE_LLVM_ROOT}/include)
 target_link_libraries(tile_codegen PUBLIC -Wl,@${CMAKE_BINARY_DIR}/llvm_archives.txt stdc++ z zstd m pthread dl)
-target_link_options(tile_codegen PUBLIC -B${TILE_LLVM_ROOT}/bin -fuse-ld=lld -Wl,--gc-sections
-                    -Wl,--exclude-libs,ALL)
+target_link_options(tile_codegen PUBLIC -B${TILE_LLVM_ROOT}/bin -fuse-ld=lld -Wl,--gc-sections)

@@ -7,7 +7,9 @@ Type type_of(Emitter *e, DType dtype, int lanes) {
     return type_vector(e, is_real ? type_float(e, bits) : type_int(e, bits), lanes);
 }
 
-Type memory_type_of(Emitter *e, DType dtype, int lanes) { return type_of(e, dtype == DT_BOOL ? DT_U8 : dtype, lanes); }
+Type memory_type_of(Emitter *e, DType dtype, int lanes) {
+    return type_of(e, dtype == DT_BOOL ? DT_U8 : dtype, lanes);
+}
 Reg emit_scalar(Emitter *e, DType dtype, Scalar value) { return emit_bits(e, type_of(e, dtype, 0), value); }
 
 Reg emit_from_memory(Emitter *e, DType dtype, Reg stored) {
@@ -16,7 +18,9 @@ Reg emit_from_memory(Emitter *e, DType dtype, Reg stored) {
     return dtype_bits(dtype) == 4 ? emit_and_int(e, stored, 0xF) : stored;
 }
 
-Reg emit_to_memory(Emitter *e, DType dtype, Reg x) { return dtype == DT_BOOL ? emit_zext(e, x, type_int(e, 8)) : x; }
+Reg emit_to_memory(Emitter *e, DType dtype, Reg x) {
+    return dtype == DT_BOOL ? emit_zext(e, x, type_int(e, 8)) : x;
+}
 
 Reg emit_from_word(Emitter *e, DType dtype, Reg word) {
     Type type = type_of(e, dtype, 0);
@@ -94,7 +98,8 @@ Reg emit_shared_fn(const Elementwise *math, const FnCall *call) {
     if (call->fn != FN_CONVERT && !dtype_is_float(call->operand)) return emit_integer_fn(e, call);
     // The routines depend on each of their roundings.
     bool contracted = emit_set_contraction(e, false);
-    Reg result = call->fn == FN_CONVERT ? emit_conversion(math, arguments[0], call->operand, call->result) : float_fn(math, call);
+    Reg result = call->fn == FN_CONVERT ? emit_conversion(math, arguments[0], call->operand, call->result)
+                                        : float_fn(math, call);
     emit_set_contraction(e, contracted);
     return result;
 }
@@ -105,7 +110,8 @@ static Reg fold(Emitter *e, const FnCall *call, int lanes) {
         if (!call->arguments[i]->is_constant) return NULL;
         scalars[i] = emit_to_word(e, call->operand, call->arguments[i])->bits;
     }
-    return emit_bits(e, type_of(e, call->result, lanes), scalar_apply(call->fn, call->result, call->operand, scalars));
+    return emit_bits(e, type_of(e, call->result, lanes),
+                     scalar_apply(call->fn, call->result, call->operand, scalars));
 }
 
 Reg emit_fn(const Elementwise *math, FnCall call) {
@@ -141,6 +147,7 @@ Reg emit_step(const Elementwise *math, Fn fn, bool approximate, Reg x, Reg y) {
 Reg evaluate(Emitter *e, const Polynomial pair[2], Reg x) {
     const Polynomial *polynomial = &pair[x->type->bits == 64];
     Reg sum = real_like(e, x, polynomial->coefficients[polynomial->count - 1]);
-    for (int i = polynomial->count - 2; i >= 0; i--) sum = emit_fma(e, sum, x, real_like(e, x, polynomial->coefficients[i]));
+    for (int i = polynomial->count - 2; i >= 0; i--)
+        sum = emit_fma(e, sum, x, real_like(e, x, polynomial->coefficients[i]));
     return sum;
 }

@@ -1,5 +1,5 @@
-// exp and the functions made from it. Each splits its argument into n ln 2 + r, and scales a polynomial in r by
-// 2^n.
+// exp and the functions made from it. Each splits its argument into n ln 2 + r, and scales a polynomial in r
+// by 2^n.
 #include "codegen/elementwise/internal.h"
 
 typedef struct Reduced {
@@ -35,7 +35,8 @@ Reg emit_exp2(Emitter *e, Reg x) {
     int bias = format_of(x).bias;
     Reg capped = at_most(e, x, bias + 1), shifted = add_real(e, capped, rounding_shifter(x));
     Reg fraction = emit_sub(e, capped, add_real(e, shifted, -rounding_shifter(x)));
-    return flush_below(e, x, 1 - bias, add_to_exponent(e, emit_exp2_of_fraction(e, fraction), bits_of(e, shifted)));
+    return flush_below(e, x, 1 - bias,
+                       add_to_exponent(e, emit_exp2_of_fraction(e, fraction), bits_of(e, shifted)));
 }
 
 // 2^n is applied in two halves, so that only the last product overflows or underflows.

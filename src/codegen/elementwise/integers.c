@@ -11,7 +11,8 @@ static Reg unsigned_division(Emitter *e, Fn fn, Reg a, Reg b) {
     Reg quotient = emit_udiv(e, a, divisor);
     Reg rest = emit_sub(e, a, emit_mul(e, quotient, divisor));
     if (fn == FN_MOD) return rest;
-    if (fn == FN_CEIL_DIV) quotient = emit_add(e, quotient, emit_zext(e, emit_compare_int(e, CMP_NE, rest, 0), a->type));
+    if (fn == FN_CEIL_DIV)
+        quotient = emit_add(e, quotient, emit_zext(e, emit_compare_int(e, CMP_NE, rest, 0), a->type));
     return emit_select(e, by_zero, int_like(e, a, 0), quotient);
 }
 
@@ -27,7 +28,8 @@ static Reg division_by_positive(Emitter *e, Fn fn, Reg a, int64_t b) {
     }
     if (fn == FN_FLOOR_DIV) return quotient;
     Reg rest = emit_sub(e, a, emit_mul_int(e, quotient, b));
-    return fn == FN_MOD ? rest : emit_add(e, quotient, emit_zext(e, emit_compare_int(e, CMP_NE, rest, 0), a->type));
+    return fn == FN_MOD ? rest
+                        : emit_add(e, quotient, emit_zext(e, emit_compare_int(e, CMP_NE, rest, 0), a->type));
 }
 
 // Divisors of 0 and -1 would trap. For both, the quotient is a * b and nothing remains.
@@ -72,7 +74,8 @@ static Reg power(Emitter *e, bool is_signed, Reg base, Reg exponent) {
     state[REST] = emit_lshr_int(e, state[REST], 1);
     emit_end_loop(e, loop, state);
     if (!is_signed) return state[PRODUCT];
-    Reg vanishes = emit_and(e, emit_compare_int(e, CMP_LT, exponent, 0), emit_compare_int(e, CMP_NE, emit_abs(e, base), 1));
+    Reg vanishes = emit_and(e, emit_compare_int(e, CMP_LT, exponent, 0),
+                            emit_compare_int(e, CMP_NE, emit_abs(e, base), 1));
     return emit_select(e, vanishes, int_like(e, base, 0), state[PRODUCT]);
 }
 

@@ -13,7 +13,9 @@ typedef struct RealFormat {
 static inline RealFormat format_of(Reg x) {
     return x->type->bits == 32 ? (RealFormat){DT_F32, 23, 127} : (RealFormat){DT_F64, 52, 1023};
 }
-static inline double by_width(Reg x, double for_f32, double for_f64) { return x->type->bits == 32 ? for_f32 : for_f64; }
+static inline double by_width(Reg x, double for_f32, double for_f64) {
+    return x->type->bits == 32 ? for_f32 : for_f64;
+}
 
 static inline Reg real_like(Emitter *e, Reg x, double value) { return emit_float(e, x->type, value); }
 static inline Reg add_real(Emitter *e, Reg x, double value) { return emit_add(e, x, real_like(e, x, value)); }
@@ -26,7 +28,9 @@ static inline Reg compare_real(Emitter *e, Compare compare, Reg x, double value)
 }
 static inline Reg is_nan(Emitter *e, Reg x) { return emit_compare(e, CMP_UNORDERED, x, x); }
 static inline Reg bits_of(Emitter *e, Reg x) { return emit_reinterpret(e, x, type_int(e, x->type->bits)); }
-static inline Reg real_of(Emitter *e, Reg bits) { return emit_reinterpret(e, bits, type_float(e, bits->type->bits)); }
+static inline Reg real_of(Emitter *e, Reg bits) {
+    return emit_reinterpret(e, bits, type_float(e, bits->type->bits));
+}
 static inline Reg copy_sign(Emitter *e, Reg magnitude, Reg sign) {
     return emit_intrinsic(e, "llvm.copysign", sign->type, REGS(magnitude, sign));
 }

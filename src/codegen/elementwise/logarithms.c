@@ -32,7 +32,8 @@ Reg emit_logarithm(Emitter *e, Fn fn, Reg x) {
     Split parts = split(e, u);
     Reg k = parts.exponent, f = parts.excess;
     Reg square = emit_mul(e, f, f), polynomial = evaluate(e, log1p_polynomials, f);
-    if (fn == FN_LOG2) return with_special_cases(e, u, fma_real(e, emit_fma(e, square, polynomial, f), M_LOG2E, k));
+    if (fn == FN_LOG2)
+        return with_special_cases(e, u, fma_real(e, emit_fma(e, square, polynomial, f), M_LOG2E, k));
     Reg small = mul_real(e, k, ln2_low(x));
     // What the sum 1 + x lost.
     if (fn == FN_LOG1P) small = emit_add(e, small, emit_fdiv(e, emit_sub(e, x, add_real(e, u, -1)), u));
@@ -66,8 +67,10 @@ static Pair precise_logarithm(Emitter *e, Reg x) {
     Reg negated = emit_neg(e, quotient);
     Reg residue = emit_fma(e, negated, divisor.low, emit_fma(e, negated, divisor.high, f));
     Pair s = {quotient, emit_mul(e, residue, inverse)}, square = pair_multiply(e, s, s);
-    Pair two_thirds = {real_like(e, x, 2.0 / 3), real_like(e, x, by_width(x, 2.0 / 3 - (float)(2.0 / 3), 0x1p-53 / 3))};
-    Pair series = pair_add(e, two_thirds, (Pair){emit_mul(e, square.high, evaluate(e, atanh_polynomials, square.high)), NULL});
+    Pair two_thirds = {real_like(e, x, 2.0 / 3),
+                       real_like(e, x, by_width(x, 2.0 / 3 - (float)(2.0 / 3), 0x1p-53 / 3))};
+    Pair series = pair_add(
+        e, two_thirds, (Pair){emit_mul(e, square.high, evaluate(e, atanh_polynomials, square.high)), NULL});
     Pair twice = {emit_add(e, s.high, s.high), emit_add(e, s.low, s.low)};
     Pair fraction = pair_add(e, twice, pair_multiply(e, pair_multiply(e, square, s), series));
     Pair ln2 = {real_like(e, x, ln2_high(x)), real_like(e, x, ln2_low(x))};
@@ -76,7 +79,9 @@ static Pair precise_logarithm(Emitter *e, Reg x) {
 
 static Reg power_of_magnitude(const Elementwise *math, Reg size, Reg y, bool approximate) {
     Emitter *e = math->emitter;
-    if (approximate) return emit_step(math, FN_EXP2, true, emit_mul(e, y, emit_step(math, FN_LOG2, true, size, NULL)), NULL);
+    if (approximate)
+        return emit_step(math, FN_EXP2, true, emit_mul(e, y, emit_step(math, FN_LOG2, true, size, NULL)),
+                         NULL);
     Pair logarithm = precise_logarithm(e, size);
     logarithm.high = with_special_cases(e, size, logarithm.high);
     Pair exponent = pair_multiply(e, (Pair){y, NULL}, logarithm);
@@ -100,7 +105,8 @@ Reg emit_pow(const Elementwise *math, Reg x, Reg y, bool approximate) {
     Reg result = small_power(e, x, y);
     if (result) return result;
     Reg size = emit_abs(e, x), one = real_like(e, x, 1), fractional = is_fractional(e, y);
-    result = emit_select(e, compare_real(e, CMP_EQ, size, 1), one, power_of_magnitude(math, size, y, approximate));
+    result =
+        emit_select(e, compare_real(e, CMP_EQ, size, 1), one, power_of_magnitude(math, size, y, approximate));
     Reg odd = emit_and(e, emit_not(e, fractional), is_fractional(e, mul_real(e, y, 0.5)));
     result = emit_select(e, odd, copy_sign(e, result, x), result);
     Reg negative = emit_and(e, compare_real(e, CMP_LT, x, 0), compare_real(e, CMP_GT, x, -INFINITY));

@@ -30,11 +30,13 @@ static void define(Emitter *e, const RareRoutine *routine) {
 }
 
 // `lane` is NULL for scalars.
-static void patch_lane(Emitter *e, const RareRoutine *routine, Reg lane, Reg needed, const Reg *inputs, Reg *outputs) {
+static void patch_lane(Emitter *e, const RareRoutine *routine, Reg lane, Reg needed, const Reg *inputs,
+                       Reg *outputs) {
     Reg arguments[2], patched[2];
     Branch *branch = emit_if(e, needed);
     for (int i = 0; i < routine->input_count; i++)
-        arguments[i] = emit_float_resize(e, lane ? emit_extract_at(e, inputs[i], lane) : inputs[i], type_float(e, 64));
+        arguments[i] =
+            emit_float_resize(e, lane ? emit_extract_at(e, inputs[i], lane) : inputs[i], type_float(e, 64));
     Reg results = emit_call(e, routine->name, outputs_type(e, routine), routine->input_count, arguments);
     for (int i = 0; i < routine->output_count; i++) {
         Reg result = emit_float_resize(e, emit_extract(e, results, i), outputs[i]->type);
@@ -53,9 +55,11 @@ void patch_rare_lanes(Emitter *e, const RareRoutine *routine, Reg needed, const 
     Reg patched[2] = {outputs[0], outputs[routine->output_count - 1]};
     Branch *branch = emit_if(e, any_lane(e, needed));
     Reg flags = emit_zext(e, needed, type_int(e, 32));
-    Loop *loop = emit_for(e, emit_i32(e, 0), emit_i32(e, needed->type->lanes), emit_i32(e, 1), routine->output_count, patched);
+    Loop *loop = emit_for(e, emit_i32(e, 0), emit_i32(e, needed->type->lanes), emit_i32(e, 1),
+                          routine->output_count, patched);
     Reg lane = loop_index(loop);
-    patch_lane(e, routine, lane, emit_compare_int(e, CMP_NE, emit_extract_at(e, flags, lane), 0), inputs, patched);
+    patch_lane(e, routine, lane, emit_compare_int(e, CMP_NE, emit_extract_at(e, flags, lane), 0), inputs,
+               patched);
     emit_end_loop(e, loop, patched);
     emit_else(e, branch, routine->output_count, patched);
     emit_end_if(e, branch, outputs);

@@ -31,7 +31,8 @@ static Reg truncated_remainder(Emitter *e, Reg signed_a, Reg signed_b) {
     Reg rest = emit_fma(e, emit_neg(e, quotient), b, a);
     rest = emit_select(e, compare_real(e, CMP_LT, rest, 0), emit_add(e, rest, b), rest);
     Reg ordinary = emit_and(e, compare_real(e, CMP_LT, a, INFINITY), compare_real(e, CMP_GT, b, 0));
-    patch_rare_lanes(e, &long_remainder, emit_and(e, ordinary, compare_real(e, CMP_GE, quotient, 0x1p52)), (Reg[]){a, b}, &rest);
+    patch_rare_lanes(e, &long_remainder, emit_and(e, ordinary, compare_real(e, CMP_GE, quotient, 0x1p52)),
+                     (Reg[]){a, b}, &rest);
     return copy_sign(e, emit_select(e, emit_compare(e, CMP_LT, a, b), a, rest), signed_a);
 }
 

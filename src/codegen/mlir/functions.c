@@ -86,7 +86,10 @@ void emit_leave_entry(Emitter *e) {
 }
 
 static MlirAttribute parameter_attributes(Emitter *e, const ParameterInfo *parameter) {
-    if (parameter->grid_constant) mlirDialectHandleLoadDialect(mlirGetDialectHandle__nvvm__(), e->mlir);
+    if (parameter->grid_constant) {
+        mlirDialectHandleLoadDialect(mlirGetDialectHandle__nvvm__(), e->mlir);
+        mlirOperationSetAttributeByName(e->function->op, string_ref("nvvm.kernel"), flag_attribute(e, true));
+    }
     MlirAttribute none = mlirAttributeGetNull(), by_value = none;
     if (parameter->byval_bytes)
         by_value = mlirTypeAttrGet(type_handle(type_array(e, type_int(e, 8), parameter->byval_bytes)));
