@@ -22,7 +22,7 @@ void *vec_grow(Context *context, void *items, int *capacity, size_t item_size);
 
 // `item` points at each element in turn.
 #define FOR_EACH(item, vec) \
-    for (__typeof__((vec).items) item = (vec).items; item && item < (vec).items + (vec).count; item++)
+    for (__typeof__(*(vec).items) *item = (vec).items; item && item < (vec).items + (vec).count; item++)
 
 // From a non-NULL pointer to a pointer. It cannot be iterated, so no result depends on addresses.
 typedef struct Map {
