@@ -1,0 +1,78 @@
+"""Finds the built product, and runs `tilecc` on the targets that this machine has."""
+
+import functools
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).resolve().parent
+ROOT = TESTS.parent
+
+
+def _find_build():
+    """A checkout has bin/ and lib/ under build/; a bundle has them at its root."""
+    if "TILE_BUILD_DIR" in os.environ:
+        return Path(os.environ["TILE_BUILD_DIR"]).resolve()
+    return ROOT if (ROOT / "bin/tilecc").exists() else ROOT / "build"
+
+
+BUILD = _find_build()
+TILECC = BUILD / "bin/tilecc"
+
+# What each target is called in test names, and the options that select it.
+TARGETS = {
+    "interp": ["-t", "interp"],
+    "cpu": ["-t", "cpu"],
+    "avx2": ["-t", "avx2"],
+    "sim_sm_90a": ["-t", "sm_90a", "--simulate"],
+    "sim_sm_80": ["-t", "sm_80", "--simulate"],
+    "cuda": ["-t", "cuda"],
+}
+NEEDS_HARDWARE = {"avx2", "cuda"}
+
+
+def tilecc(*arguments, status=0, timeout=600, **options):
+    """Runs the command, and checks its exit status. `status=None` takes 0 or 1."""
+    command = [str(TILECC), *map(str, arguments)]
+    done = subprocess.run(
+        command, capture_output=True, text=True, errors="replace", timeout=timeout, check=False, **options
+    )
+    assert done.returncode in ((0, 1) if status is None else (status,)), (
+        f"{' '.join(command)}\nexit status {done.returncode}\n{done.stdout[-3000:]}{done.stderr[-6000:]}"
+    )
+    return done
+
+
+def tilecc_json(*arguments, **options):
+    return json.loads(tilecc(*arguments, "--json", **options).stdout)
+
+
+def errors_of(document):
+    return [each for each in document["diagnostics"] if each["severity"] == "error"]
+
+
+@functools.cache
+def why_absent(target):
+    """Why this machine cannot run the target, or None. A simulator that is missing fails its tests."""
+    if target not in NEEDS_HARDWARE:
+        return None
+    message = errors_of(tilecc_json("test", os.devnull, *TARGETS[target], status=1))[0]["message"]
+    return None if "@check" in message else message
+
+
+def target_options(target):
+    """The options for a target. Skips the test if it cannot run here."""
+    if reason := why_absent(target):
+        pytest.skip(reason)
+    return TARGETS[target]
+
+
+def tile_files(*folders):
+    return sorted(path for folder in folders for path in (ROOT / folder).rglob("*.tile"))
+
+
+def relative_name(path):
+    return str(path.relative_to(ROOT))
