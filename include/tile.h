@@ -230,7 +230,8 @@ typedef struct tile_parameter {
 
 TILE_API const char *tile_kernel_name(const tile_kernel *kernel);
 TILE_API const char *tile_kernel_docstring(const tile_kernel *kernel); // "" if it has none
-TILE_API const tile_parameter *tile_kernel_parameter(const tile_kernel *kernel, int index); // NULL past the last
+TILE_API const tile_parameter *tile_kernel_parameter(const tile_kernel *kernel,
+                                                     int index); // NULL past the last
 TILE_API int tile_kernel_result_count(const tile_kernel *kernel);
 TILE_API int tile_kernel_variant_count(const tile_kernel *kernel); // compiled or read from the cache so far
 
@@ -253,8 +254,8 @@ TILE_API TILE_MUST_CHECK tile_status tile_kernel_shapes(tile_kernel *kernel, con
 TILE_API TILE_MUST_CHECK tile_status tile_kernel_prepare(tile_kernel *kernel, const tile_call *call,
                                                          size_t *workspace_bytes);
 // Runs the call: to its end on a CPU, and in the order of its stream on a GPU. It uses the thread's current
-// GPU context if that is on the tensors' device, and otherwise that device's primary context. Once prepared,
-// it neither allocates nor synchronises, unless the kernel prints or checks tensor contents.
+// GPU context if that is on the tensors' device, and otherwise that device's primary context. A warm launch
+// neither allocates nor synchronises, unless the kernel prints or checks tensor contents.
 TILE_API TILE_MUST_CHECK tile_status tile_kernel_launch(tile_kernel *kernel, const tile_call *call);
 
 // Device memory, for programs that have no GPU runtime of their own

@@ -4,7 +4,7 @@
 
 #include "codegen/backend.h"
 #include "frontend/frontend.h"
-#include "tile.h"
+#include "runtime/plan.h"
 
 // Resolves any name that -t takes. Only "cuda" and "hip" open a driver.
 TILE_API tile_status tile_tool_target(const char *name, Target *target);
@@ -17,7 +17,8 @@ typedef struct KernelRecipe {
     const Module *module;
     const Definition *entry;
     Bindings defines;
-    const Target *target; // NULL for the device of each call
+    const Target *target;         // NULL for the device of each call
+    tile_device_type device_type; // with no target, the kind that the device must be; or 0
     Options options;
     bool use_cache;
     tile_print_function print;
@@ -31,6 +32,11 @@ TILE_API tile_kernel *tile_tool_kernel(Context *context, const KernelRecipe *rec
 TILE_API void tile_tool_tile(Func *func);
 TILE_API void tile_tool_lower(Func *func);
 TILE_API Program *tile_tool_generate(Func *func, Stage stage);
+
+// The result of tile_tool_generate at STAGE_BINARY as a launch plan, in the function's context. `bindings`
+// are those that it was elaborated with.
+TILE_API const Plan *tile_tool_plan(const KernelRecipe *recipe, const Bindings *bindings, Func *func,
+                                    const Program *program);
 
 // Times `count` launches of a prepared call, one by one. On a GPU, L2 is flushed before each.
 TILE_API tile_status tile_tool_time(tile_kernel *kernel, const tile_call *call, tile_device device, int count,

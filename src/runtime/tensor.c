@@ -51,20 +51,6 @@ bool dtype_of_element(tile_element element, DType *dtype) {
     return false;
 }
 
-Extent layout_extent(int bits, int rank, const int64_t *lengths, const int64_t *strides) {
-    int64_t low = 0, high = 1;
-    for (int axis = 0; axis < rank; axis++) {
-        if (lengths[axis] <= 0) return (Extent){0, 0};
-        int64_t reach = wrapping_mul(lengths[axis] - 1, strides[axis]);
-        if (reach < 0)
-            low = wrapping_add(low, reach);
-        else
-            high = wrapping_add(high, reach);
-    }
-    if (bits < 8) return (Extent){floor_div(low, 2), ceil_div(high, 2)};
-    return (Extent){wrapping_mul(low, bits / 8), wrapping_mul(high, bits / 8)};
-}
-
 bool contiguous_bytes(DType dtype, int rank, const int64_t *lengths, size_t *bytes) {
     int64_t bits = dtype_bits(dtype);
     bool overflows = false, empty = false;

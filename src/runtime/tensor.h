@@ -40,13 +40,6 @@ static inline void tensor_strides(const tile_tensor *tensor, int64_t *strides) {
     }
 }
 
-// The bytes [low, high) that hold a tensor's elements, as offsets from its first. Empty for an empty tensor.
-typedef struct Extent {
-    int64_t low, high;
-} Extent;
-
-Extent layout_extent(int bits, int rank, const int64_t *lengths, const int64_t *strides);
-
 // The size of a contiguous tensor. False if its bits overflow an i64.
 bool contiguous_bytes(DType dtype, int rank, const int64_t *lengths, size_t *bytes);
 

@@ -48,13 +48,16 @@ const Target *command_target(Command *command, int index) {
     return target;
 }
 
-const char *why_unrunnable(Context *context, const Target *target) {
-    tile_device device;
-    tile_status status = tile_tool_hardware(target, &device, NULL, 0);
+const char *status_cause(Context *context, tile_status status) {
     if (!status) return NULL;
     context_defer(context, free_status, status);
     const tile_diagnostic *diagnostic = tile_status_diagnostic(status, 0);
     return diagnostic ? diagnostic->message : tile_status_message(status);
+}
+
+const char *why_unrunnable(Context *context, const Target *target) {
+    tile_device device;
+    return status_cause(context, tile_tool_hardware(target, &device, NULL, 0));
 }
 
 static bool is_folder(const char *path) {

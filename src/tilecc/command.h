@@ -27,10 +27,10 @@ typedef struct Command {
 } Command;
 
 void command_compile(Command *command);
-void command_check(Command *command) __attribute__((weak));
-void command_run(Command *command) __attribute__((weak));
-void command_test(Command *command) __attribute__((weak));
-void command_bench(Command *command) __attribute__((weak));
+void command_check(Command *command);
+void command_run(Command *command);
+void command_test(Command *command);
+void command_bench(Command *command);
 void command_explain(Command *command) __attribute__((weak));
 void command_targets(Command *command);
 
@@ -46,6 +46,7 @@ const char *why_unrunnable(Context *context, const Target *target);
 
 // Reports the diagnostics of a failure, and frees it. True for success.
 bool report_status(Context *context, tile_status status);
+const char *status_cause(Context *context, tile_status status); // its first message, or NULL; it is freed too
 
 // The operands, with each folder replaced by the .tile files under it, in sorted order.
 Strings command_files(Command *command);

@@ -1,0 +1,33 @@
+// The way from elaborated IR to a launch plan.
+#include "ir/verify.h"
+#include "libtile/plan/build.h"
+#include "libtile/tooling.h"
+
+#pragma weak tile_program
+#pragma weak lower_program
+#pragma weak x86_backend
+#pragma weak nvidia_backend
+
+static const Backend *backend_of(Func *func) {
+    const Backend *backend = func->target->kind == TARGET_CPU    ? &x86_backend
+                             : func->target->kind == TARGET_CUDA ? &nvidia_backend
+                                                                 : NULL;
+    if (!backend)
+        report_fatal(func->context, NO_LOCATION, "no code is generated for the target %s",
+                     func->target->name);
+    return backend;
+}
+
+void tile_tool_tile(Func *func) {
+    if (func->options->verify) verify_func(func, "elaboration");
+    tile_program(func);
+}
+
+void tile_tool_lower(Func *func) { lower_program(func, backend_of(func)->pick_sizes); }
+
+Program *tile_tool_generate(Func *func, Stage stage) { return backend_of(func)->compile(func, stage); }
+
+const Plan *tile_tool_plan(const KernelRecipe *recipe, const Bindings *bindings, Func *func,
+                           const Program *program) {
+    return build_plan(recipe, bindings, func, program);
+}

@@ -1,0 +1,165 @@
+// tilecc FILE: compiles, and writes one stage of the pipeline.
+#include "tilecc/compile.h"
+
+#include "ir/print.h"
+#include "libtile/bindings.h"
+#include "libtile/tooling.h"
+#include "support/files.h"
+
+#include <errno.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+typedef enum Kind {
+    EMIT_TILE,
+    EMIT_IR,
+    EMIT_SCHEDULE,
+    EMIT_MLIR,
+    EMIT_LLVM,
+    EMIT_ASM,
+    EMIT_BIN,
+    EMIT_OBJ,
+    EMIT_SHARED
+} Kind;
+
+static const char *const KIND_NAMES[] = {"tile", "ir",  "schedule", "mlir",  "llvm",
+                                         "asm",  "bin", "obj",      "shared"};
+
+void stop_on_error(Command *command) {
+    if (command->context->error_count) context_abort(command->context);
+}
+
+Bindings example_bindings(Command *command, const Definition *entry) {
+    Context *context = command->context;
+    Cases cases = entry_cases(context, entry, CASE_BENCH);
+    if (!cases.count) cases = entry_cases(context, entry, CASE_CHECK);
+    Bindings bindings = {0};
+    if (cases.count) {
+        FOR_EACH(binding, cases.items[0].bindings) PUSH(context, bindings, *binding);
+    }
+    FOR_EACH(define, command->defines) bindings_set(context, &bindings, *define);
+    return bindings;
+}
+
+Func *elaborate_entry(Command *command, const Definition *entry, const Bindings *bindings, bool is_aligned) {
+    Target *target = context_copy(command->context, command_target(command, 0), sizeof(Target));
+    if (command->options.cores) target->cores = command->options.cores;
+    Func *func = elaborate(command->context, entry, bindings, target, &command->options, NULL);
+    stop_on_error(command);
+    FOR_EACH(output, func->outputs) (*output)->address->has_example = is_aligned;
+    return func;
+}
+
+static void remove_path(void *path) { remove(path); }
+
+const char *temporary_path(Command *command, const char *name) {
+    Context *context = command->context;
+    const char *parent = getenv("TMPDIR");
+    char *folder = context_format(context, "%s/tilecc-XXXXXX", parent && *parent ? parent : "/tmp");
+    if (!mkdtemp(folder))
+        report_fatal(context, NO_LOCATION, "cannot make the folder '%s': %s", folder, strerror(errno));
+    char *path = context_format(context, "%s/%s", folder, name);
+    context_defer(context, remove_path, folder);
+    context_defer(context, remove_path, path);
+    return path;
+}
+
+void run_tool(Command *command, const char *purpose, Strings words) {
+    Context *context = command->context;
+    PUSH(context, words, NULL);
+    pid_t child;
+    int status = 0,
+        error = posix_spawnp(&child, words.items[0], NULL, NULL, (char *const *)words.items, environ);
+    if (error)
+        report_fatal(context, NO_LOCATION, "%s needs '%s' on the PATH: %s", purpose, words.items[0],
+                     strerror(error));
+    if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 || status != 0)
+        report_fatal(context, NO_LOCATION, "'%s' failed", words.items[0]);
+}
+
+static void assemble_cubin(Command *command, const Func *func, const char *ptx, Text *cubin) {
+    Context *context = command->context;
+    const char *input = temporary_path(command, "kernel.ptx"),
+               *output = temporary_path(command, "kernel.cubin");
+    if (!write_whole_file(context, input, ptx, strlen(ptx))) context_abort(context);
+    const char *words[] = {"ptxas", "-arch", func->target->name, input, "-o", output};
+    run_tool(command, "a cubin", (Strings){words, COUNT_OF(words), COUNT_OF(words)});
+    char *data;
+    size_t size;
+    int error = file_read(output, INT32_MAX, &data, &size);
+    if (error) report_fatal(context, NO_LOCATION, "cannot read what ptxas wrote: %s", strerror(error));
+    context_defer(context, free, data);
+    text_append(cubin, data, size);
+}
+
+static void emit_entry(Command *command, const Definition *entry, Kind kind, Text *text) {
+    Bindings bindings = example_bindings(command, entry);
+    Func *func = elaborate_entry(command, entry, &bindings, true);
+    if (func->target->kind == TARGET_INTERP && kind == EMIT_IR) {
+        print_func(text, func, NULL);
+        return;
+    }
+    tile_tool_tile(func);
+    stop_on_error(command);
+    if (kind == EMIT_TILE) {
+        report_fatal(command->context, NO_LOCATION, "--emit tile is not built yet");
+        return;
+    }
+    tile_tool_lower(func);
+    stop_on_error(command);
+    if (kind == EMIT_IR) {
+        print_func(text, func, NULL);
+        return;
+    }
+    const Program *program = tile_tool_generate(func, (Stage)(STAGE_SCHEDULE + kind - EMIT_SCHEDULE));
+    stop_on_error(command);
+    if (kind != EMIT_BIN)
+        text_append(text, program->code, strnlen(program->code, program->code_size));
+    else if (func->target->kind == TARGET_CUDA)
+        assemble_cubin(command, func, program->code, text);
+    else
+        text_append(text, program->code, program->code_size);
+}
+
+static Kind kind_wanted(Command *command) {
+    if (!command->emit) return EMIT_OBJ;
+    for (int kind = 0; kind < COUNT_OF(KIND_NAMES); kind++)
+        if (strcmp(command->emit, KIND_NAMES[kind]) == 0) return (Kind)kind;
+    usage_error(command, "--emit takes tile, ir, schedule, mlir, llvm, asm, bin, obj or shared, not '%s'",
+                command->emit);
+}
+
+static void emit_stage(Command *command, Definitions entries, Kind kind) {
+    Context *context = command->context;
+    if (kind == EMIT_BIN && entries.count > 1)
+        usage_error(command, "--emit bin takes one entry point: name it with -k");
+    if (kind == EMIT_BIN && !command->output) usage_error(command, "--emit bin needs -o");
+    Text text = {.context = context};
+    FOR_EACH(entry, entries) {
+        if (text.size) text_printf(&text, kind == EMIT_TILE ? "\n\n" : "\n");
+        emit_entry(command, *entry, kind, &text);
+    }
+    if (command->output)
+        write_whole_file(context, command->output, text_string(&text), text.size);
+    else if (command->json)
+        cJSON_AddStringToObject(command->document, "text", text_string(&text));
+    else
+        fputs(text_string(&text), stdout);
+}
+
+void command_compile(Command *command) {
+    Kind kind = kind_wanted(command);
+    command_target(command, 0);
+    const Module *module = command_module(command, command->context, command->operands.items[0]);
+    if (!module) return;
+    Definitions entries = command_entries(command, command->context, module, true);
+    stop_on_error(command);
+    if (kind < EMIT_OBJ)
+        emit_stage(command, entries, kind);
+    else if (write_objects)
+        write_objects(command, module, entries, kind == EMIT_SHARED);
+}
