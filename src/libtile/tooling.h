@@ -41,3 +41,8 @@ TILE_API const Plan *tile_tool_plan(const KernelRecipe *recipe, const Bindings *
 // Times `count` launches of a prepared call, one by one. On a GPU, L2 is flushed before each.
 TILE_API tile_status tile_tool_time(tile_kernel *kernel, const tile_call *call, tile_device device, int count,
                                     double *seconds);
+
+// A Python expression, "[guard, ...], [(dtype, [length, ...]), ...]", that gives the results of calls like
+// this one, for which the guards hold. sizes[i] is argument i's shape or integer. The caller frees it.
+TILE_API tile_status tile_tool_result_formulas(const tile_kernel *kernel, const tile_call *call,
+                                               char **formulas);
