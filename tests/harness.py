@@ -6,6 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 TESTS = Path(__file__).resolve().parent
@@ -76,3 +77,12 @@ def tile_files(*folders):
 
 def relative_name(path):
     return str(path.relative_to(ROOT))
+
+
+def run_kernel(path, arrays, *options):
+    """Calls a file's entry point on NumPy arrays, and gives its results."""
+    folder = path.parent
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array)
+    tilecc("run", path, *(f"{name}={folder / name}.npy" for name in arrays), "-o", folder / "out", *options)
+    return [np.load(each) for each in sorted((folder / "out").glob("[0-9]*.npy"), key=lambda each: int(each.stem))]

@@ -1,0 +1,163 @@
+"""Whole programs: a few stages, each a whole-tensor formula or a grid, which may read the stages before it.
+
+No two iterations write one place, except with atomics that commute, so every program has one right answer.
+"""
+
+import contextlib
+from dataclasses import replace
+
+from .exact import EXACT_LIMIT, Exact
+from .program import ANY, FLOATS, Axis, Expression, Name, Program
+from .reads import expand
+from .smooth import Smooth
+
+KINDS = ["grid", "formula", "mixed"]
+HINTS = {"warps": [1, 2, 4, 8], "stages": [1, 2, 3, 4], "cluster": [1, 2], "occupancy": [1, 2]}
+HINTS |= {"persistent": [True, False], "swizzle": [1, 4], "tma": [True, False]}
+SETTINGS = ["fuse=0", "strict=1", "cores=2", "cores=1"]
+OPTIONS_MARK = "# options:"
+
+
+class Generator:
+    def __init__(self, seed, kind):
+        self.program = p = Program(seed)
+        self.exact = Exact(p)
+        self.kind = kind or p.pick(KINDS)
+        self.is_smooth = p.chance(0.2 if self.kind == "grid" else 0.4)
+        self.rounds_weights = self.is_smooth and p.chance(0.3)
+        self.block_sizes = set()  # of the current grid: two axes of one tile never have one length
+        p.allows_empty = not self.is_smooth
+
+    def result_dimensions(self, least):
+        p, axes = self.program, []
+        for _ in range(max(p.pick([0, 1, 1, 2, 2, 2, 2, 2, 3, 3]), least)):
+            axes.append(p.whole(p.dimension(p.room(axes) // 4 + 2, unlike=[axis.length for axis in axes])))
+        return tuple(axis.dimension for axis in axes)
+
+    def body(self, dtype, axes, is_smooth):
+        depth = self.program.pick([1, 2, 2, 3, 3, 4])
+        if not is_smooth:
+            return self.exact.value(dtype, axes, depth)
+        # The offset keeps the tolerance, which is relative, away from a result that cancels to 0.
+        return Expression(f"{Smooth(self.exact, self.rounds_weights).value(tuple(axes), depth)} + 3", ANY)
+
+    def formula(self, dtype, is_smooth):
+        p = self.program
+        dimensions = self.result_dimensions(0)
+        x, name = self.body(dtype, tuple(map(p.whole, dimensions)), is_smooth), p.fresh("y")
+        p.emit(f"{name} = {x}")
+        return Name(name, dtype, dimensions, x.bound)
+
+    def partition(self, dimension):
+        """One way to cover a dimension: a loop's name and range, and an axis or a scalar index."""
+        p = self.program
+        name, length = p.fresh("m"), p.dimensions[dimension]
+        form = p.weighted({"picked": 5, "sized": 3, "multiple": 0.5, "rows": 1.5, "blocks": 1.5, "whole": 2})
+        size = p.pick([1, 3, 4, 8, 16, 16, 24, 32, 64, 64, 128])
+        if form == "whole":
+            return None, None, p.whole(dimension)
+        if form == "rows" and length <= 130:
+            return name, dimension, name
+        if form == "blocks" and size > 1 and str(size) not in self.block_sizes:
+            self.block_sizes.add(str(size))
+            axis = p.window(f"{name} * {size}", size, dimension)
+            return name, f"cdiv({dimension}, {size})", replace(axis, share=length + size)
+        if form == "sized":
+            return name, f"tiles({dimension}, size={size})", p.span(name, dimension, size)
+        return name, f"tiles({dimension}{', multiple=8' * (form == 'multiple')})", p.span(name, dimension)
+
+    @contextlib.contextmanager
+    def loops(self, dimensions):
+        """Enters a grid, and loops inside it, that cover the dimensions. Gives an index for each."""
+        p = self.program
+        self.block_sizes = set()
+        parts = [self.partition(dimension) for dimension in dimensions]
+        looped = [part for part in parts if part[0]]
+        inner = [looped.pop()] if len(looped) > 1 and p.chance(0.2) else []
+        names, ranges = zip(*[part[:2] for part in looped] or [(p.fresh("g"), "1")], strict=True)
+        hints = "".join(f", {hint}={p.pick(values)}" for hint, values in HINTS.items() if p.chance(0.08))
+        rows = 1
+        for dimension, part in zip(dimensions, parts, strict=True):
+            rows *= 1 if isinstance(part[2], Axis) else max(p.dimensions[dimension], 1)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(p.block(f"for {', '.join(names)} in grid({', '.join(ranges)}{hints}):", rows))
+            for name, extent, _ in inner:
+                stack.enter_context(p.block(f"for {name} in {extent if 'tiles' in extent else f'range({extent})'}:"))
+            p.scalars += [name for name, extent, _ in looped + inner if "tiles" not in extent]
+            p.scalars += [f"{name}.{end}" for name, extent, _ in looped if "size" in extent for end in ("start", "stop")]
+            p.in_grid = True
+            yield [part[2] for part in parts]
+            p.in_grid = False
+
+    def store(self, target, indices, form, is_smooth):
+        p = self.program
+        axes = tuple(index for index in indices if isinstance(index, Axis))
+        subscripts = [index.index if isinstance(index, Axis) else index for index in indices]
+        if form == "scattered":
+            place = p.random.randrange(len(indices))
+            at = indices[place].positions if isinstance(indices[place], Axis) else indices[place]
+            subscripts[place] = p.pick([f"{at} + 1", f"{at} - 3", f"{at} * 2", f"{target.axes[place]} - 1 - {at}"])
+        where = f"{target.name}[{', '.join(subscripts)}]"
+        x = self.body(target.dtype, axes, is_smooth)
+        if form == "masked":
+            p.emit(f"store({where}, {x}, where={self.exact.operand('bool', axes, 2)})")
+        else:
+            p.emit(f"{where} {'+=' if form == 'added' else '='} {x}")
+        return ANY if target.dtype not in FLOATS else x.bound * 1.25 + 4
+
+    def atomic(self, target, indices):
+        """Many points meet in each place. A float's terms are 0 or 1, so that their sum is exact."""
+        p = self.program
+        axes = tuple(index for index in indices if isinstance(index, Axis))
+        kinds = ["add"] if target.dtype in FLOATS else ["add", "add", "min", "max", "xor", "or", "and"]
+        x = self.exact.value("bool" if target.dtype in FLOATS else target.dtype, axes, 2)
+        first = self.exact.value("i64", axes, 1)
+        others = [expand(axes[-1].positions, axes[-1:], axes) if axes else "0"] * (len(target.axes) - 1)
+        where = f"{target.name}.at[{', '.join([f'{first} % ({target.axes[0]} + 1)', *others])}]"
+        mask = f", where={self.exact.operand('bool', axes, 1)}" if p.chance(0.3) else ""
+        p.emit(f"atomic_{p.pick(kinds)}({where}, {x}.to({target.dtype}){mask})")
+        return EXACT_LIMIT if target.dtype in FLOATS else ANY
+
+    def grid(self, dtype, is_smooth):
+        p = self.program
+        dimensions = self.result_dimensions(1)
+        forms = {"plain": 6, "masked": 1.5, "scattered": 1}
+        if dtype in ("f32", "i32", "i64", "u32", "f64") and not is_smooth:
+            forms |= {"added": 1, "atomic": 2}
+        form = p.weighted(forms)
+        if p.chance(0.15):
+            target = p.tensor_parameter(dtype, dimensions, inout=True)
+        else:
+            target = Name(p.fresh("y"), dtype, dimensions, 1)
+            creator = "empty" if form == "plain" else p.pick(["zeros", "ones"])
+            p.emit(f"{target.name} = {creator}(({', '.join(dimensions)},), {dtype})")
+        with self.loops(self.result_dimensions(1) if form == "atomic" else dimensions) as indices:
+            bound = self.atomic(target, indices) if form == "atomic" else self.store(target, indices, form, is_smooth)
+        return replace(target, bound=bound)
+
+    def source(self):
+        p = self.program
+        results = []
+        stages = p.pick([2, 2, 3] if self.kind == "mixed" else [1, 1, 1, 2])
+        for stage in range(stages):
+            is_last = stage == stages - 1
+            is_smooth = self.is_smooth and is_last
+            is_grid = self.kind == "grid" or (self.kind == "mixed" and p.chance(0.5))
+            made = (self.grid if is_grid else self.formula)("f32" if is_smooth else self.exact.some_type(), is_smooth)
+            if made.axes and (made.dtype not in FLOATS or made.bound < 2**23):
+                p.tensors.append(made)
+            if made.name[0] == "y" and (is_last or p.chance(0.4)):
+                results.append(made)
+        settings = "".join(f" --set {setting}" for setting in SETTINGS if p.chance(0.12))
+        tolerance = 2e-3 if self.rounds_weights else 1e-4 if self.is_smooth else 0
+        return f"{OPTIONS_MARK}{settings}\n" + p.source(results, tolerance)
+
+
+def generate(seed, kind=None):
+    """The source of a program with one @check. Its first line gives the options to compile it with."""
+    return Generator(seed, kind).source()
+
+
+def options_of(source):
+    first = source.partition("\n")[0]
+    return first.removeprefix(OPTIONS_MARK).split() if first.startswith(OPTIONS_MARK) else []

@@ -1,0 +1,180 @@
+"""A program while it is being generated: its parameters, its statements and the names in scope."""
+
+import contextlib
+import math
+import random
+from dataclasses import dataclass, replace
+
+WIDE_FLOATS = ["f32", "f64"]
+NARROW_FLOATS = ["f16", "bf16", "tf32", "f8e4m3", "f8e5m2"]
+WIDE_INTEGERS = ["i32", "i64", "u32", "u64"]
+NARROW_INTEGERS = ["i8", "u8", "i16", "u16"]
+FLOATS = WIDE_FLOATS + NARROW_FLOATS
+ANY = math.inf  # the bound of an integer that may have wrapped
+
+LENGTHS = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 31, 32, 33, 48, 64, 64, 65, 100, 128, 128, 130, 192, 256, 257]
+LONG_LENGTHS = [1000, 1024, 4100, 40000]
+MOST_ELEMENTS = 150_000  # in one tensor, and in one expression over all the iterations around it
+
+
+def wide(dtype):
+    return "f32" if dtype in NARROW_FLOATS else "i32" if dtype in [*NARROW_INTEGERS, "bool"] else dtype
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a tile, and how it runs through a dimension."""
+
+    length: str  # as written in a shape
+    index: str  # as written in a subscript
+    positions: str  # as an i64 vector
+    dimension: str
+    most: int  # the largest length
+    share: int  # its factor in the work that an expression does
+    fixed: bool = True  # False if the compiler picks its size, so that nothing may mix its elements
+    is_span: bool = False
+
+    @property
+    def count(self):
+        return f"len({self.length})" if self.is_span else self.length
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A float is always a whole number, so sums of any order are exact while `bound` stays below 2^24."""
+
+    text: str
+    bound: float
+
+    def __str__(self):
+        return self.text
+
+
+@dataclass(frozen=True)
+class Name:
+    name: str
+    dtype: str
+    axes: tuple  # of a tile; for a tensor, the names of its dimensions
+    bound: float
+
+
+def shape_text(axes):
+    return "(" + "".join(f"{axis.length}, " for axis in axes).rstrip(" ") + ")"
+
+
+class Program:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.dimensions = {}
+        self.parameters = []  # as written
+        self.keywords = {}
+        self.tensors = []  # that may be read
+        self.tiles = []
+        self.scalars = []  # i64 names whose values do not depend on tensors or on picked sizes
+        self.lines = []
+        self.helpers = {}
+        self.indent = 1
+        self.repeats = 1  # of the current block, apart from what its tiles' axes account for
+        self.in_grid = False
+        self.allows_empty = True
+        self.named = 0
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def pick(self, choices):
+        return self.random.choice(list(choices))
+
+    def weighted(self, weights):
+        return self.random.choices(list(weights), list(weights.values()))[0]
+
+    def fresh(self, stem):
+        self.named += 1
+        return f"{stem}{self.named}"
+
+    def emit(self, line):
+        self.lines.append("    " * self.indent + line)
+
+    @contextlib.contextmanager
+    def block(self, header, repeats=1):
+        self.emit(header)
+        outer = (list(self.tiles), list(self.scalars), self.repeats)
+        self.indent += 1
+        self.repeats *= max(repeats, 1)
+        yield
+        self.indent -= 1
+        self.tiles, self.scalars, self.repeats = outer
+
+    def room(self, axes):
+        """How long one more axis may be."""
+        return max(MOST_ELEMENTS // (self.repeats * math.prod(max(axis.share, 1) for axis in axes)), 2)
+
+    def dimension(self, most, unlike=()):
+        known = [name for name, length in self.dimensions.items() if length <= most and name not in unlike]
+        if known and self.chance(0.6):
+            return self.pick(known)
+        lengths = LENGTHS + LONG_LENGTHS * self.chance(0.3)
+        name = self.fresh("D")
+        empty = self.allows_empty and self.chance(0.015)
+        self.dimensions[name] = 0 if empty else self.pick(length for length in lengths if length <= most)
+        return name
+
+    def whole(self, dimension):
+        length = self.dimensions[dimension]
+        return Axis(dimension, f"0:{dimension}", f"arange({dimension})", dimension, length, length)
+
+    def span(self, name, dimension, size=None):
+        length = self.dimensions[dimension]
+        return Axis(name, name, name, dimension, size or length, length, size is not None, is_span=True)
+
+    def window(self, start, length, dimension):
+        index, positions = f"{start} : {start} + {length}", f"({start} + arange({length}))"
+        return Axis(str(length), index, positions, dimension, length, length)
+
+    def scalar_parameter(self):
+        name = self.fresh("p")
+        self.parameters.append(f"{name}: int")
+        self.keywords[name] = self.random.randint(-3, 9)
+        return name
+
+    def tensor_parameter(self, dtype, dimensions, inout=False):
+        name = self.fresh("x")
+        annotation = f"{dtype}[{', '.join(dimensions)}]"
+        self.parameters.append(f"{name}: inout[{annotation}]" if inout else f"{name}: {annotation}")
+        tensor = Name(name, dtype, tuple(dimensions), 1 if dtype == "bool" else ANY)
+        if dtype in FLOATS or (dtype != "bool" and self.chance(0.6)):
+            low = 0 if dtype.startswith("u") else -4
+            self.keywords[name] = f"randint({low}, 5, ({', '.join(dimensions)},))"
+            tensor = replace(tensor, bound=4)
+        elif dtype in ("i32", "i64"):
+            self.keywords[name] = f"randint(-(2**31), 2**31, ({', '.join(dimensions)},))"
+        if not inout:
+            self.tensors.append(tensor)
+        return tensor
+
+    def bind(self, expression, dtype, axes, shared=True):
+        name = self.fresh("t")
+        self.emit(f"{name} = {expression}")
+        if shared:
+            self.tiles.append(Name(name, dtype, tuple(axes), expression.bound))
+        return Expression(name, expression.bound)
+
+    def source(self, results, tolerance):
+        """`results` are tensors. A dimension that no parameter has is given one of its own."""
+        declared = " ".join(self.parameters).replace("]", ",")
+        for name in self.dimensions:
+            if f"{name}," not in declared:
+                self.parameters.append(f"size_of_{name}: u8[{name}]")
+        keywords = {**self.dimensions, **self.keywords, "tol": tolerance}
+        types = "".join(f"{each.dtype}[{', '.join(each.axes) or '()'}], " for each in results)
+        returned = "".join(f"{each.name}, " for each in results)
+        if len(results) == 1:
+            types, returned = types[:-2], returned[:-2]
+        lines = [
+            *self.helpers.values(),
+            f"@check({', '.join(f'{name}={value}' for name, value in keywords.items())})",
+            f"def kernel({', '.join(self.parameters)}){f' -> ({types})' if results else ''}:",
+            *self.lines,
+            *([f"    return {returned}"] if results else []),
+        ]
+        return "\n".join(lines) + "\n"
