@@ -20,6 +20,7 @@ static void release_if_complete(Block *block, NamedBarrier *barrier) {
     }
     memset(barrier->clock, 0, sizeof(Clock) * (size_t)block->cluster->agents.count);
     *barrier = (NamedBarrier){.clock = barrier->clock};
+    block->cluster->launch->idle_rounds = 0;
 }
 
 // The operands are the barrier's number, its count of threads or 0, and the predicate of a reduction.
@@ -93,6 +94,7 @@ static void release_cluster_if_complete(Cluster *cluster) {
             if (warp->live && warp->cluster_arrivals <= cluster->barrier_phase) return;
     cluster->barrier_arrivals = 0;
     cluster->barrier_phase++;
+    cluster->launch->idle_rounds = 0;
     join_clocks(cluster, need_clock(cluster, &cluster->barrier_completed), cluster->barrier_gathering);
 }
 

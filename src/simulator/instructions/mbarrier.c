@@ -34,7 +34,7 @@ static Mbarrier *lane_mbarrier(Warp *warp, const Instruction *instruction, uint6
 
 static void advance_if_complete(Warp *warp, Mbarrier *barrier) {
     Cluster *cluster = warp->block->cluster;
-    warp->launch->futile_rounds = 0;
+    note_progress(warp->launch);
     if (barrier->pending || barrier->pending_bytes) return;
     barrier->pending = barrier->expected;
     barrier->phase++;

@@ -59,6 +59,7 @@ static void check_shared(const Request *request, Place place, uint64_t lane, Acc
 }
 
 static Step poll(Launch *launch, bool global) {
+    launch->idle_rounds = 0;
     launch->global_polls += global;
     launch->futile_polls += global;
     return STEP_YIELD;
@@ -115,7 +116,7 @@ static Step run_store(Warp *warp, const Instruction *instruction, LaneMask lanes
         check_shared(&request, place, lane, ACCESS_WRITE, staged);
         memcpy(place.bytes, staged, request.size);
     }
-    warp->launch->futile_rounds = 0;
+    note_progress(warp->launch);
     if (instruction->flags & FLAG_STRONG && instruction->space <= SPACE_GLOBAL)
         warp->launch->futile_polls = 0;
     return STEP_NEXT;
@@ -170,7 +171,7 @@ static Step run_atomic(Warp *warp, const Instruction *instruction, LaneMask lane
                                                          : update_integer(instruction, old, value, swapped));
             write_lane(warp, results[i], lane, old);
             if (load_bytes(place.bytes, size) != old)
-                warp->launch->futile_polls = warp->launch->futile_rounds = 0;
+                warp->launch->futile_polls = warp->launch->futile_loops = 0;
         }
     }
     return poll(warp->launch, global);

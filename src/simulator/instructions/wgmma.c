@@ -193,7 +193,7 @@ static Step run_issue(Warp *warp, const Instruction *instruction, LaneMask lanes
     claim_registers(warp, instruction, queue_issue(&warp->wgmmas, 1));
     release_into(warp, &state->issue_clock);
     warp->at_wgmma = true;
-    warp->launch->futile_rounds = 0;
+    note_progress(warp->launch);
     if (++state->arrived < WARPGROUP_WARPS) return STEP_NEXT;
     state->arrived = 0;
     run_for_warpgroup(warp - warp->index % WARPGROUP_WARPS, instruction, state);

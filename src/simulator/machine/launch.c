@@ -10,7 +10,8 @@ enum {
     USUAL_RESIDENTS = 2,
     POLLS_BEFORE_ADMITTING = 64, // for each resident cluster
     FUTILE_POLL_LIMIT = 1 << 20,
-    FUTILE_ROUND_LIMIT = 1 << 18,
+    FUTILE_LOOP_LIMIT = 1 << 25,
+    IDLE_ROUND_LIMIT = 1 << 10,
     THREADS_PER_MULTIPROCESSOR = 2048,
     BLOCKS_PER_MULTIPROCESSOR = 32,
     LISTED_WAITS = 8,
@@ -165,7 +166,7 @@ static void run_round(Scheduler *scheduler) {
         launch->futile_polls = launch->global_polls = 0;
     }
     if (launch->steps == steps || launch->futile_polls > FUTILE_POLL_LIMIT ||
-        ++launch->futile_rounds > FUTILE_ROUND_LIMIT)
+        launch->futile_loops > FUTILE_LOOP_LIMIT || ++launch->idle_rounds > IDLE_ROUND_LIMIT)
         report_deadlock(scheduler);
 }
 

@@ -120,10 +120,11 @@ typedef struct Launch {
     bool tracks_shared;
     Allocation recent; // the last one accessed
     uint64_t random;
-    uint64_t steps;         // runs of instructions
-    uint64_t global_polls;  // strong reads of global memory, since a block last started
-    uint64_t futile_polls;  // the same, since a strong write changed something or a block ended
-    uint64_t futile_rounds; // of the scheduler, since any write or arrival
+    uint64_t steps;        // runs of instructions
+    uint64_t global_polls; // strong reads of global memory, since a block last started
+    uint64_t futile_polls; // the same, since a strong write changed something or a block ended
+    uint64_t futile_loops; // backward branches, since any write or mbarrier arrival
+    uint64_t idle_rounds;  // in a row, in which warps did nothing but wait on mbarriers
 } Launch;
 
 // warp.c
@@ -158,6 +159,7 @@ static inline void write_lane(Warp *warp, Operand operand, uint64_t lane, uint64
         ((uint32_t *)data)[lane] = (uint32_t)value;
 }
 
+static inline void note_progress(Launch *launch) { launch->futile_loops = launch->idle_rounds = 0; }
 static inline uint64_t predicate_of(bool value) { return value ? ~0ULL : 0; }
 static inline bool predicate_holds(uint64_t value) { return value >> 31 & 1; }
 static inline int first_lane(LaneMask lanes) { return __builtin_ctzll(lanes); }

@@ -131,7 +131,7 @@ static void exit_lanes(Turn *turn, LaneMask lanes) {
     warp->live &= ~lanes;
     turn->resting = 0;
     if (warp->live) return;
-    warp->launch->futile_rounds = 0;
+    note_progress(warp->launch);
     finish_delayed_stores(warp, UINT32_MAX);
     warp->block->cluster->live_warps--;
     if (--warp->block->live_warps == 0) check_block_exit(warp->block);
@@ -140,10 +140,14 @@ static void exit_lanes(Turn *turn, LaneMask lanes) {
 
 static void branch(Turn *turn, int at, int target, LaneMask staying, LaneMask leaving) {
     add_path(turn, at + 1, staying);
-    if (target <= at && --turn->loops_left <= 0)
-        rest(turn, target, leaving);
-    else
+    Launch *launch = turn->warp->launch;
+    launch->futile_loops += target <= at;
+    if (target > at || turn->loops_left-- > 0) {
         add_path(turn, target, leaving);
+        return;
+    }
+    launch->idle_rounds = 0;
+    rest(turn, target, leaving);
 }
 
 static bool has_converged(const Warp *warp, const Instruction *instruction, LaneMask present,
