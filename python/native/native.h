@@ -6,6 +6,9 @@
 
 #include "tile.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 // The structures of DLPack 1 that hand a tensor over.
 
 typedef struct ManagedTensor {

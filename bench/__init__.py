@@ -1,0 +1,1 @@
+"""Times Tile's kernels beside their peers. Run it with `./dev bench`."""
