@@ -6,6 +6,13 @@
 
 enum { CHUNK_BYTES = 1 << 16, ALIGNMENT = 16 };
 
+// AddressSanitizer sees an overrun only if each block has a chunk of its own.
+#if defined(__has_feature)
+#define SEPARATE_BLOCKS __has_feature(address_sanitizer)
+#else
+#define SEPARATE_BLOCKS false
+#endif
+
 typedef struct ArenaChunk {
     struct ArenaChunk *next;
     size_t used, size;
@@ -67,7 +74,7 @@ void *context_alloc(Context *context, size_t size) {
     ArenaChunk *chunk = context->chunks;
     if (!chunk || chunk->size - chunk->used < size) {
         // A large block gets its own chunk, behind the one that is being filled.
-        bool large = size > CHUNK_BYTES / 4;
+        bool large = SEPARATE_BLOCKS || size > CHUNK_BYTES / 4;
         ArenaChunk **link = large && chunk ? &chunk->next : &context->chunks;
         size_t bytes = large ? size : CHUNK_BYTES;
         chunk = calloc(1, sizeof(ArenaChunk) + bytes);

@@ -3,18 +3,44 @@
 #include "runtime/tensor.h"
 
 #include <math.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
-enum { ALIGNMENT = 256, POISON_BYTE = 0xFF, SMALL_INTEGER = 100 };
+enum { ALIGNMENT = 64, POISON_BYTE = 0xFF, SMALL_INTEGER = 100 };
 enum { TABLE_BITS = 14, TABLE_SIZE = 1 << TABLE_BITS };
 
-static uint8_t *aligned_block(Context *context, size_t size) {
-    uint8_t *block = context_alloc(context, size > SIZE_MAX - ALIGNMENT ? SIZE_MAX : size + ALIGNMENT);
-    return block + (-(uintptr_t)block & (ALIGNMENT - 1));
+typedef struct Pages {
+    uint8_t *start;
+    size_t size;
+} Pages;
+
+static void unmap_pages(void *data) {
+    const Pages *pages = data;
+    if (pages->start) munmap(pages->start, pages->size);
+}
+
+// Zeroed memory that ends at a page which cannot be touched.
+static uint8_t *guarded_block(Context *context, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = (size + page - 1) / page * page;
+    Pages *pages = NEW(context, Pages);
+    context_defer(context, unmap_pages, pages);
+    uint8_t *start = MAP_FAILED;
+    if (size < SIZE_MAX / 2)
+        start = mmap(NULL, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        report_fatal(context, NO_LOCATION, "there is no memory for a tensor of %.3g bytes", (double)size);
+    *pages = (Pages){start, usable + page};
+    mprotect(start + usable, page, PROT_NONE);
+    return start + usable - size;
+}
+
+static size_t aligned_size(size_t size) {
+    return size > SIZE_MAX / 2 ? size : size + (-size & (ALIGNMENT - 1));
 }
 
 HostTensor aligned_tensor(Context *context, DType dtype, int rank, const int64_t *lengths) {
     HostTensor tensor = host_tensor_layout(dtype, rank, lengths);
-    tensor.data = aligned_block(context, host_tensor_bytes(&tensor));
+    tensor.data = guarded_block(context, aligned_size(host_tensor_bytes(&tensor)));
     return tensor;
 }
 
@@ -74,6 +100,7 @@ void fill_random(const HostTensor *contiguous, uint64_t seed) {
 typedef enum Arrangement {
     DENSE,
     MISALIGNED,
+    AT_THE_GUARD,
     ODD_ROWS,
     PADDED_ROWS,
     STEPPED,
@@ -102,8 +129,9 @@ Placed place_tensor(Context *context, const char *name, const HostTensor *tensor
         layout_extent(dtype_bits(tensor->dtype), tensor->rank, tensor->lengths, placed.tensor.strides);
     bool misaligns = arrangement == MISALIGNED || arrangement == ODD_ROWS;
     size_t before = ALIGNMENT + (misaligns ? (size_t)dtype_bytes(tensor->dtype) : 0);
-    placed.block_size = before + (size_t)(extent.high - extent.low) + ALIGNMENT;
-    placed.block = memset(aligned_block(context, placed.block_size), POISON_BYTE, placed.block_size);
+    placed.block_size = before + (size_t)(extent.high - extent.low);
+    if (arrangement != AT_THE_GUARD) placed.block_size = aligned_size(placed.block_size);
+    placed.block = memset(guarded_block(context, placed.block_size), POISON_BYTE, placed.block_size);
     placed.tensor.data = placed.block + before - extent.low;
     host_tensor_copy(&placed.tensor, tensor);
     return placed;

@@ -3,7 +3,7 @@
 
 #include "ir/interp/interp.h"
 
-// Aligned as a GPU allocator would align it.
+// Zeroed and 64-byte aligned. As near its end as that allows is a page that cannot be touched.
 HostTensor aligned_tensor(Context *context, DType dtype, int rank, const int64_t *lengths);
 
 // Floats are standard normal. i32 and i64 are from -100 to 100, and other integers cover their type.
@@ -11,7 +11,7 @@ void fill_random(const HostTensor *contiguous, uint64_t seed);
 
 uint64_t seed_from_name(const char *name);
 
-// A copy of a tensor, within a block whose other bytes are poison.
+// A copy of a tensor, within a block whose other bytes are poison, and which ends at such a page.
 typedef struct Placed {
     const char *name;
     HostTensor tensor;

@@ -1,0 +1,40 @@
+"""Writes a first corpus for each fuzz target under the folder that is given."""
+
+import ast
+import sys
+from pathlib import Path
+
+import numpy as np
+from differential.generate import generate
+from harness import tile_files
+from safetensors.numpy import save_file
+
+
+def small_sources():
+    """Each definition alone, with the file's helpers and constants, since short inputs mutate best."""
+    for path in tile_files("tests", "examples"):
+        try:
+            statements = ast.parse(path.read_bytes()).body
+        except SyntaxError:
+            continue
+        shared = [each for each in statements if getattr(each, "name", "_")[0] == "_"]
+        for each in statements:
+            if each not in shared:
+                for check in getattr(each, "decorator_list", []):
+                    check.keywords = [keyword for keyword in check.keywords if keyword.arg != "against"]
+                yield "\n".join(map(ast.unparse, [*shared, each]))
+    yield from map(generate, range(200))
+
+
+def main(corpus):
+    for name in ("source", "tensor_file"):
+        (corpus / name).mkdir(parents=True, exist_ok=True)
+    for i, source in enumerate(small_sources()):
+        (corpus / f"source/seed{i}").write_text(source, encoding="utf-8")
+    for i, dtype in enumerate(["?", "u1", ">i2", "<f4", ">f8"]):
+        array = np.arange(6).reshape(2, 3).astype(dtype, order="CF"[i % 2])
+        np.save(corpus / f"tensor_file/seed{i}.npy", array)
+        save_file({"x": array.copy("C"), "y": array[0].copy()}, corpus / f"tensor_file/seed{i}.safetensors")
+
+
+main(Path(sys.argv[1]))
