@@ -85,4 +85,6 @@ def run_kernel(path, arrays, *options):
     for name, array in arrays.items():
         np.save(folder / f"{name}.npy", array)
     tilecc("run", path, *(f"{name}={folder / name}.npy" for name in arrays), "-o", folder / "out", *options)
-    return [np.load(each) for each in sorted((folder / "out").glob("[0-9]*.npy"), key=lambda each: int(each.stem))]
+    return [
+        np.load(each) for each in sorted((folder / "out").glob("[0-9]*.npy"), key=lambda each: int(each.stem))
+    ]

@@ -60,7 +60,9 @@ def test_sixteen_processes_on_a_cold_cache(shop):
 
         command = [TILECC, *shop.arguments(1 + i % 2)]
         prepare = cut_writes_short if i % 5 == 0 else None
-        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=prepare, **shop.options)
+        return subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, preexec_fn=prepare, **shop.options
+        )
 
     processes = [start(i) for i in range(16)]
     for doomed in processes[11:]:

@@ -42,7 +42,9 @@ def assert_same(actual, expected, source, name):
     if name == "bf16":  # this conversion may flush subnormals
         expected = np.where((np.abs(source) < 2.0**-126) & (actual == 0), actual, expected)
     wrong = (actual.view(np.uint32) != expected.view(np.uint32)) & ~(np.isnan(actual) & np.isnan(expected))
-    assert not wrong.any(), f"to {name}: {source[wrong][:4]} gave {actual[wrong][:4]}, not {expected[wrong][:4]}"
+    assert not wrong.any(), (
+        f"to {name}: {source[wrong][:4]} gave {actual[wrong][:4]}, not {expected[wrong][:4]}"
+    )
 
 
 def convert_to_each(write_tile, on_target, source, element, array):
@@ -51,7 +53,9 @@ def convert_to_each(write_tile, on_target, source, element, array):
     lines = [f"def kernel(x: {source}[N]) -> ({', '.join(['f32[N]'] * len(names))}):"]
     lines += [f"    {y} = empty((N,), f32)" for y in names]
     lines += ["    for n in grid(tiles(N, size=512)):"]
-    lines += [f"        {y}[n] = {element}.to({name})" for y, name in zip(names, ["f32", *TYPES], strict=True)]
+    lines += [
+        f"        {y}[n] = {element}.to({name})" for y, name in zip(names, ["f32", *TYPES], strict=True)
+    ]
     lines += [f"    return {', '.join(names)}\n"]
     wide, *narrow = run_kernel(write_tile("\n".join(lines)), {"x": array}, *on_target)
     return wide, dict(zip(TYPES, narrow, strict=True))
@@ -74,7 +78,9 @@ def boundaries():
         values = np.unique(every_value(name).astype(np.float64))
         values = values[np.isfinite(values)]
         past_the_end = 1.5 * values[-1] - 0.5 * values[-2]
-        points.append(np.append((values[1:] + values[:-1]) / 2, [past_the_end, -past_the_end]).astype(np.float32))
+        points.append(
+            np.append((values[1:] + values[:-1]) / 2, [past_the_end, -past_the_end]).astype(np.float32)
+        )
     points = np.concatenate(points)
     return np.unique(points[np.isfinite(points)])
 

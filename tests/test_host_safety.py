@@ -109,7 +109,9 @@ def huge_zeros(request):
     if request.param == "cuda":
         return lambda size: torch.zeros(size, dtype=torch.uint8, device="cuda")
     no_reserve = 0x4000
-    return lambda size: torch.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve), dtype=torch.uint8)
+    return lambda size: torch.frombuffer(
+        mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve), dtype=torch.uint8
+    )
 
 
 @pytest.mark.parametrize("size", [2**31 + 4096, 2**32 + 4096])
@@ -131,7 +133,10 @@ def test_small_views_with_huge_strides(huge_zeros, strides):
     a = huge_zeros(4 * extent).view(torch.float32).as_strided(shape, strides)
     a.copy_(torch.arange(15).view(shape))
     dense = a.contiguous()
-    assert tilecc.compile(FAR).product(a, a.T).tolist() == (dense @ dense.T + dense.sum(1, keepdim=True)).tolist()
+    assert (
+        tilecc.compile(FAR).product(a, a.T).tolist()
+        == (dense @ dense.T + dense.sum(1, keepdim=True)).tolist()
+    )
 
 
 def add_one_is_right(kernel, length=1 << 20):

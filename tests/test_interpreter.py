@@ -106,7 +106,9 @@ def kernel({parameters}) -> {annotation(expected)}:
 
 def test_sums_accumulate_in_f64(write_tile):
     x = np.float32([2**24, *[1] * 1000])
-    source = "def kernel(x: f32[N]) -> (f32[()], f32[()], f32[N]):\n    return sum(x), x @ ones((N,)), cumsum(x)\n"
+    source = (
+        "def kernel(x: f32[N]) -> (f32[()], f32[()], f32[N]):\n    return sum(x), x @ ones((N,)), cumsum(x)\n"
+    )
     total, product, running = run_kernel(write_tile(source), {"x": x}, "-t", "interp")
     assert total == product == running[-1] == 2**24 + 1000
 

@@ -6,7 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { ALIGNMENT = 64, POISON_BYTE = 0xFF, SMALL_INTEGER = 100 };
+enum { ALIGNMENT = 64, LARGE_ALIGNMENT = 256, LARGE_BYTES = 1 << 20 };
+enum { POISON_BYTE = 0xFF, SMALL_INTEGER = 100 };
 enum { TABLE_BITS = 14, TABLE_SIZE = 1 << TABLE_BITS };
 
 typedef struct Pages {
@@ -34,8 +35,10 @@ static uint8_t *guarded_block(Context *context, size_t size) {
     return start + usable - size;
 }
 
+// A large tensor may be timed, so it is aligned as a GPU allocator would align it.
 static size_t aligned_size(size_t size) {
-    return size > SIZE_MAX / 2 ? size : size + (-size & (ALIGNMENT - 1));
+    size_t alignment = size < LARGE_BYTES ? ALIGNMENT : LARGE_ALIGNMENT;
+    return size > SIZE_MAX / 2 ? size : size + (-size & (alignment - 1));
 }
 
 HostTensor aligned_tensor(Context *context, DType dtype, int rank, const int64_t *lengths) {

@@ -18,7 +18,9 @@ def read_options():
     parser.add_argument("--targets", default="cpu", help=f"any of {', '.join(TARGETS)}, with commas between")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100)
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no program after this long")
+    parser.add_argument(
+        "--seconds", type=float, default=float("inf"), help="start no program after this long"
+    )
     parser.add_argument("--kind", choices=KINDS)
     parser.add_argument("--variants", type=int, default=2)
     parser.add_argument("--jobs", type=int, default=1)

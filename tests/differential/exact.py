@@ -61,7 +61,9 @@ class Exact(Reads):
 
     def some_type(self):
         weights = {"f32": 8, "i32": 6, "i64": 3, "f64": 1, "u32": 1, "u64": 0.5, "bool": 1}
-        return self.program.weighted(weights | dict.fromkeys(NARROW_FLOATS + NARROW_INTEGERS, 0.7) | {"bf16": 3})
+        return self.program.weighted(
+            weights | dict.fromkeys(NARROW_FLOATS + NARROW_INTEGERS, 0.7) | {"bf16": 3}
+        )
 
     def new_axis(self, axes, room=None):
         """An axis of a known length, unlike those of `axes`."""
@@ -76,7 +78,9 @@ class Exact(Reads):
         if not p.in_grid or p.chance(0.5):
             return p.window(p.pick(["0", self.uniform()]), size, dimension)
         name = p.fresh("s")
-        p.emit(f"{name} = span({self.uniform()}, {p.pick([dimension, dimension, self.uniform()])}, size={size})")
+        p.emit(
+            f"{name} = span({self.uniform()}, {p.pick([dimension, dimension, self.uniform()])}, size={size})"
+        )
         return p.span(name, dimension, size)
 
     def fixed_place(self, axes):
@@ -156,7 +160,9 @@ class Exact(Reads):
         if place == len(axes):
             index = p.pick(["0", f"{source.count} - 1", self.uniform()])
         else:
-            index = p.pick([axes[place].positions, f"{self.value('i64', axes[place : place + 1], depth - 1)} % 9"])
+            index = p.pick(
+                [axes[place].positions, f"{self.value('i64', axes[place : place + 1], depth - 1)} % 9"]
+            )
         return Expression(f"{x}[{':, ' * place}{index}]", x.bound)
 
     def reshape(self, dtype, axes, depth):
@@ -182,7 +188,9 @@ class Exact(Reads):
             return None
         options = f"axis={place}, descending={p.chance(0.5)}"
         if dtype == "i64":
-            return Expression(f"argsort({self.value(wide(self.some_type()), axes, depth - 1)}, {options})", 300)
+            return Expression(
+                f"argsort({self.value(wide(self.some_type()), axes, depth - 1)}, {options})", 300
+            )
         x = self.value(dtype, axes, depth - 1)
         return Expression(f"sort({x}, {options})", x.bound)
 
@@ -204,8 +212,12 @@ class Exact(Reads):
         if dtype not in FLOATS:
             return Expression(f"{kind}({x}{' | 1' * (kind == 'prod')}, {options})", ANY)
         if p.chance(0.3):
-            x = Expression(f"where({self.operand('bool', axes, depth - 1)}, {x}, {'-' * (kind == 'max')}inf)", x.bound)
-        return Expression(f"clip({kind}({x}, {options}), -{int(x.bound) + 1}, {int(x.bound) + 1})", x.bound + 1)
+            x = Expression(
+                f"where({self.operand('bool', axes, depth - 1)}, {x}, {'-' * (kind == 'max')}inf)", x.bound
+            )
+        return Expression(
+            f"clip({kind}({x}, {options}), -{int(x.bound) + 1}, {int(x.bound) + 1})", x.bound + 1
+        )
 
     def with_new_axes(self, axes, count):
         axes, added = list(axes), []
@@ -289,8 +301,12 @@ class Exact(Reads):
         terms = p.dimensions[dimension] + 16
         size = p.pick([None, None, None, 16, 32, 64, 24, 5])
         start = self.bounded(dtype, axes, 0, 100) if not axes or p.chance(0.2) else None
-        total = p.bind(start or Expression(f"zeros({shape_text(axes)}, {dtype})", 0), dtype, axes, shared=False)
-        limit = p.pick([dimension] * 4 + [f"{dimension} - 1", f"1, {dimension}", f"min({self.uniform()}, {dimension})"])
+        total = p.bind(
+            start or Expression(f"zeros({shape_text(axes)}, {dtype})", 0), dtype, axes, shared=False
+        )
+        limit = p.pick(
+            [dimension] * 4 + [f"{dimension} - 1", f"1, {dimension}", f"min({self.uniform()}, {dimension})"]
+        )
         name = p.fresh("k")
         with p.block(f"for {name} in tiles({limit}{f', size={size}' if size else ''}):"):
             inner = p.span(name, dimension, size)
@@ -317,8 +333,16 @@ class Exact(Reads):
         is_while = p.in_grid and p.chance(0.3)
         if is_while:
             p.emit(f"{counter} = 0")
-        ranges = ["range(3)", f"range({self.uniform()} % 4)", "range(5, -1, -2)", "range(1, 8, 3)", "unroll(2)"]
-        header = f"while {counter} < {self.uniform()} % 4:" if is_while else f"for {counter} in {p.pick(ranges)}:"
+        ranges = [
+            "range(3)",
+            f"range({self.uniform()} % 4)",
+            "range(5, -1, -2)",
+            "range(1, 8, 3)",
+            "unroll(2)",
+        ]
+        header = (
+            f"while {counter} < {self.uniform()} % 4:" if is_while else f"for {counter} in {p.pick(ranges)}:"
+        )
         with p.block(header, repeats=3):
             if is_while:
                 p.emit(f"{counter} += 1")

@@ -82,9 +82,13 @@ class Generator:
         with contextlib.ExitStack() as stack:
             stack.enter_context(p.block(f"for {', '.join(names)} in grid({', '.join(ranges)}{hints}):", rows))
             for name, extent, _ in inner:
-                stack.enter_context(p.block(f"for {name} in {extent if 'tiles' in extent else f'range({extent})'}:"))
+                stack.enter_context(
+                    p.block(f"for {name} in {extent if 'tiles' in extent else f'range({extent})'}:")
+                )
             p.scalars += [name for name, extent, _ in looped + inner if "tiles" not in extent]
-            p.scalars += [f"{name}.{end}" for name, extent, _ in looped if "size" in extent for end in ("start", "stop")]
+            p.scalars += [
+                f"{name}.{end}" for name, extent, _ in looped if "size" in extent for end in ("start", "stop")
+            ]
             p.in_grid = True
             yield [part[2] for part in parts]
             p.in_grid = False
@@ -96,7 +100,9 @@ class Generator:
         if form == "scattered":
             place = p.random.randrange(len(indices))
             at = indices[place].positions if isinstance(indices[place], Axis) else indices[place]
-            subscripts[place] = p.pick([f"{at} + 1", f"{at} - 3", f"{at} * 2", f"{target.axes[place]} - 1 - {at}"])
+            subscripts[place] = p.pick(
+                [f"{at} + 1", f"{at} - 3", f"{at} * 2", f"{target.axes[place]} - 1 - {at}"]
+            )
         where = f"{target.name}[{', '.join(subscripts)}]"
         x = self.body(target.dtype, axes, is_smooth)
         if form == "masked":
@@ -132,7 +138,11 @@ class Generator:
             creator = "empty" if form == "plain" else p.pick(["zeros", "ones"])
             p.emit(f"{target.name} = {creator}(({', '.join(dimensions)},), {dtype})")
         with self.loops(self.result_dimensions(1) if form == "atomic" else dimensions) as indices:
-            bound = self.atomic(target, indices) if form == "atomic" else self.store(target, indices, form, is_smooth)
+            bound = (
+                self.atomic(target, indices)
+                if form == "atomic"
+                else self.store(target, indices, form, is_smooth)
+            )
         return replace(target, bound=bound)
 
     def source(self):
@@ -143,7 +153,9 @@ class Generator:
             is_last = stage == stages - 1
             is_smooth = self.is_smooth and is_last
             is_grid = self.kind == "grid" or (self.kind == "mixed" and p.chance(0.5))
-            made = (self.grid if is_grid else self.formula)("f32" if is_smooth else self.exact.some_type(), is_smooth)
+            made = (self.grid if is_grid else self.formula)(
+                "f32" if is_smooth else self.exact.some_type(), is_smooth
+            )
             if made.axes and (made.dtype not in FLOATS or made.bound < 2**23):
                 p.tensors.append(made)
             if made.name[0] == "y" and (is_last or p.chance(0.4)):

@@ -53,7 +53,9 @@ class Reads:
         if depth > 0 and p.chance(0.25):
             return f"{self.value(p.pick(['i32', 'i64', 'u8']), (axis,), depth - 1)} % ({dimension} + 1)"
         forms = [f"{at} + {small}", f"{at} - {small}", f"{at} // {small}", f"{at} % {small}", f"{at} * 2 + 1"]
-        return p.pick([*forms, f"{dimension} - 1 - {at}", f"({at} - 5) // {small}", f"{at} + {self.uniform()}"])
+        return p.pick(
+            [*forms, f"{dimension} - 1 - {at}", f"({at} - 5) // {small}", f"{at} + {self.uniform()}"]
+        )
 
     def tensor_for(self, dtype, dimensions):
         p = self.program
@@ -105,7 +107,9 @@ class Reads:
         tensor = self.tensor_for("u8", [axis.dimension for axis in axes])
         packed = p.pick(["u4", "i4", "f4e2m1"] if dtype in FLOATS else ["u4", "i4"])
         indices = ", ".join(axis.index for axis in axes)
-        return Expression(f"(bitcast({tensor.name}, {packed})[{indices}] * 2).to({dtype})", 30 if dtype[0] != "u" else ANY)
+        return Expression(
+            f"(bitcast({tensor.name}, {packed})[{indices}] * 2).to({dtype})", 30 if dtype[0] != "u" else ANY
+        )
 
     def earlier_result(self, dtype, axes, depth):
         """A tensor that an earlier stage made."""
@@ -162,7 +166,9 @@ def convert(expression, source, dtype):
         return Expression(f"{expression}.to(bool)", 1)
     if dtype in FLOATS:
         expression = limited(expression, source, 2**22 if dtype in ("f32", "f64") else 2**14)
-        return Expression(f"{expression}.to({dtype})", expression.bound * (1 if dtype in ("f32", "f64") else 1.25))
+        return Expression(
+            f"{expression}.to({dtype})", expression.bound * (1 if dtype in ("f32", "f64") else 1.25)
+        )
     wraps = expression.bound > 127 and dtype not in ("i32", "i64") or expression.bound >= 2**31
     negative_wraps = dtype.startswith("u") and source not in FLOATS and source[0] == "i"
     return Expression(f"{expression}.to({dtype})", ANY if wraps or negative_wraps else expression.bound)

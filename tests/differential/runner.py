@@ -33,7 +33,15 @@ def run(source, target, variants=2):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "kernel.tile")
         path.write_text(source)
-        command = [TILECC, "test", path, "--json", f"--variants={variants}", *TARGETS[target], *options_of(source)]
+        command = [
+            TILECC,
+            "test",
+            path,
+            "--json",
+            f"--variants={variants}",
+            *TARGETS[target],
+            *options_of(source),
+        ]
         try:
             done = subprocess.run(command, capture_output=True, text=True, timeout=TIME_LIMIT, check=False)
         except subprocess.TimeoutExpired:

@@ -30,7 +30,9 @@ def _names_read(*nodes):
 def _places(node):
     """Each (container, key) that holds a statement or an expression which may be edited, outermost first."""
     for field, value in ast.iter_fields(node):
-        if field in ("targets", "target", "func", "iter", "decorator_list", "returns") or isinstance(value, ast.arguments):
+        if field in ("targets", "target", "func", "iter", "decorator_list", "returns") or isinstance(
+            value, ast.arguments
+        ):
             continue
         slots = [(value, i) for i in range(len(value))] if isinstance(value, list) else [(vars(node), field)]
         for container, key in slots[1:] if field == "args" and _is_writer(node) else slots:
@@ -119,8 +121,13 @@ def _drop_unused_statements(function):
         for block in (getattr(node, "body", None), getattr(node, "orelse", None)):
             if not isinstance(block, list):
                 continue
-            kept = [each for each in block if not isinstance(each, ast.Assign) or _names_read(each.targets[0])
-                    or getattr(each.targets[0], "id", "") in read]
+            kept = [
+                each
+                for each in block
+                if not isinstance(each, ast.Assign)
+                or _names_read(each.targets[0])
+                or getattr(each.targets[0], "id", "") in read
+            ]
             dropped |= len(kept) < len(block)
             block[:] = kept or ([ast.Pass()] if block is node.body else [])
     return dropped
@@ -142,7 +149,9 @@ def _tidied(tree):
     check = function.decorator_list[0]
     check.keywords = [each for each in check.keywords if each.arg in known | {"tol", "against"}]
     used = _names_read(*tree.body)
-    tree.body = [node for node in tree.body if node is function or getattr(node, "name", None) in used | {None}]
+    tree.body = [
+        node for node in tree.body if node is function or getattr(node, "name", None) in used | {None}
+    ]
     return tree
 
 

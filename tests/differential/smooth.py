@@ -6,7 +6,14 @@ Their values stay near 1 and nothing jumps, so rounding never adds up to the tol
 from .program import Expression
 from .reads import expand, limited
 
-PRODUCTIONS = {"pointwise": 5, "combination": 5, "softmax": 3, "normalised": 2, "statistic": 4, "projection": 3}
+PRODUCTIONS = {
+    "pointwise": 5,
+    "combination": 5,
+    "softmax": 3,
+    "normalised": 2,
+    "statistic": 4,
+    "projection": 3,
+}
 PRODUCTIONS |= {"attention": 3, "running_sum": 0.5, "masked": 1}
 LARGEST = 12
 
@@ -48,7 +55,13 @@ class Smooth:
     def pointwise(self, axes, depth):
         x = self.named(self.value(axes, depth - 1), axes)
         forms = ["tanh({0})", "sigmoid({0})", "erf({0})", "sin({0})", "cos({0})", "({0} * sigmoid({0}))"]
-        forms += ["maximum({0}, 0)", "log1p({0} * {0})", "rsqrt(1 + {0} * {0})", "exp(-abs({0}))", "exp2(-{0} * {0})"]
+        forms += [
+            "maximum({0}, 0)",
+            "log1p({0} * {0})",
+            "rsqrt(1 + {0} * {0})",
+            "exp(-abs({0}))",
+            "exp2(-{0} * {0})",
+        ]
         return Expression(self.program.pick(forms).format(x), x.bound + 1)
 
     def combination(self, axes, depth):
@@ -69,11 +82,21 @@ class Smooth:
         x = scores or self.value(axes, depth - 1)
         if p.chance(0.4):
             keys = expand(axes[place].positions, [axes[place]], axes)
-            others = [axis for axis in axes if axis != axes[place] and axis.length == axis.dimension or not axis.fixed]
+            others = [
+                axis
+                for axis in axes
+                if axis != axes[place] and axis.length == axis.dimension or not axis.fixed
+            ]
             query = expand(others[-1].positions, others[-1:], axes) if others else "3"
             last = f"({keys} == {expand(axes[place].positions, [], axes)}[{axes[place].length} - 1])"
             shift = p.random.randint(0, 70)
-            mask = p.pick([f"({query} + {shift} >= {keys})", f"({query} < {keys})", f"(abs({query} - {keys}) < {shift})"])
+            mask = p.pick(
+                [
+                    f"({query} + {shift} >= {keys})",
+                    f"({query} < {keys})",
+                    f"(abs({query} - {keys}) < {shift})",
+                ]
+            )
             is_causal = ">=" in mask and axes[place].length == axes[place].dimension
             x = Expression(f"where({mask if is_causal else f'{mask} | {last}'}, {x}, -inf)", x.bound)
         x = p.bind(x, "f32", axes, shared=False)
@@ -127,7 +150,9 @@ class Smooth:
         e, _ = self.exponentials(weight_axes, len(axes) - 1, depth, scores)
         v, total = self.value((keys, axes[-1]), 0), f"sum({e}, axis=-1, keepdims=True)"
         to = ".to(f16)" if self.rounds_weights else ""
-        return Expression(p.pick([f"(({e} / {total}){to} @ {v}{to})", f"({e}{to} @ {v}{to} / {total})"]), v.bound)
+        return Expression(
+            p.pick([f"(({e} / {total}){to} @ {v}{to})", f"({e}{to} @ {v}{to} / {total})"]), v.bound
+        )
 
     def running_sum(self, axes, depth):
         if (place := self.whole_place(axes)) is None:
