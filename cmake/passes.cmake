@@ -1,0 +1,1 @@
+tile_layer(passes tile_ir)

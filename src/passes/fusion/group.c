@@ -1,0 +1,111 @@
+// From a group to its code: expand, rewrite, schedule, emit. Any step may instead ask for a cut, after which
+// the caller changes the IR and starts again.
+#include "passes/fusion/group.h"
+
+#include "passes/fusion/schedule.h"
+
+static Compiled *expand_new(Func *func, Group group) {
+    Compiled *compiled = NEW(func->context, Compiled);
+    compiled->group = group;
+    compiled->code = NEW(func->context, Block);
+    compiled->formula = NEW(func->context, Formula);
+    compiled->formula->func = func;
+    compiled->formula->group = &compiled->group;
+    func->context->current = group.position->location;
+    expand_group(compiled->formula);
+    return compiled;
+}
+
+static void finish(Formula *formula, Schedule *schedule, Block *block) {
+    if (!formula->cut.value) choose_tiling(formula, schedule);
+    if (!formula->cut.value) check_memory_order(formula, schedule);
+    if (!formula->cut.value) emit_schedule(formula, schedule, block);
+}
+
+void emit_launch(Formula *formula, const Sinks *sinks, Block *block) {
+    Schedule schedule = start_schedule(formula, sinks);
+    choose_grid(formula, &schedule);
+    finish(formula, &schedule, block);
+}
+
+// A gather or a window may ask for the same element of a costly value many times over.
+static void refuse_repeated_work(Formula *formula) {
+    NodeList nodes = sink_nodes(formula, &formula->sinks);
+    for (int i = nodes.count - 1; i >= 0 && !formula->cut.value; i--) {
+        const Node *node = nodes.items[i];
+        if (is_costly(formula, node) &&
+            !is_within_size(point_count(formula, node->free), &node->source->shape))
+            request_cut_near(formula, node, "its elements are read more than once");
+    }
+}
+
+Compiled *compile_group(Func *func, Group group) {
+    Compiled *compiled = expand_new(func, group);
+    Formula *formula = compiled->formula;
+    if (!formula->cut.value) refuse_repeated_work(formula);
+    if (formula->cut.value) return compiled;
+    Sinks sinks = apply_algebra(formula, &formula->sinks);
+    Schedule schedule;
+    for (bool was_split = true; was_split && !formula->cut.value;) {
+        schedule = start_schedule(formula, &sinks);
+        if (!group.long_lengths) choose_grid(formula, &schedule);
+        bool starved = !group.long_lengths && !formula->cut.value && is_starved(formula, &schedule);
+        compiled->was_starved |= starved;
+        compiled->ends_starved = starved;
+        if (starved && can_chain_scans(formula, &schedule)) schedule.chained = schedule.scanned;
+        was_split =
+            starved && !schedule.chained && split_reductions(formula, &schedule, compiled->code, &sinks);
+    }
+    finish(formula, &schedule, compiled->code);
+    compiled->sinks = schedule.sinks;
+    return compiled;
+}
+
+Compiled *compile_view(Func *func, Op *view) {
+    ValueSet *deferred = NEW(func->context, ValueSet);
+    deferred->context = func->context;
+    set_add(deferred, op_result(view));
+    Group group = {.position = view, .deferred = deferred, .long_lengths = NEW(func->context, Map)};
+    PUSH(func->context, group.results, op_result(view));
+    Compiled *compiled = expand_new(func, group);
+    REQUIRE(func->context, !compiled->formula->cut.value);
+    Schedule schedule = start_schedule(compiled->formula, &compiled->formula->sinks);
+    schedule.whole = ~(AxisSet)0;
+    emit_schedule(compiled->formula, &schedule, compiled->code);
+    compiled->sinks = schedule.sinks;
+    return compiled;
+}
+
+void commit_group(const Compiled *compiled) {
+    Op *position = compiled->group.position;
+    Mapping mapping = {.func = compiled->formula->func};
+    // The operation at `position` may have been the next group's, and be gone.
+    if (!compiled->group.long_lengths)
+        position = compiled->group.effects.items[compiled->group.effects.count - 1];
+    FOR_EACH_OP(op, compiled->code) {
+        op_remove(op);
+        op_insert(op, position->parent, position);
+    }
+    FOR_EACH(effect, compiled->group.effects) op_remove(*effect);
+    FOR_EACH(sink, compiled->sinks) {
+        if (!sink->result) continue;
+        if (!sink->emitted->name && !is_launch_value(sink->emitted)) sink->emitted->name = sink->result->name;
+        mapping_set(&mapping, sink->result, sink->emitted);
+    }
+    if (compiled->group.results.count) block_apply_mapping(position->parent, &mapping);
+}
+
+void apply_cut(Func *func, Cut cut) {
+    const Op *op = cut.value->op;
+    const int *uses = count_uses(func, op->parent);
+    for (int i = 0; i < op->result_count; i++)
+        if (uses[op->results[i]->id]) materialize(func, op->results[i], cut.reason);
+}
+
+void anchor_atomic(Func *func, Op *atomic) {
+    materialize(func, op_result(atomic), "it is the result of an atomic");
+}
+
+Op *anchored_atomic(const Op *store) {
+    return store->code == OP_STORE ? defined_by(access_value(store), OP_ATOMIC) : NULL;
+}

@@ -1,0 +1,394 @@
+// Decides how each axis of a formula is covered.
+//
+// The grid takes the axes that every costly node varies along, since covering any other would repeat that
+// node. The rest stay whole if they fit, and are looped over if not. A matrix product gets one tiled axis for
+// each of its rows, columns and depth, so that it is a DOT. Tile sizes are left to the back end.
+#include "passes/fusion/schedule.h"
+
+#include "ir/specialize.h"
+#include "support/integers.h"
+
+// A tile that runs down columns needs about this many of them for its accesses to be efficient.
+enum { COLUMN_RUN = 32, TINY_LENGTH = 8 };
+
+static Sym *length_of(const Formula *formula, AxisSet axis) { return formula->axes[axis].length; }
+static bool is_in_grid(const Formula *formula) { return formula->group->long_lengths != NULL; }
+static AxisSet grid_axes(const Schedule *schedule) { return axis_set(&schedule->grid); }
+
+AxisSet sink_axes(const Schedule *schedule) {
+    AxisSet axes = 0;
+    FOR_EACH(sink, schedule->sinks) axes |= axis_set(&sink->axes);
+    return axes;
+}
+
+AxisSet looped_axes(const Schedule *schedule, const Sink *sink) {
+    return axis_set(&sink->axes) & ~grid_axes(schedule) & ~schedule->whole & ~schedule->chained;
+}
+
+bool has_products(const Schedule *schedule) {
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->kind == NODE_PRODUCT) return true;
+    return false;
+}
+
+static AxisSet last_index_axes(const Node *read) {
+    for (int i = read->operand_count - 1; i >= READ_FIRST_INDEX; i--)
+        if (!sym_equals(read->value->shape.lengths[i - READ_FIRST_INDEX], 1)) return read->operands[i]->free;
+    return 0;
+}
+
+static const Node *widest_read(const Schedule *schedule) {
+    const Node *widest = NULL;
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->kind == NODE_READ && (!widest || count_axes((*node)->free) > count_axes(widest->free)))
+            widest = *node;
+    return widest;
+}
+
+bool runs_down_columns(const Schedule *schedule) {
+    const Node *read = widest_read(schedule);
+    AxisSet along_rows = read ? last_index_axes(read) : 0;
+    // An index that mixes both kinds is a sliding window if the folded axes are short, and a row if not.
+    return along_rows & grid_axes(schedule) && !(along_rows & schedule->long_folds);
+}
+
+Schedule start_schedule(Formula *formula, const Sinks *sinks) {
+    Schedule schedule = {.sinks = *sinks, .nodes = sink_nodes(formula, sinks)};
+    FOR_EACH(item, schedule.nodes) {
+        const Node *node = *item;
+        if (node->kind == NODE_SORT || node->kind == NODE_PICK) schedule.required |= bound_axes(node);
+        if (node->kind == NODE_SCAN) schedule.scanned |= bound_axes(node);
+        if (node->kind == NODE_SCAN && node->reverse) schedule.reversed |= bound_axes(node);
+        if (is_costly(formula, node)) schedule.long_folds |= bound_axes(node);
+    }
+    return schedule;
+}
+
+// The grid
+
+static Node *product_along(Formula *formula, const Schedule *schedule, Node *user, AxisSet axes) {
+    for (int i = schedule->nodes.count - 1; i >= 0; i--) {
+        Node *node = schedule->nodes.items[i];
+        if (node->kind == NODE_PRODUCT && (node->free & axes) && node_reaches(formula, user, node))
+            return node;
+    }
+    return NULL;
+}
+
+static bool is_product_side(const Schedule *schedule, AxisSet axis) {
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->kind == NODE_PRODUCT && ((product_side(*node, 0) | product_side(*node, 1)) & axis))
+            return true;
+    return false;
+}
+
+// A product is only fast in two dimensions, so an axis that leaves its grid has to fit on chip.
+static void keep_beside_product(Formula *formula, Schedule *schedule, Node *costly, AxisSet missing) {
+    if (count_axes(missing | (schedule->required & ~schedule->scanned)) == 1 &&
+        is_product_side(schedule, missing) &&
+        bound_dot_length(length_of(formula, last_axis(missing))) != INT64_MAX) {
+        schedule->required |= missing;
+        return;
+    }
+    Node *product = product_along(formula, schedule, costly, missing);
+    if (product)
+        request_cut_near(formula, product,
+                         "its rows are reduced and used again, and are too long to stay on chip");
+    else
+        request_cut_near(formula, costly, "every tile of the product that uses it would compute it again");
+}
+
+void choose_grid(Formula *formula, Schedule *schedule) {
+    AxisSet outer = ~(schedule->scanned | schedule->required);
+    FOR_EACH(sink, schedule->sinks) outer &= axis_set(&sink->axes);
+    bool beside_products = has_products(schedule);
+    // Users come first, so that a cut falls as late as it can.
+    for (int i = schedule->nodes.count - 1; i >= 0 && !formula->cut.value; i--) {
+        Node *node = schedule->nodes.items[i];
+        AxisSet missing = is_costly(formula, node) ? outer & ~node->free : 0;
+        if (missing && beside_products) keep_beside_product(formula, schedule, node, missing);
+        outer &= ~missing;
+    }
+    schedule->grid = axes_within(&schedule->sinks.items[0].axes, outer);
+}
+
+// Whole axes
+
+// Whether a loop along the axis would have to run more than once.
+static bool takes_several_passes(Formula *formula, const Schedule *schedule, int axis) {
+    NodeList folds = {0};
+    FOR_EACH(node, schedule->nodes)
+        if ((is_reduction(*node)) && has_axis(bound_axes(*node), axis))
+            PUSH(formula->func->context, folds, *node);
+    if (has_axis(sink_axes(schedule) & ~grid_axes(schedule), axis)) return folds.count > 0;
+    for (int i = 0; i < folds.count; i++)
+        for (int j = 0; j < i; j++)
+            if (node_reaches(formula, folds.items[i], folds.items[j]) &&
+                find_follow(formula, folds.items[i]).leader != folds.items[j])
+                return true;
+    return false;
+}
+
+static bool wants_whole(Formula *formula, const Schedule *schedule, int axis) {
+    Sym *length = length_of(formula, axis);
+    bool is_side = is_product_side(schedule, axis_bit(axis)), is_depth = false, is_in_loop = false;
+    FOR_EACH(node, schedule->nodes) {
+        if ((*node)->kind != NODE_PRODUCT || !has_axis(bound_axes(*node), axis)) continue;
+        is_depth = true;
+        is_in_loop |= ((*node)->free & ~grid_axes(schedule) & ~sink_axes(schedule)) != 0;
+    }
+    bool several_passes = takes_several_passes(formula, schedule, axis);
+    bool is_output = has_axis(sink_axes(schedule) & ~grid_axes(schedule), axis);
+    if (is_side || is_depth)
+        return (several_passes || is_output || (is_in_loop && !is_side)) &&
+               bound_dot_length(length) != INT64_MAX;
+    int64_t limit = longest_axis(formula->func->target);
+    if (has_axis(schedule->required, axis)) return bound_length(length, limit) != INT64_MAX;
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->low && (*node)->number == axis) return false;
+    if (has_axis(schedule->chained, axis) || (has_products(schedule) && !several_passes)) return false;
+    if (!runs_down_columns(schedule)) return bound_length(length, limit) != INT64_MAX;
+    return several_passes && bound_length(length, limit / COLUMN_RUN) != INT64_MAX;
+}
+
+static void wish_for_whole_axes(Formula *formula, Schedule *schedule) {
+    AxisSet used = sink_axes(schedule);
+    FOR_EACH(node, schedule->nodes) used |= bound_axes(*node);
+    FOR_EACH_AXIS(axis, used & ~grid_axes(schedule)) {
+        bool whole = is_in_grid(formula)
+                         ? !is_long_length(formula->group->long_lengths, length_of(formula, axis))
+                         : wants_whole(formula, schedule, (int)axis);
+        if (whole) schedule->whole |= axis_bit((int)axis);
+    }
+}
+
+// Products
+
+static bool is_tiny(const Formula *formula, AxisSet axis) {
+    return !has_unpicked_size(length_of(formula, axis)) &&
+           sym_capacity(length_of(formula, axis)) <= TINY_LENGTH;
+}
+
+// The axes that the grid, or the one loop nest, covers along with `axis`.
+static AxisSet covered_with(const Schedule *schedule, int axis) {
+    if (has_axis(grid_axes(schedule), axis)) return grid_axes(schedule);
+    FOR_EACH(node, schedule->nodes)
+        if (is_reduction(*node) && has_axis(bound_axes(*node), axis)) return bound_axes(*node);
+    return 0;
+}
+
+static void join_axes(Schedule *schedule, AxisSet axes) {
+    FOR_EACH_AXIS(axis, axes) schedule->joins[axis] = axes;
+}
+
+// Tiles along a short or ragged axis would be mostly padding.
+static bool fills_tiles(Sym *length, bool is_depth) {
+    enum { DEPTH_STEP = 16, SIDE_STEP = 128, LONG_SIDE = 1024 };
+    if (is_depth) return !assume_at_most(length, DEPTH_STEP - 1);
+    return !assume_at_most(length, LONG_SIDE - 1) ||
+           (assume_at_least(length, 1) && assume_multiple(length, SIDE_STEP));
+}
+
+static void choose_product_axis(Formula *formula, Schedule *schedule, AxisSet axes, bool is_depth) {
+    AxisSet open = axes & ~schedule->points, sizable = 0;
+    if (count_axes(open) < 2) return;
+    FOR_EACH_AXIS(axis, open)
+        if (!is_tiny(formula, axis)) sizable |= axis_bit((int)axis);
+    int chosen = last_axis(open & schedule->required ? open & schedule->required : sizable ? sizable : open);
+    if (schedule->joins[chosen]) {
+        schedule->points |= open & ~schedule->joins[chosen];
+        return;
+    }
+    AxisSet mates = open & covered_with(schedule, chosen) & ~schedule->scanned;
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->low) mates &= ~axis_bit((*node)->number) & ~sym_axes(formula, (*node)->low);
+    bool joins = !is_in_grid(formula) && count_axes(mates) > 1 &&
+                 has_axis(mates & ~schedule->whole, chosen) &&
+                 !fills_tiles(length_of(formula, chosen), is_depth);
+    if (joins) join_axes(schedule, mates);
+    schedule->points |= open & ~(joins ? mates : axis_bit(chosen));
+    if (joins) schedule->whole &= ~mates;
+}
+
+// A small batch of small products is cheaper to multiply out than to loop over.
+static bool can_multiply_out(const Formula *formula, const Schedule *schedule, const Node *product) {
+    enum { FEW_PRODUCTS = 8192 };
+    AxisSet axes = product->free | bound_axes(product);
+    int64_t count = 1;
+    FOR_EACH_AXIS(axis, axes) count = saturating_mul(count, least_capacity(length_of(formula, axis)));
+    return is_in_grid(formula) && !(axes & ~schedule->whole) && count <= FEW_PRODUCTS;
+}
+
+static void shape_products(Formula *formula, Schedule *schedule) {
+    FOR_EACH(item, schedule->nodes) {
+        const Node *node = *item;
+        if (node->kind != NODE_PRODUCT || can_multiply_out(formula, schedule, node)) continue;
+        schedule->points |= node->free & ~product_side(node, 0) & ~product_side(node, 1);
+        for (int side = 0; side < 2; side++)
+            choose_product_axis(formula, schedule, product_side(node, side), false);
+        choose_product_axis(formula, schedule, bound_axes(node), true);
+    }
+    schedule->whole &= ~schedule->points;
+}
+
+// Limits
+
+static int64_t least_extent(const Formula *formula, const Schedule *schedule, AxisSet axes) {
+    int64_t extent = 1;
+    FOR_EACH_AXIS(axis, axes & schedule->whole)
+        extent = saturating_mul(extent, least_capacity(length_of(formula, axis)));
+    return extent;
+}
+
+// The whole axes of a tile that is too large; none if it fits.
+static AxisSet excess_of_tile(const Formula *formula, const Schedule *schedule, AxisSet axes, int bytes) {
+    int64_t columns =
+        axes & grid_axes(schedule) && runs_down_columns(schedule) && !has_products(schedule) ? COLUMN_RUN : 1;
+    bool fits = saturating_mul(least_extent(formula, schedule, axes), bytes * columns) <=
+                formula->func->target->max_tile_bytes;
+    return fits ? 0 : axes & schedule->whole;
+}
+
+static AxisSet excess_of_node(const Formula *formula, const Schedule *schedule, const Node *node) {
+    int bytes = node->kind == NODE_INDEX ? 4 : dtype_bytes(dtype_wide(node->dtype));
+    if (node->kind == NODE_PRODUCT) {
+        int64_t rows = least_extent(formula, schedule, product_side(node, 0));
+        int64_t columns = least_extent(formula, schedule, product_side(node, 1));
+        int64_t depth = least_extent(formula, schedule, bound_axes(node));
+        if (depth > formula->func->target->max_dot_length) return bound_axes(node) & schedule->whole;
+        if (!dot_fits(formula->func->target, rows, columns, depth)) return node->free & schedule->whole;
+        return excess_of_tile(formula, schedule, node->free, bytes);
+    }
+    return excess_of_tile(formula, schedule, node->free | bound_axes(node), bytes);
+}
+
+static AxisSet find_excess(const Formula *formula, const Schedule *schedule) {
+    AxisSet excess = 0;
+    FOR_EACH(node, schedule->nodes)
+        if ((excess = excess_of_node(formula, schedule, *node))) return excess;
+    FOR_EACH(sink, schedule->sinks)
+        if ((excess = excess_of_tile(formula, schedule, axis_set(&sink->axes),
+                                     dtype_bytes(dtype_wide(sink->value->dtype)))))
+            return excess;
+    return 0;
+}
+
+static void fit_on_chip(Formula *formula, Schedule *schedule) {
+    for (AxisSet excess; (excess = find_excess(formula, schedule));) {
+        if (excess & ~schedule->required) excess &= ~schedule->required;
+        // Outside a grid the outermost axis goes, which keeps rows whole. Inside, the longest does.
+        int victim = __builtin_ctzll(excess);
+        FOR_EACH_AXIS(axis, is_in_grid(formula) ? excess : 0)
+            if (least_capacity(length_of(formula, axis)) > least_capacity(length_of(formula, victim)))
+                victim = (int)axis;
+        schedule->whole &= ~axis_bit(victim);
+    }
+}
+
+// Tiled axes
+
+// Whether an access steps through both axes as it would through one.
+static bool access_allows_join(Formula *formula, const Value *source, Node *const *indices, int major,
+                               int minor) {
+    AxisSet both = axis_bit(major) | axis_bit(minor);
+    for (int i = 0; i < source->shape.rank; i++) {
+        if (!(indices[i]->free & both)) continue;
+        bool is_pair = i + 1 < source->shape.rank && is_tensor(source) &&
+                       indices[i]->sym == formula->axes[major].variable &&
+                       indices[i + 1]->sym == formula->axes[minor].variable;
+        if (!is_pair || !prove_equal(source->shape.lengths[i + 1], length_of(formula, minor)) ||
+            !axes_are_contiguous(source, i))
+            return false;
+        i++;
+    }
+    return true;
+}
+
+static bool can_join(Formula *formula, const Schedule *schedule, int major, int minor) {
+    FOR_EACH(item, schedule->nodes) {
+        const Node *node = *item;
+        if (node->low || node->kind == NODE_ATOMIC) return false;
+        if (node->kind == NODE_READ &&
+            !access_allows_join(formula, node->value, node->operands + READ_FIRST_INDEX, major, minor))
+            return false;
+    }
+    FOR_EACH(sink, schedule->sinks)
+        if (!access_allows_join(formula, sink->tensor, sink->indices, major, minor)) return false;
+    return true;
+}
+
+// Leaves the last `count` runs of `axes` tiled, and makes points of the others.
+static void keep_last_runs(Schedule *schedule, const AxisList *axes, int count, AxisSet protected) {
+    AxisSet kept = 0;
+    for (int i = 0; i < axes->count; i++)
+        if (has_axis(protected & ~schedule->points & ~kept, axes->ids[i])) {
+            kept |= axis_bit(axes->ids[i]) | schedule->joins[axes->ids[i]];
+            count--;
+        }
+    for (int i = axes->count - 1; i >= 0; i--) {
+        int axis = axes->ids[i];
+        if (has_axis(kept | schedule->points, axis)) continue;
+        if (count-- > 0)
+            kept |= axis_bit(axis) | schedule->joins[axis];
+        else
+            schedule->points |= axis_bit(axis);
+    }
+}
+
+static void tile_grid(Formula *formula, Schedule *schedule) {
+    const AxisList *grid = &schedule->grid;
+    if (schedule->chained) schedule->points |= grid_axes(schedule);
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->low) schedule->points |= sym_axes(formula, (*node)->low);
+    if (has_products(schedule) || schedule->chained) return;
+    for (int i = 1; i < grid->count; i++)
+        if (can_join(formula, schedule, grid->ids[i - 1], grid->ids[i]))
+            join_axes(schedule, schedule->joins[grid->ids[i - 1]] | axis_bit(grid->ids[i - 1]) |
+                                    axis_bit(grid->ids[i]));
+    // A transpose is tiled along the rows of both its source and its target.
+    const Node *read = widest_read(schedule);
+    AxisSet along_rows = read ? last_index_axes(read) & grid_axes(schedule) : 0;
+    AxisSet protected = along_rows && runs_down_columns(schedule) ? axis_bit(last_axis(along_rows)) : 0;
+    bool has_inner_tile = schedule->long_folds || (sink_axes(schedule) & ~grid_axes(schedule));
+    keep_last_runs(schedule, grid, has_inner_tile ? 1 : 2, protected);
+}
+
+static void tile_loops(Formula *formula, Schedule *schedule) {
+    AxisSet protected = schedule->scanned, looped = ~schedule->whole & ~grid_axes(schedule);
+    FOR_EACH(node, schedule->nodes) {
+        if ((*node)->kind == NODE_PRODUCT) protected |= (*node)->free | bound_axes(*node);
+        if ((*node)->low)
+            protected |= axis_bit((*node)->number) & ((*node)->bound.count == 1 ? ~(AxisSet)0 : 0);
+    }
+    FOR_EACH(node, schedule->nodes) {
+        if ((*node)->kind != NODE_FOLD) continue;
+        AxisList axes = axes_within(&(*node)->bound, looped);
+        // A few terms are added one after another, elementwise.
+        keep_last_runs(schedule, &axes, is_costly(formula, *node) || (*node)->merges_parts ? 1 : 0,
+                       protected);
+    }
+    FOR_EACH(sink, schedule->sinks) {
+        AxisList axes = axes_within(&sink->axes, looped);
+        keep_last_runs(schedule, &axes, 2, protected);
+    }
+}
+
+static void refuse_what_cannot_loop(Formula *formula, const Schedule *schedule) {
+    FOR_EACH(node, schedule->nodes)
+        if (((*node)->kind == NODE_SORT || (*node)->kind == NODE_PICK) &&
+            (bound_axes(*node) & ~schedule->whole))
+            request_cut(formula, (*node)->source,
+                        "it is indexed along an axis that is too long to stay on chip");
+    FOR_EACH(sink, schedule->sinks)
+        if (sink->result && looped_axes(schedule, sink))
+            request_cut(formula, sink->result, "it is computed in pieces");
+}
+
+void choose_tiling(Formula *formula, Schedule *schedule) {
+    wish_for_whole_axes(formula, schedule);
+    shape_products(formula, schedule);
+    fit_on_chip(formula, schedule);
+    if (!is_in_grid(formula)) tile_grid(formula, schedule);
+    tile_loops(formula, schedule);
+    refuse_what_cannot_loop(formula, schedule);
+}

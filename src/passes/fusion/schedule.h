@@ -1,0 +1,43 @@
+// How the axes of a formula are covered: by the grid, by a loop, or whole.
+#pragma once
+
+#include "passes/fusion/algebra.h"
+
+typedef struct Schedule {
+    Sinks sinks;
+    NodeList nodes;
+    AxisList grid;           // outermost first
+    AxisSet whole;           // kept on chip, wherever the grid does not cover them
+    AxisSet required;        // those of `whole` that cannot be looped over
+    AxisSet points;          // covered one element at a time; the rest go by tiles
+    AxisSet reversed;        // visited from the end, for a reverse scan
+    AxisSet scanned;         // visited last, so that their loop can carry a scan
+    AxisSet long_folds;      // bound by a costly node
+    AxisSet joins[MAX_AXES]; // for each axis, the others that share one run of tiles with it
+    AxisSet chained; // a scanned axis whose tiles run in parallel, each waiting for its predecessors' totals
+} Schedule;
+
+// The stages of a schedule. Each may ask for a cut.
+Schedule start_schedule(Formula *formula, const Sinks *sinks);
+void choose_grid(Formula *formula, Schedule *schedule);
+void choose_tiling(Formula *formula, Schedule *schedule);
+void check_memory_order(Formula *formula, const Schedule *schedule);
+
+AxisSet sink_axes(const Schedule *schedule);      // of any sink
+bool runs_down_columns(const Schedule *schedule); // the grid, and not a fold, steps along rows of memory
+AxisSet looped_axes(const Schedule *schedule, const Sink *sink);
+bool has_products(const Schedule *schedule);
+
+// Whether the grid leaves most of the machine idle while each block has much to do.
+bool is_starved(Formula *formula, const Schedule *schedule);
+
+// Feeds a starved schedule, by moving a reduction to launches that it appends to `block`. It gives the sinks
+// that are left, or asks for a cut. False if nothing helps.
+bool split_reductions(Formula *formula, const Schedule *schedule, Block *block, Sinks *rest);
+bool can_chain_scans(Formula *formula, const Schedule *schedule);
+
+// Appends a grid to `block`; inside a grid, only its contents.
+void emit_schedule(Formula *formula, Schedule *schedule, Block *block);
+
+// Schedules and emits, with no splitting.
+void emit_launch(Formula *formula, const Sinks *sinks, Block *block);

@@ -1,0 +1,291 @@
+// Spreads a long reduction over the machine when its other axes cannot fill it.
+//
+// One launch reduces parts of the axis into the workspace, and the formula that is left merges them, in a
+// fixed order. Dependent reductions are split together: each part keeps its own maximum or mean, and the
+// merge repairs the difference. That one rule gives split-K, long softmax and split-KV attention.
+#include "ir/specialize.h"
+#include "passes/fusion/schedule.h"
+#include "support/integers.h"
+
+enum { MAX_PARTS = 1024 };
+
+// What one block should have, in elements across the parallel axes and in terms along the reduced ones.
+typedef struct Appetite {
+    int64_t blocks;        // that fill the machine
+    int64_t rows, columns; // of a block's tile
+    int64_t least_terms;   // of one part
+} Appetite;
+
+static Appetite appetite_of(const Formula *formula, const Schedule *schedule) {
+    const Target *target = formula->func->target;
+    int64_t cores = formula->func->options->cores ? formula->func->options->cores : target->cores;
+    if (target->kind == TARGET_CPU) {
+        if (has_products(schedule)) return (Appetite){cores, 64, 64, 2048};
+        return runs_down_columns(schedule) ? (Appetite){cores, 1, 256, 256} : (Appetite){cores, 1, 1, 32768};
+    }
+    if (has_products(schedule)) return (Appetite){(cores + 1) / 2, 64, 64, 512};
+    return runs_down_columns(schedule) ? (Appetite){4 * cores, 1, 64, 128}
+                                       : (Appetite){2 * cores, 1, 1, 8192};
+}
+
+// About how many blocks `axes` give.
+static Sym *block_count(Formula *formula, const Schedule *schedule, AxisSet axes) {
+    Appetite appetite = appetite_of(formula, schedule);
+    Func *func = formula->func;
+    AxisSet rows = 0, columns = runs_down_columns(schedule) ? axes : 0;
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->kind == NODE_PRODUCT)
+            rows = product_side(*node, 0) & axes, columns = product_side(*node, 1) & axes;
+    Sym *tiles = sym_mul(sym_ceil_div(point_count(formula, rows), sym_int(func, appetite.rows)),
+                         sym_ceil_div(point_count(formula, columns), sym_int(func, appetite.columns)));
+    return sym_mul(tiles, point_count(formula, axes & ~rows & ~columns));
+}
+
+// Without an example, only a grid of one block is taken to be too small.
+static bool fills_machine(Formula *formula, const Schedule *schedule, AxisSet axes) {
+    return !assume_at_most(block_count(formula, schedule, axes), appetite_of(formula, schedule).blocks - 1);
+}
+
+static bool is_long(Formula *formula, const Schedule *schedule, AxisSet axes) {
+    enum { WORTHWHILE_PARTS = 4 };
+    return axes && !assume_at_most(point_count(formula, axes),
+                                   WORTHWHILE_PARTS * appetite_of(formula, schedule).least_terms);
+}
+
+// The costly nodes that run once for each block, as opposed to within a loop; operands first.
+static NodeList outermost_folds(Formula *formula, const Schedule *schedule) {
+    NodeList folds = {0};
+    FOR_EACH(item, schedule->nodes) {
+        Node *node = *item;
+        bool is_outermost =
+            is_costly(formula, node) && is_reduction(node) && !(node->free & ~sink_axes(schedule));
+        FOR_EACH(user, schedule->nodes)
+            if (is_outermost && *user != node && (bound_axes(*user) & node->free) &&
+                node_reaches(formula, *user, node))
+                is_outermost = false;
+        if (is_outermost) PUSH(formula->func->context, folds, node);
+    }
+    return folds;
+}
+
+static AxisSet inner_sink_axes(const Schedule *schedule) {
+    return sink_axes(schedule) & ~axis_set(&schedule->grid) & ~schedule->required;
+}
+
+bool is_starved(Formula *formula, const Schedule *schedule) {
+    if (appetite_of(formula, schedule).blocks == 1 || formula->func->options->no_fusion) return false;
+    bool has_long_work = is_long(formula, schedule, inner_sink_axes(schedule));
+    NodeList folds = outermost_folds(formula, schedule);
+    FOR_EACH(fold, folds) has_long_work = has_long_work || is_long(formula, schedule, bound_axes(*fold));
+    return has_long_work && !fills_machine(formula, schedule, axis_set(&schedule->grid));
+}
+
+bool can_chain_scans(Formula *formula, const Schedule *schedule) {
+    if (count_axes(schedule->scanned) != 1 || inner_sink_axes(schedule) != schedule->scanned ||
+        schedule->required || runs_down_columns(schedule))
+        return false;
+    FOR_EACH(sink, schedule->sinks)
+        if (axis_set(&sink->axes) != sink_axes(schedule)) return false;
+    FOR_EACH(item, schedule->nodes) {
+        const Node *node = *item;
+        if (node->kind != NODE_SCAN && is_costly(formula, node)) return false;
+        if (node->kind != NODE_SCAN) continue;
+        if (node->free != sink_axes(schedule) || node->reverse != (schedule->reversed != 0)) return false;
+        for (int i = 0; i < term_count(node); i++)
+            if (dtype_bits(node->operands[i]->dtype) < 32) return false;
+    }
+    return true;
+}
+
+typedef struct Splitter {
+    Formula *formula;
+    Block *block;
+    int axis, part;  // the reduced axis, and the one that counts its parts
+    Sym *low, *high; // of a part
+    bool parts_are_rows;
+    Sinks stores; // of the next launch
+    Map partials; // from a reduction to the same over one part
+    Map kept;     // from a reduction to that part's result, read from the workspace
+    Map merged;   // from a reduction to its value, made from the parts
+} Splitter;
+
+static Node *keep_in_workspace(Splitter *splitter, Node *node, AxisSet axes, const Value *origin) {
+    Formula *formula = splitter->formula;
+    Sink sink = {.value = node, .mask = node_const(formula, DT_BOOL, 1), .location = origin->op->location};
+    Shape shape = {0};
+    Sym *indices[MAX_RANK];
+    // The parts lie along a row when there are few results, and are rows when there are many.
+    bool parts_first = has_axis(axes, splitter->part) && splitter->parts_are_rows;
+    if (parts_first) sink.axes.ids[sink.axes.count++] = (uint8_t)splitter->part;
+    FOR_EACH_AXIS(axis, parts_first ? axes & ~axis_bit(splitter->part) : axes)
+        sink.axes.ids[sink.axes.count++] = (uint8_t)axis;
+    for (; shape.rank < sink.axes.count; shape.rank++) {
+        shape.lengths[shape.rank] = formula->axes[sink.axes.ids[shape.rank]].length;
+        indices[shape.rank] = formula->axes[sink.axes.ids[shape.rank]].variable;
+        sink.indices[shape.rank] = node_index(formula, indices[shape.rank]);
+    }
+    Builder b = {formula->func, splitter->block, NULL, sink.location};
+    sink.tensor = build_alloc(&b, node->dtype, shape);
+    sink.tensor->name = origin->name;
+    sink.tensor->op->message = "the other axes are too few to fill the machine, so it is reduced in parts";
+    PUSH(formula->func->context, splitter->stores, sink);
+    return node_read(formula, sink.tensor, indices);
+}
+
+static Node *over_one_part(const Splitter *splitter, const Node *reduction, Node *const *operands) {
+    Node like = *reduction;
+    like.number = splitter->axis;
+    like.low = splitter->low;
+    like.high = splitter->high;
+    return node_rebuild(splitter->formula, &like, operands);
+}
+
+static Node *count_as(Formula *formula, Sym *count, DType dtype) {
+    return node_unary(formula, FN_CONVERT, dtype, node_index(formula, count));
+}
+
+// A follower takes its shift from its own part.
+static Node *partial_of(const Splitter *splitter, Node *reduction, const Follow *follow) {
+    Formula *formula = splitter->formula;
+    Node *leader = follow->rule ? map_get(&splitter->partials, follow->leader) : NULL;
+    if (!leader) return over_one_part(splitter, reduction, reduction->operands);
+    Node *shift = follow->rule == FOLLOWS_MAXIMUM
+                      ? running_shift(formula, follow, leader)
+                      : node_binary(formula, FN_DIV, leader,
+                                    count_as(formula, reduced_count(formula, leader), leader->dtype));
+    Node *operands[2];
+    for (int i = 0; i < reduction->operand_count; i++)
+        operands[i] = node_replace(formula, reduction->operands[i], follow->shift, shift);
+    return over_one_part(splitter, reduction, operands);
+}
+
+static Node *merge_terms(const Splitter *splitter, const Node *reduction, Node *const *terms) {
+    Node like = {.kind = NODE_FOLD,
+                 .dtype = reduction->dtype,
+                 .combine = reduction->combine,
+                 .op = reduction->op,
+                 .merges_parts = true,
+                 .bound = {1, {(uint8_t)splitter->part}},
+                 .source = reduction->source,
+                 .operand_count = reduction->op ? reduction->operand_count : 1};
+    return node_rebuild(splitter->formula, &like, terms);
+}
+
+static Node *merge_follower(const Splitter *splitter, Node *sum, const Follow *follow, Node *part) {
+    Formula *formula = splitter->formula;
+    Node *own = map_get(&splitter->kept, follow->leader),
+         *overall = map_get(&splitter->merged, follow->leader);
+    if (follow->rule == FOLLOWS_MAXIMUM) {
+        Node *term = node_binary(
+            formula, FN_MUL, part,
+            node_unary(formula, FN_CONVERT, sum->dtype, rescale_factor(formula, follow, own, overall)));
+        return restore_nan(formula, follow, merge_terms(splitter, sum, &term), overall);
+    }
+    Node *count = count_as(formula, reduced_count(formula, map_get(&splitter->partials, sum)), sum->dtype);
+    Node *offset = node_binary(formula, FN_SUB, node_binary(formula, FN_DIV, own, count),
+                               node_replace(formula, follow->shift, follow->leader, overall));
+    Node *term =
+        node_binary(formula, FN_ADD, part,
+                    node_binary(formula, FN_MUL, node_binary(formula, FN_MUL, offset, offset), count));
+    return merge_terms(splitter, sum, &term);
+}
+
+static void split_one(Splitter *splitter, Node *reduction) {
+    Formula *formula = splitter->formula;
+    Context *context = formula->func->context;
+    Follow follow = find_follow(formula, reduction);
+    Node *partial = partial_of(splitter, reduction, &follow);
+    Node **terms = (Node **)context_copy(context, (void *)reduction->operands,
+                                         sizeof(Node *) * (size_t)reduction->operand_count);
+    for (int i = 0; i < term_count(reduction); i++)
+        terms[i] = keep_in_workspace(splitter, node_part(formula, partial, i),
+                                     reduction->free | axis_bit(splitter->part), reduction->source);
+    bool follows = follow.rule && map_get(&splitter->partials, follow.leader);
+    map_put(context, &splitter->partials, reduction, partial);
+    map_put(context, &splitter->kept, reduction, terms[0]);
+    map_put(context, &splitter->merged, reduction,
+            follows ? merge_follower(splitter, reduction, &follow, terms[0])
+                    : merge_terms(splitter, reduction, terms));
+}
+
+static void launch_stores(Splitter *splitter) {
+    emit_launch(splitter->formula, &splitter->stores, splitter->block);
+    splitter->stores = (Sinks){0};
+}
+
+// Merging a row of parts is too much to repeat in every tile down the columns.
+static void keep_merged_results(Splitter *splitter, const NodeList *mates) {
+    FOR_EACH(mate, *mates) {
+        if ((*mate)->op) continue;
+        Node *kept =
+            keep_in_workspace(splitter, map_get(&splitter->merged, *mate), (*mate)->free, (*mate)->source);
+        map_put(splitter->formula->func->context, &splitter->merged, *mate, kept);
+    }
+    if (splitter->stores.count) launch_stores(splitter);
+}
+
+static bool choose_parts(Splitter *splitter, const Schedule *schedule, const Node *reduction) {
+    enum { ALIGNMENT = 64 };
+    Formula *formula = splitter->formula;
+    Func *func = formula->func;
+    Appetite appetite = appetite_of(formula, schedule);
+    if (formula->axis_count == MAX_AXES || count_axes(reduction->free) >= MAX_RANK) return false;
+    // The outermost axis that is not short.
+    int place = 0;
+    while (place + 1 < reduction->bound.count &&
+           assume_at_most(formula->axes[reduction->bound.ids[place]].length, 7))
+        place++;
+    splitter->axis = reduction->bound.ids[place];
+    Sym *one = sym_int(func, 1), *length = formula->axes[splitter->axis].length;
+    Sym *blocks = sym_max(block_count(formula, schedule, reduction->free & axis_set(&schedule->grid)), one);
+    Sym *most =
+        sym_floor_div(point_count(formula, bound_axes(reduction)), sym_int(func, appetite.least_terms));
+    Sym *wanted =
+        sym_min(sym_floor_div(sym_int(func, min_i64(2 * appetite.blocks, MAX_PARTS)), blocks), most);
+    int64_t unit = place + 1 == reduction->bound.count ? ALIGNMENT : 1;
+    Sym *size = sym_scale(sym_max(sym_ceil_div(length, sym_scale(sym_max(wanted, one), unit)), one), unit);
+    Sym *count = sym_min(sym_ceil_div(length, size), sym_int(func, min_i64(2 * appetite.blocks, MAX_PARTS)));
+    splitter->part = formula_axis(formula, count, ~(AxisSet)0);
+    splitter->low = sym_mul(formula->axes[splitter->part].variable, size);
+    splitter->high = sym_min(sym_add(splitter->low, size), length);
+    return true;
+}
+
+static bool holds_scan(Formula *formula, const NodeList *mates) {
+    NodeList nodes = nodes_under(formula, *mates, NULL);
+    FOR_EACH(node, nodes)
+        if (is_ordering(*node) || (*node)->kind == NODE_ATOMIC) return true;
+    return false;
+}
+
+static bool split_mates(Formula *formula, const Schedule *schedule, const NodeList *mates, Block *block,
+                        Sinks *rest) {
+    Splitter splitter = {.formula = formula,
+                         .block = block,
+                         .parts_are_rows = has_products(schedule) || runs_down_columns(schedule)};
+    if (holds_scan(formula, mates) || !choose_parts(&splitter, schedule, mates->items[0])) return false;
+    FOR_EACH(mate, *mates) split_one(&splitter, *mate);
+    launch_stores(&splitter);
+    if (runs_down_columns(schedule) && !has_products(schedule) && inner_sink_axes(schedule))
+        keep_merged_results(&splitter, mates);
+    *rest = sinks_rewrite(formula, &schedule->sinks, &splitter.merged, NULL);
+    return true;
+}
+
+bool split_reductions(Formula *formula, const Schedule *schedule, Block *block, Sinks *rest) {
+    NodeList folds = outermost_folds(formula, schedule);
+    FOR_EACH(item, folds) {
+        Node *fold = *item;
+        bool narrows_grid = inner_sink_axes(schedule) & ~schedule->scanned & ~fold->free;
+        if (is_long(formula, schedule, bound_axes(fold)) &&
+            !fills_machine(formula, schedule, fold->free & ~schedule->required)) {
+            NodeList mates = loop_mates(formula, fold, &folds);
+            if (split_mates(formula, schedule, &mates, block, rest)) return true;
+        }
+        if (narrows_grid) {
+            request_cut_near(formula, fold, "keeping it in the same launch would leave too few blocks");
+            return false;
+        }
+    }
+    return false;
+}

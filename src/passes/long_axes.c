@@ -1,0 +1,233 @@
+// Inside each grid, loops over the axes that are too long to stay on chip.
+//
+// A length is long if a tile or a product that has it passes the target's limits. A value with a long length
+// is deferred: it is computed piece by piece wherever it is stored or reduced. Each straight run of such
+// work is one group, so that its reductions can share their loops. CONTRACT is lowered by the same means.
+#include "passes/fusion/group.h"
+#include "passes/pipeline.h"
+#include "support/integers.h"
+
+typedef struct Looper {
+    Func *func;
+    Op *grid;
+    Map long_lengths;
+    ValueSet deferred;
+    const int *uses;
+    Group group;
+    ValueList small; // made in this group from deferred values, though they fit on chip
+} Looper;
+
+static const Shape *shape_of(const Op *op) {
+    return is_access(op)                                   ? &op->access.shape
+           : op->result_count && !is_tensor(op_result(op)) ? &op_result(op)->shape
+                                                           : NULL;
+}
+
+static bool is_long_shape(const Looper *looper, const Shape *shape) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (is_long_length(&looper->long_lengths, shape->lengths[axis])) return true;
+    return false;
+}
+
+static bool is_long_value(const Looper *looper, const Value *value) {
+    return is_tile(value) && is_long_shape(looper, &value->shape);
+}
+
+// Finding what is long
+
+static void bound_shape(const Func *func, const Shape *shape) {
+    for (int axis = 0; shape && axis < shape->rank; axis++)
+        bound_length(shape->lengths[axis], longest_axis(func->target));
+}
+
+static void bound_lengths(const Func *func, const OpList *ops) {
+    FOR_EACH(op, *ops)
+        for (int i = 0; i < 4 && (*op)->code == OP_DOT; i++)
+            bound_dot_length((*op)->operands[i / 2]->shape.lengths[i % 2]);
+    FOR_EACH(op, *ops) bound_shape(func, shape_of(*op));
+}
+
+static void mark_longest(Looper *looper, const Shape *shape) {
+    Sym *longest = shape->lengths[0];
+    for (int axis = 1; axis < shape->rank; axis++)
+        if (least_capacity(shape->lengths[axis]) > least_capacity(longest)) longest = shape->lengths[axis];
+    map_put(looper->func->context, &looper->long_lengths, sym_simplify(longest), longest);
+}
+
+// Tiles along the rows of memory are of little use when they are only an element or two wide.
+static bool leaves_room_for_columns(const Func *func, Op *op) {
+    enum { LEAST_COLUMNS = 8 };
+    const Shape *shape = shape_of(op);
+    if (op->code != OP_LOAD || shape->rank < 2 || !has_unpicked_size(shape->lengths[shape->rank - 1]))
+        return true;
+    int64_t widening = ceil_div(LEAST_COLUMNS, least_capacity(shape->lengths[shape->rank - 1]));
+    return saturating_mul(least_tile_bytes(op_result(op)), widening) <= func->target->max_tile_bytes;
+}
+
+static void mark_dot(Looper *looper, Op *dot) {
+    const Target *target = looper->func->target;
+    for (int i = 0; i < 4; i++) {
+        Sym *length = dot->operands[i / 2]->shape.lengths[i % 2];
+        if (least_capacity(length) > target->max_dot_length) mark_longest(looper, &(Shape){1, {length}});
+    }
+    const Shape *shape = shape_of(dot);
+    if (!is_long_shape(looper, shape) &&
+        !dot_fits(target, least_capacity(shape->lengths[0]), least_capacity(shape->lengths[1]), 1))
+        mark_longest(looper, shape);
+}
+
+static void find_long_lengths(Looper *looper, const OpList *ops) {
+    FOR_EACH(op, *ops)
+        if ((*op)->code == OP_DOT) mark_dot(looper, *op);
+    FOR_EACH(item, *ops) {
+        Op *op = *item;
+        const Shape *shape = shape_of(op);
+        if (!shape || !shape->rank || op->code == OP_DOT || op->code == OP_LOOP || op->code == OP_IF ||
+            is_long_shape(looper, shape))
+            continue;
+        if (!op_fits(looper->func->target, op) || !leaves_room_for_columns(looper->func, op))
+            mark_longest(looper, shape);
+    }
+}
+
+// Preparing
+
+static void print_corner(Looper *looper, Op *print, int operand) {
+    enum { SHOWN = 32 };
+    Func *func = looper->func;
+    Builder b = builder_before(func, print);
+    Value *tile = print->operands[operand], *indices[MAX_RANK];
+    Shape shape = tile->shape;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (is_long_length(&looper->long_lengths, shape.lengths[axis]))
+            shape.lengths[axis] = sym_min(shape.lengths[axis], sym_int(func, SHOWN));
+    for (int axis = 0; axis < shape.rank; axis++) indices[axis] = build_coordinate(&b, &shape, axis);
+    print->operands[operand] = build_gather(&b, tile, indices, shape, NULL, NULL);
+    report(
+        func->context, SEVERITY_WARNING, print->location,
+        "this tile may be too large to print whole, so only the first %d elements of its long axes are shown",
+        SHOWN);
+}
+
+static void collect_long_values(Looper *looper) {
+    looper->deferred = (ValueSet){.context = looper->func->context};
+    OpList ops = collect_ops(looper->func, op_body(looper->grid));
+    FOR_EACH(op, ops)
+        for (int i = 0; i < (*op)->result_count; i++)
+            if (is_long_value(looper, (*op)->results[i])) set_add(&looper->deferred, (*op)->results[i]);
+}
+
+static void prepare_long_operations(Looper *looper, const OpList *ops) {
+    FOR_EACH(item, *ops) {
+        Op *op = *item;
+        if (op->code == OP_SORT && is_long_value(looper, op_result(op))) lower_sort(looper->func, op);
+        if (op->code == OP_ATOMIC && is_long_value(looper, op_result(op))) anchor_atomic(looper->func, op);
+        for (int i = 0; op->code == OP_PRINT && i < op->operand_count; i++)
+            if (is_long_value(looper, op->operands[i])) print_corner(looper, op, i);
+    }
+    collect_long_values(looper);
+    OpList lowered = collect_ops(looper->func, op_body(looper->grid));
+    FOR_EACH(op, lowered)
+        if ((*op)->code == OP_LOOP || (*op)->code == OP_IF)
+            spill_carried_values(looper->func, *op, &looper->deferred);
+}
+
+// Grouping
+
+static int uses_within_group(const Looper *looper, const Value *value) {
+    int count = 0;
+    for (int i = 0; i < looper->small.count + looper->group.effects.count; i++) {
+        bool is_effect = i >= looper->small.count;
+        if (!is_effect && looper->small.items[i]->index) continue;
+        const Op *user =
+            is_effect ? looper->group.effects.items[i - looper->small.count] : looper->small.items[i]->op;
+        for (int j = 0; j < user->operand_count; j++) count += user->operands[j] == value;
+    }
+    return count;
+}
+
+// Compiles the group before `position`. True if the IR changed, and so the walk must start again.
+static bool flush(Looper *looper, Op *position) {
+    Group group = looper->group;
+    FOR_EACH(value, looper->small)
+        if (looper->uses[(*value)->id] > uses_within_group(looper, *value))
+            PUSH(looper->func->context, group.results, *value);
+    looper->small = (ValueList){0};
+    if (!group.effects.count && !group.results.count) return false;
+    group.position = position;
+    group.deferred = &looper->deferred;
+    group.long_lengths = &looper->long_lengths;
+    const Compiled *compiled = compile_group(looper->func, group);
+    if (compiled->formula->cut.value)
+        apply_cut(looper->func, compiled->formula->cut);
+    else
+        commit_group(compiled);
+    return true;
+}
+
+static bool touches_written_tensor(const Looper *looper, const Op *op) {
+    if (op->code != OP_LOAD && op->code != OP_STORE) return false;
+    FOR_EACH(effect, looper->group.effects)
+        if (op_writes_tensor(*effect, access_source(op))) return true;
+    return false;
+}
+
+static bool is_deferred_work(Looper *looper, Op *op) {
+    const Shape *shape = shape_of(op);
+    return op->code == OP_CONTRACT || (shape && is_long_shape(looper, shape)) ||
+           op_uses_any(looper->func, op, &looper->deferred);
+}
+
+static bool ends_group(Looper *looper, Op *op) {
+    if (op->code == OP_STORE)
+        return anchored_atomic(op) || !is_deferred_work(looper, op) || touches_written_tensor(looper, op);
+    bool is_plain =
+        op->code == OP_LOAD || op->code == OP_ALLOC || (op_traits(op) == TRAIT_PURE && op->code != OP_SORT);
+    return !is_plain || touches_written_tensor(looper, op) || op_syms_mention_any(op, &looper->deferred);
+}
+
+static bool loop_block(Looper *looper, Block *block) {
+    Context *context = looper->func->context;
+    FOR_EACH_OP(op, block) {
+        if (ends_group(looper, op) && flush(looper, op)) return true;
+        for (int i = 0; i < op->block_count && !is_fold(op); i++)
+            if (loop_block(looper, op->blocks[i])) return true;
+        if (op->code == OP_LOOP || op->code == OP_IF || op->code == OP_ATOMIC ||
+            !is_deferred_work(looper, op))
+            continue;
+        if (op->code == OP_STORE) {
+            Op *atomic = anchored_atomic(op);
+            bool is_anchor = atomic && set_has(&looper->deferred, op_result(atomic));
+            if (is_anchor) PUSH(context, looper->group.effects, atomic);
+            PUSH(context, looper->group.effects, op);
+            if (is_anchor) return flush(looper, op->next);
+        }
+        for (int i = 0; i < op->result_count; i++) {
+            if (set_has(&looper->deferred, op->results[i])) continue;
+            set_add(&looper->deferred, op->results[i]);
+            PUSH(context, looper->small, op->results[i]);
+        }
+    }
+    return false;
+}
+
+static void loop_grid(Func *func, Op *grid) {
+    Looper looper = {.func = func, .grid = grid};
+    OpList ops = collect_ops(func, op_body(grid));
+    bound_lengths(func, &ops);
+    find_long_lengths(&looper, &ops);
+    prepare_long_operations(&looper, &ops);
+    for (int attempts = 0;; attempts++) {
+        REQUIRE(func->context, attempts <= 4 * ops.count + 100);
+        remove_dead_code(func, op_body(grid));
+        collect_long_values(&looper);
+        looper.uses = count_uses(func, op_body(grid));
+        looper.group = (Group){0};
+        if (!loop_block(&looper, op_body(grid))) return;
+    }
+}
+
+void loop_over_long_axes(Func *func) {
+    OpList grids = collect_grids(func);
+    FOR_EACH(grid, grids) loop_grid(func, *grid);
+}

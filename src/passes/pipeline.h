@@ -1,0 +1,31 @@
+// The passes, one for each file. pipeline.c lists them in order.
+#pragma once
+
+#include "passes/analysis.h"
+#include "passes/passes.h"
+
+void simplify(Func *func);
+void hoist_invariants(Func *func);
+void forward_outputs(Func *func);
+void split_ordered_reductions(Func *func);
+void lower_long_sorts(Func *func);
+void isolate_grids(Func *func);
+void fold_views(Func *func);
+void loop_over_long_axes(Func *func);
+void fuse_formulas(Func *func);
+void accumulate_in_dots(Func *func);
+
+void pick_seeded_sizes(Func *func, Op *grid);
+void lower_orderings(Func *func);
+void lower_reshapes(Func *func);
+void relax_arithmetic(Func *func);
+
+// Shared steps
+
+// What is computed outside grids but cannot be known to the launcher: tiles, and scalars from tensors.
+ValueSet device_values(Func *func);
+
+// Moves to memory the results of a loop or branch that are in `spilled`. False if there are none.
+bool spill_carried_values(Func *func, Op *op, const ValueSet *spilled);
+
+void lower_sort(Func *func, Op *sort);
