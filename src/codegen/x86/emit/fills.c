@@ -1,0 +1,180 @@
+// Fills buffers (plainly, packed for a product, or transposed), and stores tiles.
+#include "codegen/x86/emit/generator.h"
+
+enum { MAX_SIDE = 16 };
+
+typedef struct Fill {
+    Value *source;
+    Buffer *target;
+    int axis;
+    Reg row_end; // of the axis that a packing or transposing fill takes several rows of
+} Fill;
+
+// A fill's own result is computed; any other source is read as usual.
+static Reg source_at(Generator *g, const Fill *fill, const Point *point) {
+    Reg x = fill->source == fill->target->value ? compute_element(g, fill->source->op, point) : element(g, fill->source, point);
+    return emit_splat(g->e, x, point->lanes);
+}
+
+static void hoist_operands(Generator *g, Op *op, const Point *point) {
+    Point inner = op->code == OP_REMAP ? remap_point(op, point) : *point;
+    for (int i = is_access(op); i < op->operand_count; i++) hoist_invariants(g, op->operands[i], &inner);
+}
+
+static void fill_vector(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
+    (void)slot, (void)carried;
+    write_buffer(g, ((Fill *)data)->target, point, source_at(g, data, point));
+}
+
+static void fill_plainly(Generator *g, Fill *fill) {
+    const Shape *shape = &fill->target->value->shape;
+    Point point = origin(g, fill->axis);
+    Nest nest = open_loops(g, shape, axes_but(fill->axis), &point, 0, NULL);
+    if (fill->source == fill->target->value)
+        hoist_operands(g, fill->source->op, &point);
+    else
+        hoist_invariants(g, fill->source, &point);
+    sweep_axis(g, shape->lengths[max_i64(fill->axis, 0)], point, &(Sweep){.body = fill_vector, .data = fill});
+    close_loops(g, &nest, NULL);
+}
+
+// A row past the end repeats the last one.
+static Point row_point(Generator *g, const Point *point, int axis, Reg row, Reg end) {
+    Point clamped = *point;
+    clamped.at[axis] = emit_smin(g->e, row, emit_add_int(g->e, end, -1));
+    return clamped;
+}
+
+static Reg zero_unless(Emitter *e, Reg condition, Reg x) { return emit_select(e, condition, x, emit_bits(e, x->type, 0)); }
+
+// Puts a group of rows side by side in each 32-bit lane.
+static void interleave_rows(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
+    (void)slot, (void)carried;
+    Emitter *e = g->e;
+    const Fill *fill = data;
+    Reg words = emit_i32(e, 0);
+    for (int i = 0; i < fill->target->group; i++) {
+        Reg row = emit_add_int(e, point->at[0], i);
+        Point at = row_point(g, point, 0, row, fill->row_end);
+        if (!fill->target->zeroes_tail) at.at[0] = row;
+        Reg x = source_at(g, fill, &at);
+        if (fill->target->zeroes_tail) x = zero_unless(e, emit_compare(e, CMP_LT, row, fill->row_end), x);
+        words = emit_or(e, words, emit_shl_int(e, emit_zext(e, x, type_int(e, 32)), (int64_t)i * x->type->bits));
+    }
+    emit_store(e, words, buffer_address(g, fill->target, point->at), ALIGNED(4));
+}
+
+static void fill_interleaved(Generator *g, Fill *fill) {
+    Emitter *e = g->e;
+    const Shape *shape = &fill->source->shape;
+    Point point = origin(g, 1);
+    fill->row_end = emit_length(g, shape->lengths[0]);
+    Loop *loop = emit_for(e, emit_i64(e, 0), fill->row_end, emit_i64(e, fill->target->group), 0, NULL);
+    point.at[0] = loop_index(loop);
+    sweep_axis(g, shape->lengths[1], point, &(Sweep){.body = interleave_rows, .data = fill});
+    emit_end_loop(e, loop, NULL);
+}
+
+// Each stage swaps the off-diagonal blocks of one size.
+static void transpose_vectors(Emitter *e, int side, Reg *rows) {
+    for (int block = 1; block < side; block *= 2) {
+        int low[MAX_SIDE], high[MAX_SIDE];
+        for (int lane = 0; lane < side; lane++) {
+            low[lane] = lane & block ? side + lane - block : lane;
+            high[lane] = lane & block ? side + lane : lane + block;
+        }
+        for (int i = 0; i < side; i++) {
+            if (i & block) continue;
+            Reg a = rows[i], b = rows[i + block];
+            rows[i] = emit_shuffle(e, a, b, side, low);
+            rows[i + block] = emit_shuffle(e, a, b, side, high);
+        }
+    }
+}
+
+// Evaluates a square block row by row onto the stack, so that the source's code appears once. A group of k counts
+// as one 32-bit element.
+static void transpose_block(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
+    (void)slot, (void)carried;
+    Emitter *e = g->e;
+    const Fill *fill = data;
+    Buffer *target = fill->target;
+    int side = point->lanes / target->group, known = g->known.count;
+    Type type = target->group > 1 ? type_of(e, DT_I32, side) : memory_type_of(e, target->value->dtype, side);
+    int64_t row_bytes = (int64_t)side * type->bits / 8;
+    Reg staging = emit_alloca(e, side * row_bytes, CACHE_LINE, 0), rows[MAX_SIDE];
+
+    Loop *loop = emit_for(e, emit_i64(e, 0), emit_i64(e, side), emit_i64(e, 1), 0, NULL);
+    Reg row = emit_add(e, point->at[target->inner], loop_index(loop));
+    Point at = row_point(g, point, target->inner, row, fill->row_end);
+    Reg x = emit_to_memory(e, target->value->dtype, source_at(g, fill, &at));
+    Reg exists = target->panel ? point->mask : emit_compare(e, CMP_LT, row, fill->row_end);
+    if (target->zeroes_tail && exists) x = zero_unless(e, exists, x);
+    emit_store(e, x, emit_offset(e, staging, emit_mul_int(e, loop_index(loop), row_bytes)), ALIGNED(1));
+    emit_end_loop(e, loop, NULL);
+    g->known.count = known;
+
+    for (int i = 0; i < side; i++) rows[i] = emit_load(e, type, emit_offset_int(e, staging, i * row_bytes), ALIGNED(1));
+    transpose_vectors(e, side, rows);
+    Reg address = buffer_address(g, target, point->at);
+    int64_t step = target->strides[point->axis] * type->bits / 8;
+    for (int i = 0; i < side; i++) emit_store(e, rows[i], emit_offset_int(e, address, i * step), ALIGNED(1));
+}
+
+static void fill_transposed(Generator *g, Fill *fill) {
+    Emitter *e = g->e;
+    const Shape *shape = &fill->source->shape;
+    const Buffer *target = fill->target;
+    Point point = origin(g, fill->axis);
+    int side = target->panel ? (int)min_i64(point.lanes, point.lanes * 4 / dtype_bytes(fill->source->dtype)) : point.lanes;
+    point.lanes = side * target->group;
+    Nest nest = open_loops(g, shape, axes_but(fill->axis) & axes_but(target->inner), &point, 0, NULL);
+    fill->row_end = emit_length(g, shape->lengths[target->inner]);
+    Loop *loop = emit_for(e, emit_i64(e, 0), fill->row_end, emit_i64(e, side), 0, NULL);
+    point.at[target->inner] = loop_index(loop);
+    sweep_axis(g, shape->lengths[fill->axis], point, &(Sweep){.body = transpose_block, .data = fill});
+    emit_end_loop(e, loop, NULL);
+    close_loops(g, &nest, NULL);
+}
+
+// A panel of f64 may be narrower than the usual vector.
+static void fill_panels(Generator *g, Fill *fill) {
+    const Shape *shape = &fill->source->shape;
+    Point point = origin(g, 1);
+    point.lanes = (int)min_i64(point.lanes, point.lanes * 4 / dtype_bytes(fill->source->dtype));
+    Nest nest = open_loops(g, shape, axes_but(1), &point, 0, NULL);
+    hoist_operands(g, fill->source->op, &point);
+    sweep_axis(g, shape->lengths[1], point, &(Sweep){.body = fill_vector, .data = fill});
+    close_loops(g, &nest, NULL);
+}
+
+void emit_fill(Generator *g, Op *op) {
+    Fill fill = {.source = op_result(op), .target = buffer_of(g, op_result(op)), .axis = step_of(g->schedule, op)->axis};
+    if (fill.axis != fill.target->inner)
+        fill_transposed(g, &fill);
+    else if (fill.target->group > 1)
+        fill_interleaved(g, &fill);
+    else if (fill.target->panel)
+        fill_panels(g, &fill);
+    else
+        fill_plainly(g, &fill);
+}
+
+void emit_copy(Generator *g, Value *source, Buffer *target) {
+    Buffer *own = buffer_of(g, source);
+    if (!own || owner_of(own) != owner_of(target)) fill_plainly(g, &(Fill){.source = source, .target = target, .axis = target->inner});
+}
+
+static void store_vector(Generator *g, const Point *point, int slot, Reg *carried, void *store) {
+    (void)slot, (void)carried;
+    emit_write(g, store, point);
+}
+
+void emit_tile_store(Generator *g, Op *store) {
+    const Shape *shape = &store->access.shape;
+    Point point = origin(g, step_of(g->schedule, store)->axis);
+    Nest nest = open_loops(g, shape, axes_but(point.axis), &point, 0, NULL);
+    hoist_operands(g, store, &point);
+    sweep_axis(g, shape->lengths[max_i64(point.axis, 0)], point, &(Sweep){.body = store_vector, .data = store});
+    close_loops(g, &nest, NULL);
+}

@@ -1,0 +1,124 @@
+// Emits one kernel from its schedule.
+//
+// Everything rests on element(): the value of a tile at a point, as one scalar or as a vector along one axis. An
+// inline tile is computed there from its operands; a stored one is read from its buffer. Roots are loops around it.
+#pragma once
+
+#include "codegen/backend.h"
+#include "codegen/elementwise/elementwise.h"
+#include "codegen/x86/schedule/schedule.h"
+
+typedef struct Point {
+    Reg at[MAX_RANK]; // i64 scalars. Along `axis` it is the first lane's, a multiple of `lanes`
+    int axis, lanes;  // NO_AXIS and 0 for a scalar
+    Reg mask;         // the lanes that exist, which include the first; NULL for all
+} Point;
+
+typedef struct KnownElement {
+    Value *value;
+    Point point;
+    Reg reg;
+} KnownElement;
+
+typedef struct Generator {
+    Emitter *e;
+    Elementwise math;
+    Func *func;
+    Program *program;
+    Kernel *kernel;
+    Schedule *schedule;
+    bool is_wide; // AVX-512
+    Reg slots, scratch, stack;
+    Map regs;                // of scalars and tensors by Value, and of launch values by Atom
+    VEC(KnownElement) known; // cut back as each loop ends
+    Op *root;
+} Generator;
+
+// scalars.c
+Reg kernel_slot(Generator *g, KernelArgument argument);
+Reg reg_of(Generator *g, Value *value); // a scalar, or a tensor's address
+void set_reg(Generator *g, Value *value, Reg reg);
+Reg emit_sym(Generator *g, Sym *sym);
+Reg emit_length(Generator *g, Sym *length); // never negative
+
+// elements.c. A result is a scalar wherever all lanes are equal.
+Reg element(Generator *g, Value *value, const Point *point);
+Reg element_vector(Generator *g, Value *value, const Point *point); // always with the point's lanes
+Reg compute_element(Generator *g, Op *op, const Point *point);      // even if its result is stored
+void hoist_invariants(Generator *g, Value *value, const Point *point); // what does not vary along its axis
+Point remap_point(const Op *remap, const Point *point);
+Point scalar_point(const Point *point);
+Reg lane_numbers(Generator *g, Type element, int lanes);
+Reg lanes_below(Generator *g, Reg count, int lanes);
+
+// lanes.c: vectors in memory. A NULL mask is all lanes, and other lanes are read as 0.
+Reg stack_space(Generator *g);
+Reg load_lanes(Generator *g, Type type, Reg address, Reg mask);
+void store_lanes(Generator *g, Reg value, Reg address, Reg mask);
+Reg gather_lanes(Generator *g, Type type, Reg addresses, Reg mask);
+void scatter_lanes(Generator *g, Reg value, Reg addresses, Reg mask);
+Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, Reg mask);
+bool store_pattern(Generator *g, Reg value, Reg address, const Pattern *pattern, Reg mask); // false if lanes collide
+void emit_prefetch(Generator *g, Reg address);
+
+// accesses.c
+typedef struct Place {
+    const AccessPattern *pattern;
+    Reg base;
+    Reg offset; // in elements: of the first lane if the pattern is known, and otherwise of each
+    Reg valid;  // a scalar condition on all lanes
+    Reg mask;   // a condition on each; NULL for none
+} Place;
+
+Place locate(Generator *g, Op *access, const Point *point);
+Reg place_address(Generator *g, const Place *place, DType dtype);
+Reg emit_read(Generator *g, Op *access, const Point *point);
+void emit_write(Generator *g, Op *store, const Point *point);
+Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at);
+Reg read_buffer(Generator *g, Buffer *buffer, const Point *point);
+void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value);
+static inline Buffer *buffer_of(Generator *g, Value *value) { return plan_of(g->schedule, value)->buffer; }
+
+// loops.c
+typedef struct Nest {
+    Loop *loops[MAX_RANK];
+    int count, known;
+} Nest;
+
+Point origin(Generator *g, int axis);
+Nest open_loops(Generator *g, const Shape *shape, unsigned axes, Point *point, int count, Reg *carried);
+void close_loops(Generator *g, const Nest *nest, Reg *carried);
+static inline unsigned axes_but(int axis) { return axis == NO_AXIS ? ~0u : ~(1u << axis); }
+
+// A pass along the point's axis, in whole vectors and then a masked rest. `slot` counts up to `unroll`.
+typedef struct Sweep {
+    void (*body)(Generator *g, const Point *point, int slot, Reg *carried, void *data);
+    void *data;
+    int unroll, count;
+    Reg *carried;
+} Sweep;
+
+void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep);
+
+// fills.c
+void emit_fill(Generator *g, Op *op);
+void emit_copy(Generator *g, Value *source, Buffer *target); // nothing if they share a place
+void emit_tile_store(Generator *g, Op *store);
+
+// folds.c
+void emit_reduce(Generator *g, Op *reduce);
+void emit_scan(Generator *g, Op *scan);
+
+// products.c
+void emit_product(Generator *g, Op *dot);
+
+// effects.c
+void emit_atomic(Generator *g, Op *atomic);
+void emit_print(Generator *g, Op *print);
+void emit_assert(Generator *g, Op *assertion);
+
+// control.c
+void emit_kernel(Generator *g);
+
+// instructions.c
+Reg override_for_x86(const Elementwise *math, const FnCall *call); // `math->data` is the Target's features

@@ -1,0 +1,137 @@
+// Moves vectors to and from memory under a mask, in whatever way the instruction set allows. What it lacks goes
+// lane by lane through the stack, in a loop, which LLVM would instead unroll into branches.
+#include "codegen/x86/emit/generator.h"
+
+enum { MAX_WINDOW = 4 * MAX_LANES, ADDRESS_BYTES = 8 * MAX_WINDOW, STACK_BYTES = 2 * ADDRESS_BYTES };
+
+Reg stack_space(Generator *g) {
+    if (!g->stack) g->stack = emit_alloca(g->e, STACK_BYTES, CACHE_LINE, 0);
+    return g->stack;
+}
+
+void emit_prefetch(Generator *g, Reg address) {
+    enum { READ = 0, KEEP_CLOSE = 3, DATA = 1 };
+    emit_intrinsic(g->e, "llvm.prefetch", NULL, REGS(address, emit_i32(g->e, READ), emit_i32(g->e, KEEP_CLOSE), emit_i32(g->e, DATA)));
+}
+
+static Reg mask_or_all(Generator *g, Reg mask, int lanes) { return mask ? mask : emit_splat(g->e, emit_bool(g->e, true), lanes); }
+
+static Reg lane_addresses(Generator *g, Reg first, Type type) {
+    return emit_offset(g->e, first, emit_mul_int(g->e, lane_numbers(g, type_int(g->e, 64), type->lanes), type->bits / 8));
+}
+
+// Copies between `value` and memory. A masked lane is copied onto itself.
+static Reg move_each_lane(Generator *g, Reg value, Reg addresses, Reg mask, bool stores) {
+    Emitter *e = g->e;
+    Type type = value->type;
+    Reg table = stack_space(g), values = emit_offset_int(e, table, ADDRESS_BYTES);
+    emit_store(e, value, values, ALIGNED(1));
+    emit_store(e, mask ? emit_select(e, mask, addresses, lane_addresses(g, values, type)) : addresses, table, ALIGNED(8));
+    Loop *loop = emit_for(e, emit_i64(e, 0), emit_i64(e, type->lanes), emit_i64(e, 1), 0, NULL);
+    Reg far = emit_load(e, type_pointer(e, 0), emit_offset(e, table, emit_mul_int(e, loop_index(loop), 8)), ALIGNED(8));
+    Reg near = emit_offset(e, values, emit_mul_int(e, loop_index(loop), type->bits / 8));
+    emit_store(e, emit_load(e, type->element, stores ? near : far, ALIGNED(1)), stores ? far : near, ALIGNED(1));
+    emit_end_loop(e, loop, NULL);
+    return stores ? NULL : emit_load(e, type, values, ALIGNED(1));
+}
+
+Reg gather_lanes(Generator *g, Type type, Reg addresses, Reg mask) {
+    Reg zero = emit_bits(g->e, type, 0);
+    if (type->bits < 32) return move_each_lane(g, zero, addresses, mask, false);
+    return emit_masked_load(g->e, addresses, mask_or_all(g, mask, type->lanes), zero, ALIGNED(1));
+}
+
+void scatter_lanes(Generator *g, Reg value, Reg addresses, Reg mask) {
+    if (g->is_wide && value->type->bits >= 32)
+        emit_masked_store(g->e, value, addresses, mask_or_all(g, mask, value->type->lanes), ALIGNED(1));
+    else
+        move_each_lane(g, value, addresses, mask, true);
+}
+
+static bool has_masked_moves(const Generator *g, Type type) { return (g->is_wide || type->bits >= 32) && type->lanes * type->bits >= 64; }
+
+static Reg all_lanes(Emitter *e, Reg mask) {
+    return emit_compare_int(e, CMP_EQ, emit_bitcast(e, emit_not(e, mask), type_int(e, mask->type->lanes)), 0);
+}
+
+Reg load_lanes(Generator *g, Type type, Reg address, Reg mask) {
+    Emitter *e = g->e;
+    if (!mask) return emit_load(e, type, address, ALIGNED(1));
+    if (has_masked_moves(g, type)) return emit_masked_load(e, address, mask, emit_bits(e, type, 0), ALIGNED(1));
+    Branch *branch = emit_if(e, all_lanes(e, mask));
+    emit_else(e, branch, REGS(emit_load(e, type, address, ALIGNED(1))));
+    Reg value = move_each_lane(g, emit_bits(e, type, 0), lane_addresses(g, address, type), mask, false);
+    emit_end_if(e, branch, &value);
+    return value;
+}
+
+void store_lanes(Generator *g, Reg value, Reg address, Reg mask) {
+    Emitter *e = g->e;
+    if (!mask || has_masked_moves(g, value->type)) {
+        emit_masked_store(e, value, address, mask_or_all(g, mask, value->type->lanes), ALIGNED(1));
+        return;
+    }
+    Branch *branch = emit_if(e, all_lanes(e, mask));
+    emit_store(e, value, address, ALIGNED(1));
+    emit_else(e, branch, 0, NULL);
+    move_each_lane(g, value, lane_addresses(g, address, value->type), mask, true);
+    emit_end_if(e, branch, NULL);
+}
+
+// A pattern's window is the run of elements from its lowest step, rounded up to a power of two.
+
+static int span_of(const Pattern *pattern) { return (int)(pattern->highest - pattern->lowest + 1); }
+static int window_of(const Pattern *pattern) { return (int)max_i64(next_power_of_two(span_of(pattern)), 2); }
+
+// For each place in the window, the lane that is the `turn`th to touch it, or else `lanes`. False if none is.
+static bool find_owners(const Pattern *pattern, int lanes, int turn, int *owners) {
+    int visits[MAX_WINDOW] = {0};
+    bool found = false;
+    for (int place = 0; place < window_of(pattern); place++) owners[place] = lanes;
+    for (int lane = 0; lane < lanes; lane++) {
+        int64_t place = pattern->steps[lane] - pattern->lowest;
+        if (visits[place]++ == turn) owners[place] = lane, found = true;
+    }
+    return found;
+}
+
+static Reg spread(Generator *g, Reg x, const Pattern *pattern, const int *owners) {
+    return emit_shuffle(g->e, x, emit_bits(g->e, x->type, 0), window_of(pattern), owners);
+}
+
+Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, Reg mask) {
+    Emitter *e = g->e;
+    if (pattern->is_contiguous) return load_lanes(g, type, address, mask);
+    int span = span_of(pattern), window = window_of(pattern), bytes = type->bits / 8, picks[MAX_WINDOW];
+    address = emit_offset_int(e, address, pattern->lowest * bytes);
+    // Without a mask, two halves that overlap cover the span and touch nothing beyond it.
+    int half = window / 2, overlap = mask ? 0 : window - span;
+    Reg low, high = NULL;
+    if (overlap) {
+        low = load_lanes(g, type_vector(e, type, half), address, NULL);
+        high = load_lanes(g, low->type, emit_offset_int(e, address, (int64_t)(span - half) * bytes), NULL);
+    } else {
+        Reg needed = NULL;
+        for (int turn = 0; mask && find_owners(pattern, type->lanes, turn, picks); turn++)
+            needed = needed ? emit_or(e, needed, spread(g, mask, pattern, picks)) : spread(g, mask, pattern, picks);
+        low = load_lanes(g, type_vector(e, type, window), address, needed);
+    }
+    for (int lane = 0; lane < type->lanes; lane++) {
+        int place = (int)(pattern->steps[lane] - pattern->lowest);
+        picks[lane] = place < half ? place : place + overlap;
+    }
+    return emit_shuffle(e, low, high, type->lanes, picks);
+}
+
+bool store_pattern(Generator *g, Reg value, Reg address, const Pattern *pattern, Reg mask) {
+    int lanes = value->type->lanes, owners[MAX_WINDOW];
+    if (pattern->is_contiguous) {
+        store_lanes(g, value, address, mask);
+        return true;
+    }
+    if (find_owners(pattern, lanes, 1, owners)) return false;
+    find_owners(pattern, lanes, 0, owners);
+    if (mask || window_of(pattern) > lanes) mask = spread(g, mask_or_all(g, mask, lanes), pattern, owners);
+    store_lanes(g, spread(g, value, pattern, owners), emit_offset_int(g->e, address, pattern->lowest * value->type->bits / 8), mask);
+    return true;
+}

@@ -1,0 +1,245 @@
+// The three forms of a product: see schedule/products.c.
+//
+// A block that overhangs the last row repeats that row, so edges need no code of their own. Columns beyond the
+// last whole panel go one vector at a time.
+#include "codegen/x86/emit/generator.h"
+
+enum { LEFT, RIGHT, ADDEND };
+enum { MAX_ROWS = 8, MAX_COLUMNS = 8, STREAMED_ROWS = 8 };
+
+typedef struct Multiplication {
+    Op *dot;
+    const Product *product;
+    Buffer *result;
+    Type sum_type;
+    Reg row_count, column_count, depth;
+    Reg rows[MAX_ROWS];
+    Reg row_addresses[MAX_ROWS]; // blocks
+    Reg columns[MAX_COLUMNS];    // inner products
+    Reg first_step, last_step;   // streams
+} Multiplication;
+
+static Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg right, Reg sum) {
+    Emitter *e = g->e;
+    const Product *product = m->product;
+    if (product->multiplier == MULTIPLY_PLAIN)
+        return sum->type->kind == TYPE_FLOAT ? emit_fma(e, left, right, sum) : emit_add(e, sum, emit_mul(e, left, right));
+    Type element = product->multiplier == MULTIPLY_BF16_PAIRS ? type_bfloat(e) : type_int(e, 32 / product->group);
+    left = emit_bitcast(e, left, type_vector(e, element, product->lanes * product->group));
+    right = emit_bitcast(e, right, left->type);
+    if (product->multiplier == MULTIPLY_BF16_PAIRS)
+        return emit_intrinsic(e, "llvm.x86.avx512bf16.dpbf16ps.512", sum->type, REGS(sum, right, left));
+    if (product->multiplier == MULTIPLY_I16_PAIRS) {
+        const char *name = g->is_wide ? "llvm.x86.avx512.pmaddw.d.512" : "llvm.x86.avx2.pmadd.wd";
+        return emit_add(e, sum, emit_intrinsic(e, name, sum->type, REGS(left, right)));
+    }
+    bool left_is_signed = dtype_is_signed(m->dot->operands[LEFT]->dtype);
+    return emit_intrinsic(e, g->is_wide ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256", sum->type,
+                          REGS(sum, left_is_signed ? right : left, left_is_signed ? left : right));
+}
+
+static Point point_at(Reg first, Reg second, int axis, int lanes) { return (Point){.at = {first, second}, .axis = axis, .lanes = lanes}; }
+
+// Indices from `first` that stop at the last one.
+static void clamp_indices(Emitter *e, Reg first, Reg end, int count, Reg *indices) {
+    indices[0] = first;
+    for (int i = 1; i < count; i++) indices[i] = emit_smin(e, emit_add_int(e, first, i), emit_add_int(e, end, -1));
+}
+
+static void clear(Generator *g, const Multiplication *m, int count, Reg *sums) {
+    for (int i = 0; i < count; i++) sums[i] = emit_bits(g->e, m->sum_type, 0);
+}
+
+// Every addend is read before any result is written, since they may share a buffer and rows may repeat.
+static void add_and_write(Generator *g, const Multiplication *m, int count, const Point *points, Reg *sums) {
+    int known = g->known.count;
+    for (int i = 0; i < count; i++) {
+        Reg addend = element(g, m->dot->operands[ADDEND], &points[i]);
+        if (!addend->is_constant || addend->bits) sums[i] = emit_binary(&g->math, FN_ADD, op_result(m->dot)->dtype, addend, sums[i]);
+    }
+    for (int i = 0; i < count; i++) write_buffer(g, m->result, &points[i], sums[i]);
+    g->known.count = known;
+}
+
+// Blocks
+
+static Reg row_address(Generator *g, const Multiplication *m, Reg row) {
+    Value *left = m->dot->operands[LEFT];
+    Point point = point_at(row, emit_i64(g->e, 0), NO_AXIS, 0);
+    if (buffer_of(g, left)) return buffer_address(g, buffer_of(g, left), point.at);
+    int axis = 1;
+    Op *load = rows_in_place(g->schedule, left, &axis);
+    for (Op *op = left->op; op != load; op = op->operands[0]->op) point = remap_point(op, &point);
+    Place place = locate(g, load, &point);
+    Reg address = place_address(g, &place, left->dtype);
+    if (reg_equals(place.valid, 1)) return address;
+    size_t bytes = (size_t)(capacity_of(left, 1) * dtype_bytes(left->dtype));
+    return emit_select(g->e, place.valid, address, emit_table(g->e, context_alloc(g->func->context, bytes), bytes, CACHE_LINE, 0));
+}
+
+static void multiply_block(Generator *g, const Multiplication *m, Reg column, int columns) {
+    Emitter *e = g->e;
+    const Product *product = m->product;
+    Buffer *packed = buffer_of(g, m->dot->operands[RIGHT]);
+    int count = product->rows * columns;
+    int64_t bytes = dtype_bytes(packed->value->dtype), vector_bytes = 4L * g->schedule->lanes;
+    Reg sums[MAX_ROWS * MAX_COLUMNS], rights[MAX_COLUMNS];
+    Point points[MAX_ROWS * MAX_COLUMNS];
+    for (int i = 0; i < count; i++) {
+        points[i] = point_at(m->rows[i / columns], emit_add_int(e, column, (int64_t)(i % columns) * product->lanes), 1, product->lanes);
+        if (i % columns * vector_bytes % CACHE_LINE == 0) emit_prefetch(g, buffer_address(g, m->result, points[i].at));
+    }
+    clear(g, m, count, sums);
+    Reg panel = buffer_address(g, packed, (Reg[]){emit_i64(e, 0), column});
+    Loop *loop = emit_for(e, emit_i64(e, 0), m->depth, emit_i64(e, product->group), count, sums);
+    Reg k = loop_index(loop), right = emit_offset(e, panel, emit_mul_int(e, k, packed->panel * bytes));
+    Type type = product->group > 1 ? type_of(e, DT_I32, product->lanes) : m->sum_type;
+    for (int j = 0; j < columns; j++) rights[j] = emit_load(e, type, emit_offset_int(e, right, j * vector_bytes), ALIGNED((int)vector_bytes));
+    for (int i = 0; i < product->rows; i++) {
+        Reg left = emit_load(e, type->element, emit_offset(e, m->row_addresses[i], emit_mul_int(e, k, bytes)), ALIGNED(1));
+        left = emit_splat(e, left, product->lanes);
+        for (int j = 0; j < columns; j++) sums[i * columns + j] = multiply_add(g, m, left, rights[j], sums[i * columns + j]);
+    }
+    emit_end_loop(e, loop, sums);
+    add_and_write(g, m, count, points, sums);
+}
+
+// Runs `columns` vectors at a time from `first`, while the last of them has a column in it. Gives where it stopped.
+static Reg multiply_panels(Generator *g, const Multiplication *m, Reg first, int columns) {
+    Emitter *e = g->e;
+    int64_t width = (int64_t)columns * m->product->lanes;
+    Reg next = first;
+    Loop *loop = emit_for(e, first, emit_add_int(e, m->column_count, m->product->lanes - width), emit_i64(e, width), 1, &next);
+    multiply_block(g, m, loop_index(loop), columns);
+    next = emit_add_int(e, loop_index(loop), width);
+    emit_end_loop(e, loop, &next);
+    return next;
+}
+
+static bool fills_its_panels(const Multiplication *m) {
+    Sym *length = op_result(m->dot)->shape.lengths[1];
+    int64_t count, lanes = m->product->lanes, width = m->product->columns * lanes;
+    return width == lanes || prove_multiple(length, width) || (sym_constant(length, &count) && round_up(count, lanes) % width == 0);
+}
+
+static void emit_blocks(Generator *g, Multiplication *m) {
+    Emitter *e = g->e;
+    Loop *loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, m->product->rows), 0, NULL);
+    clamp_indices(e, loop_index(loop), m->row_count, m->product->rows, m->rows);
+    for (int i = 0; i < m->product->rows; i++) m->row_addresses[i] = row_address(g, m, m->rows[i]);
+    Reg rest = multiply_panels(g, m, emit_i64(e, 0), m->product->columns);
+    if (!fills_its_panels(m)) multiply_panels(g, m, rest, 1);
+    emit_end_loop(e, loop, NULL);
+}
+
+// Streams. A few rows of the right side are read together, each from end to end, as memory likes.
+
+static void stream_vector(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
+    (void)slot, (void)carried;
+    Emitter *e = g->e;
+    const Multiplication *m = data;
+    int count = m->product->rows, known = g->known.count;
+    Reg sums[MAX_ROWS];
+    Point points[MAX_ROWS];
+    for (int i = 0; i < count; i++) {
+        points[i] = point_at(m->rows[i], point->at[1], 1, point->lanes);
+        sums[i] = read_buffer(g, m->result, &points[i]);
+    }
+    Loop *loop = emit_for(e, m->first_step, m->last_step, emit_i64(e, 1), count, sums);
+    Point at = *point;
+    at.at[0] = loop_index(loop);
+    Reg right = element_vector(g, m->dot->operands[RIGHT], &at);
+    for (int i = 0; i < count; i++) {
+        Point left = point_at(m->rows[i], loop_index(loop), NO_AXIS, 0);
+        sums[i] = multiply_add(g, m, element(g, m->dot->operands[LEFT], &left), right, sums[i]);
+    }
+    emit_end_loop(e, loop, sums);
+    g->known.count = known;
+    for (int i = 0; i < count; i++) write_buffer(g, m->result, &points[i], sums[i]);
+}
+
+static void emit_stream(Generator *g, Multiplication *m) {
+    Emitter *e = g->e;
+    emit_copy(g, m->dot->operands[ADDEND], m->result);
+    Branch *branch = emit_if(e, emit_compare_int(e, CMP_GT, m->row_count, 0));
+    clamp_indices(e, emit_i64(e, 0), m->row_count, m->product->rows, m->rows);
+    Loop *loop = emit_for(e, emit_i64(e, 0), m->depth, emit_i64(e, STREAMED_ROWS), 0, NULL);
+    m->first_step = loop_index(loop);
+    m->last_step = emit_smin(e, emit_add_int(e, m->first_step, STREAMED_ROWS), m->depth);
+    sweep_axis(g, op_result(m->dot)->shape.lengths[1], point_at(NULL, NULL, 1, m->product->lanes), &(Sweep){.body = stream_vector, .data = m});
+    emit_end_loop(e, loop, NULL);
+    emit_end_if(e, branch, NULL);
+}
+
+// Inner products
+
+static Point depth_point(const Multiplication *m, int side, int index, const Point *along) {
+    Point point = side == LEFT ? point_at(m->rows[index], along->at[0], 1, along->lanes) : point_at(along->at[0], m->columns[index], 0, along->lanes);
+    point.mask = along->mask;
+    return point;
+}
+
+static Reg depth_vector(Generator *g, const Multiplication *m, int side, int index, const Point *along) {
+    Point point = depth_point(m, side, index, along);
+    Reg x = element_vector(g, m->dot->operands[side], &point);
+    return along->mask ? emit_select(g->e, along->mask, x, emit_bits(g->e, x->type, 0)) : x;
+}
+
+static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *sums, void *data) {
+    (void)slot;
+    const Multiplication *m = data;
+    int rows = m->product->rows, columns = m->product->columns;
+    Reg lefts[MAX_ROWS];
+    for (int i = 0; i < rows; i++) lefts[i] = depth_vector(g, m, LEFT, i, point);
+    for (int j = 0; j < columns; j++) {
+        Reg right = depth_vector(g, m, RIGHT, j, point);
+        for (int i = 0; i < rows; i++) sums[i * columns + j] = multiply_add(g, m, lefts[i], right, sums[i * columns + j]);
+    }
+}
+
+static Reg sum_lanes(Emitter *e, Reg x) {
+    for (int half = x->type->lanes / 2; half > 1; half /= 2) x = emit_add(e, emit_slice(e, x, 0, half), emit_slice(e, x, half, half));
+    return emit_add(e, emit_extract(e, x, 0), emit_extract(e, x, 1));
+}
+
+static void emit_inner_products(Generator *g, Multiplication *m) {
+    Emitter *e = g->e;
+    int rows = m->product->rows, columns = m->product->columns, count = rows * columns;
+    Reg sums[MAX_ROWS * MAX_COLUMNS];
+    Point points[MAX_ROWS * MAX_COLUMNS], along = point_at(NULL, NULL, 0, m->product->lanes * m->product->group);
+    Loop *row_loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, rows), 0, NULL);
+    Loop *column_loop = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, columns), 0, NULL);
+    clamp_indices(e, loop_index(row_loop), m->row_count, rows, m->rows);
+    clamp_indices(e, loop_index(column_loop), m->column_count, columns, m->columns);
+    for (int i = 0; i < rows + columns; i++) {
+        Point point = depth_point(m, i < rows ? LEFT : RIGHT, i < rows ? i : i - rows, &along);
+        hoist_invariants(g, m->dot->operands[i < rows ? LEFT : RIGHT], &point);
+    }
+    clear(g, m, count, sums);
+    sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along, &(Sweep){multiply_vectors, m, 1, count, sums});
+    for (int i = 0; i < count; i++) {
+        sums[i] = sum_lanes(e, sums[i]);
+        points[i] = point_at(m->rows[i / columns], m->columns[i % columns], NO_AXIS, 0);
+    }
+    add_and_write(g, m, count, points, sums);
+    emit_end_loop(e, column_loop, NULL);
+    emit_end_loop(e, row_loop, NULL);
+}
+
+void emit_product(Generator *g, Op *dot) {
+    const Product *product = &step_of(g->schedule, dot)->product;
+    Multiplication m = {.dot = dot,
+                        .product = product,
+                        .result = buffer_of(g, op_result(dot)),
+                        .sum_type = type_of(g->e, op_result(dot)->dtype, product->lanes),
+                        .row_count = emit_length(g, op_result(dot)->shape.lengths[0]),
+                        .column_count = emit_length(g, op_result(dot)->shape.lengths[1]),
+                        .depth = emit_length(g, dot->operands[LEFT]->shape.lengths[1])};
+    PUSH(g->func->context, g->kernel->notes, describe_product(g->func->context, product));
+    if (product->form == PRODUCT_BLOCKS)
+        emit_blocks(g, &m);
+    else if (product->form == PRODUCT_STREAM)
+        emit_stream(g, &m);
+    else
+        emit_inner_products(g, &m);
+}

@@ -1,0 +1,174 @@
+// Finds what the lanes of a vector touch in an access: one element, a run, a short fixed pattern (reversed,
+// stepped, repeated), or anything.
+#include "codegen/x86/schedule/schedule.h"
+
+#include "ir/specialize.h"
+
+enum { BLOCK_TAG = MAX_RANK, MAX_WINDOW_VECTORS = 4, MAX_STEP = 1 << 20, MAX_DEPTH = 12 };
+
+void assume_unit_strides(Func *func, Op *grid) {
+    OpList ops = collect_ops(func, op_body(grid));
+    FOR_EACH(op, ops) {
+        if (!is_access(*op) || (*op)->code == OP_GATHER || !long_axes_of(&(*op)->access.shape)) continue;
+        Value *tensor = access_source(*op);
+        for (int axis = tensor->shape.rank - 1; axis >= 0; axis--)
+            if (long_axes_of(&access_indices(*op)[axis]->shape) && assume_equal(tensor->strides[axis], 1)) break;
+    }
+}
+
+Sym *source_stride(Schedule *schedule, Value *source, int axis) {
+    if (is_tensor(source)) return sym_simplify(source->strides[axis]);
+    return sym_int(schedule->func, plan_of(schedule, source)->buffer->strides[axis]);
+}
+
+Sym *index_sym(Func *func, Op *access, int index) {
+    Sym *coordinates[MAX_RANK] = {0};
+    shape_coordinates(func, &access->access.shape, coordinates);
+    return sym_of_element(func, access_indices(access)[index], coordinates);
+}
+
+bool index_is_in_range(Func *func, Op *access, int index) {
+    Sym *sym = index_sym(func, access, index);
+    return sym && prove_in_range(sym, access_source(access)->shape.lengths[index]);
+}
+
+bool varies_along(Value *value, int axis) {
+    if (!is_tile(value) || capacity_of(value, axis) == 1) return false;
+    Op *remap = defined_by(value, OP_REMAP);
+    return !remap || (remap->source_axis[axis] >= 0 && varies_along(remap->operands[0], remap->source_axis[axis]));
+}
+
+// A Sym that changes along `axis` as the i64 `value` does. Terms that depend on data are left out, if they
+// stay the same along it.
+static Sym *varying_part(Func *func, Value *value, int axis, Sym *const *coordinates, int depth) {
+    if (!varies_along(value, axis)) return sym_int(func, 0);
+    Sym *whole = sym_of_element(func, value, coordinates);
+    if (whole || depth == MAX_DEPTH) return whole;
+    Op *op = defined_by(value, OP_REMAP);
+    if (op) {
+        Sym *inner[MAX_RANK];
+        for (int i = 0; i < MAX_RANK; i++) inner[i] = sym_int(func, 0);
+        for (int i = 0; i < value->shape.rank; i++)
+            if (op->source_axis[i] >= 0) inner[op->source_axis[i]] = coordinates[i];
+        return varying_part(func, op->operands[0], op->source_axis[axis], inner, depth + 1);
+    }
+    op = defined_by(value, OP_MAP);
+    if (!op || (op->map.fn != FN_ADD && op->map.fn != FN_SUB)) return NULL;
+    Sym *left = varying_part(func, op->operands[0], axis, coordinates, depth + 1);
+    Sym *right = varying_part(func, op->operands[1], axis, coordinates, depth + 1);
+    return left && right ? (op->map.fn == FN_ADD ? sym_add : sym_sub)(left, right) : NULL;
+}
+
+static Sym *index_along(Func *func, Op *access, int index, int axis, Sym *coordinate) {
+    Sym *coordinates[MAX_RANK] = {0};
+    shape_coordinates(func, &access->access.shape, coordinates);
+    coordinates[axis] = coordinate;
+    return varying_part(func, access_indices(access)[index], axis, coordinates, 0);
+}
+
+// The constant by which an index changes with each step along the whole axis.
+static bool index_slope(Func *func, Op *access, int index, int axis, int64_t *slope) {
+    Sym *variable = sym_variable(func, axis, access->access.shape.lengths[axis]), *coefficient, *rest;
+    Sym *sym = index_along(func, access, index, axis, variable);
+    return sym && sym_split_linear(sym_simplify(sym), sym_as_atom(variable), &coefficient, &rest) &&
+           sym_constant(coefficient, slope) && *slope > -MAX_STEP && *slope < MAX_STEP;
+}
+
+void classify_pattern(Pattern *pattern, int lanes) {
+    pattern->is_known = pattern->is_contiguous = true;
+    for (int lane = 0; lane < lanes; lane++) {
+        pattern->is_contiguous &= pattern->steps[lane] == lane;
+        pattern->lowest = min_i64(pattern->lowest, pattern->steps[lane]);
+        pattern->highest = max_i64(pattern->highest, pattern->steps[lane]);
+    }
+    pattern->is_uniform = pattern->lowest == pattern->highest;
+}
+
+static Sym *vector_start(Func *func, Op *access, int axis, int lanes) {
+    int64_t vectors = ceil_div(sym_capacity(access->access.shape.lengths[axis]), lanes);
+    return sym_scale(sym_variable(func, BLOCK_TAG, sym_int(func, vectors)), lanes);
+}
+
+static bool starts_even(Schedule *schedule, Op *access, int axis, int lanes) {
+    Sym *coordinates[MAX_RANK] = {0};
+    shape_coordinates(schedule->func, &access->access.shape, coordinates);
+    coordinates[axis] = vector_start(schedule->func, access, axis, lanes);
+    for (int i = 0; i < access_source(access)->shape.rank; i++) {
+        if (prove_multiple(source_stride(schedule, access_source(access), i), 2)) continue;
+        Sym *index = sym_of_element(schedule->func, access_indices(access)[i], coordinates);
+        if (!index || !prove_multiple(index, 2)) return false;
+    }
+    return true;
+}
+
+static bool find_steps(Func *func, Op *access, int index, int axis, int lanes, int64_t *steps) {
+    int64_t slope;
+    if (index_slope(func, access, index, axis, &slope)) {
+        for (int lane = 0; lane < lanes; lane++) steps[lane] = slope * lane;
+        return true;
+    }
+    Sym *start = vector_start(func, access, axis, lanes);
+    Sym *first = index_along(func, access, index, axis, start);
+    for (int lane = 1; first && lane < lanes; lane++) {
+        Sym *sym = index_along(func, access, index, axis, sym_offset(start, lane));
+        if (!sym || !sym_constant(sym_sub(sym_simplify(sym), sym_simplify(first)), &steps[lane])) return false;
+        if (steps[lane] <= -MAX_STEP || steps[lane] >= MAX_STEP) return false;
+    }
+    return first != NULL;
+}
+
+static void find_pattern(Schedule *schedule, Op *access, int axis, int lanes, AccessPattern *pattern) {
+    Value *source = access_source(access);
+    bool is_known = true;
+    for (int i = 0; i < source->shape.rank; i++) {
+        Pattern *index = &pattern->indices[i];
+        if (find_steps(schedule->func, access, i, axis, lanes, index->steps)) classify_pattern(index, lanes);
+        if (index->is_uniform) continue;
+        Sym *stride = source_stride(schedule, source, i);
+        is_known &= index->is_known && sym_is_int(stride) && stride->constant > -MAX_STEP && stride->constant < MAX_STEP;
+        for (int lane = 0; is_known && lane < lanes; lane++) pattern->offset.steps[lane] += index->steps[lane] * stride->constant;
+    }
+    if (is_known) classify_pattern(&pattern->offset, lanes);
+    pattern->starts_even = dtype_bits(source->dtype) == 4 && starts_even(schedule, access, axis, lanes);
+    if (pattern->offset.highest - pattern->offset.lowest >= (int64_t)MAX_WINDOW_VECTORS * max_i64(lanes, 1))
+        pattern->offset.is_known = false;
+}
+
+typedef struct KnownPattern {
+    struct KnownPattern *next;
+    int axis, lanes;
+    AccessPattern pattern;
+} KnownPattern;
+
+const AccessPattern *access_pattern(Schedule *schedule, Op *access, int axis, int lanes) {
+    static const AccessPattern scalar = {.offset = {.is_known = true, .is_uniform = true}};
+    if (axis == NO_AXIS) return &scalar;
+    KnownPattern *first = map_get(&schedule->patterns, access);
+    for (KnownPattern *known = first; known; known = known->next)
+        if (known->axis == axis && known->lanes == lanes) return &known->pattern;
+    KnownPattern *known = NEW(schedule->func->context, KnownPattern);
+    known->next = first, known->axis = axis, known->lanes = lanes;
+    find_pattern(schedule, access, axis, lanes, &known->pattern);
+    map_put(schedule->func->context, &schedule->patterns, access, known);
+    return &known->pattern;
+}
+
+// A row that is outside the tensor, or masked, is read from a row of zeros.
+Op *rows_in_place(Schedule *schedule, Value *value, int *axis) {
+    while (is_inline(schedule, value) && defined_by(value, OP_REMAP) && *axis >= 0) {
+        *axis = value->op->source_axis[*axis];
+        value = value->op->operands[0];
+    }
+    Op *load = defined_by(value, OP_LOAD);
+    Scalar fill;
+    if (!load || *axis < 0 || !is_inline(schedule, value) || varies_along(access_mask(load), *axis)) return NULL;
+    if (!value_constant(access_value(load), &fill) || fill != 0) return NULL;
+    Sym *step = sym_int(schedule->func, 0);
+    for (int i = 0; i < access_source(load)->shape.rank; i++) {
+        int64_t slope;
+        if (!index_slope(schedule->func, load, i, *axis, &slope)) return NULL;
+        if (slope && !index_is_in_range(schedule->func, load, i)) return NULL;
+        step = sym_add(step, sym_scale(source_stride(schedule, access_source(load), i), slope));
+    }
+    return sym_equals(step, 1) ? load : NULL;
+}

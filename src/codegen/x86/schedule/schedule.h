@@ -1,0 +1,149 @@
+// Every decision about how one grid runs on a CPU. Emission only follows it.
+//
+// A tile is either stored, in a buffer in the thread's scratch, or inline: recomputed one vector at a time in the
+// loops of whatever reads it. An operation with loops of its own is a root: a store, a fold, a product, or the
+// fill of a buffer. Each root runs its vectors along one axis, chosen so that what it reads is contiguous; where
+// no axis suits everything, a copy that transposes is put in between.
+#pragma once
+
+#include "ir/build.h"
+#include "ir/prover.h"
+#include "support/integers.h"
+
+enum { NO_AXIS = -1, MAX_LANES = 64, CACHE_LINE = 64 };
+
+// When a buffer holds `content`. The operation at time t reads at 2t, and writes at 2t + 1.
+typedef struct Lifetime {
+    int begin, end;
+    const Value *content;
+} Lifetime;
+
+typedef struct Buffer {
+    Value *value;
+    int inner;                 // the contiguous axis, padded to whole vectors; NO_AXIS for one element
+    int64_t strides[MAX_RANK]; // in elements
+    // The right side of a product is packed as [n / panel][k / group][panel][group].
+    int panel, group;
+    int64_t panel_stride;
+    bool zeroes_tail; // the padding along k holds zeros
+    int64_t bytes, offset;
+    struct Buffer *owner; // whose place in scratch it shares, or NULL
+    VEC(Lifetime) lifetimes;
+} Buffer;
+
+// What is known and decided about one tile.
+typedef struct Plan {
+    unsigned long_axes; // those with a capacity above 1
+    unsigned good_axes; // along which a vector of it is cheap to get
+    int cost;           // in instructions for one vector, with everything inline under it
+    int fill_cost;      // what `cost` was before the tile was stored
+    Op *reader;         // the first root that evaluates it
+    bool has_many_readers, is_repeated, is_stored;
+    Buffer *buffer;
+    Op *host; // a later root that fills the buffer on its way, or NULL
+    int visit;
+} Plan;
+
+typedef enum ProductForm {
+    PRODUCT_BLOCKS, // register blocks of broadcast rows times a packed right side
+    PRODUCT_STREAM, // the same for so few rows that the right side is used once, and so not packed
+    PRODUCT_INNER,  // vectors along k, summed across lanes at the end
+} ProductForm;
+
+typedef enum Multiplier { MULTIPLY_PLAIN, MULTIPLY_BF16_PAIRS, MULTIPLY_I16_PAIRS, MULTIPLY_I8_QUADS } Multiplier;
+
+typedef struct Product {
+    ProductForm form;
+    Multiplier multiplier;
+    int group;         // steps of k that one instruction takes in each lane
+    int lanes;         // of an accumulator
+    int rows, columns; // of a register block, in accumulators
+} Product;
+
+// How one root runs.
+typedef struct Step {
+    int axis;   // of its vectors; NO_AXIS for scalar code
+    int unroll; // vectors in flight
+    bool hosts; // see Plan.host
+    Product product;
+    Sym *offset; // in scratch, of a private tensor or a print record
+    int time;
+} Step;
+
+typedef struct Schedule {
+    Func *func;
+    Op *grid;
+    int lanes;
+    Map plans, steps, patterns;
+    VEC(Buffer *) buffers;
+    Sym *scratch_bytes;
+    int visit;
+} Schedule;
+
+void pick_cpu_sizes(Func *func, Op *grid);
+Schedule *schedule_grid(Func *func, Op *grid);
+void print_schedule(Text *text, Schedule *schedule);
+const char *describe_product(Context *context, const Product *product);
+int64_t estimate_cycles(Schedule *schedule, Block *block);
+
+Plan *plan_of(Schedule *schedule, Value *value);
+Step *step_of(Schedule *schedule, Op *op);
+bool is_inline(Schedule *schedule, Value *value);
+bool is_root(Schedule *schedule, Op *op);
+unsigned long_axes_of(const Shape *shape);
+static inline bool has_axis(unsigned axes, int axis) { return axis >= 0 && (axes >> axis & 1); }
+static inline int last_axis(unsigned axes) { return axes ? floor_log2(axes) : NO_AXIS; }
+static inline int64_t capacity_of(const Value *value, int axis) { return sym_capacity(value->shape.lengths[axis]); }
+static inline Buffer *owner_of(Buffer *buffer) { return buffer->owner ? owner_of(buffer->owner) : buffer; }
+const Shape *loop_shape(const Op *root);
+
+// accesses.c: what the lanes of a vector touch.
+
+// How far each lane is from the first, in any vector that starts at a multiple of its lanes.
+typedef struct Pattern {
+    bool is_known, is_uniform, is_contiguous;
+    int64_t lowest, highest;
+    int64_t steps[MAX_LANES];
+} Pattern;
+
+typedef struct AccessPattern {
+    Pattern indices[MAX_RANK];
+    Pattern offset;  // known only where it fits a few vectors
+    bool starts_even; // the first lane's offset, in a tensor of 4-bit elements
+} AccessPattern;
+
+void classify_pattern(Pattern *pattern, int lanes); // from its steps
+const AccessPattern *access_pattern(Schedule *schedule, Op *access, int axis, int lanes);
+Sym *source_stride(Schedule *schedule, Value *source, int axis);
+Sym *index_sym(Func *func, Op *access, int index); // NULL if it depends on a tile's data
+bool index_is_in_range(Func *func, Op *access, int index);
+bool varies_along(Value *value, int axis);
+void assume_unit_strides(Func *func, Op *grid);
+
+// The load under `value`, and its axis that `axis` is, if rows along that axis can be read where they lie.
+Op *rows_in_place(Schedule *schedule, Value *value, int *axis);
+
+// homes.c: which tiles are stored.
+void measure_tile(Schedule *schedule, Value *value);
+void choose_homes(Schedule *schedule);
+void choose_hosts(Schedule *schedule);
+
+// Visits each stored tile that `root` reads. A pointwise read is at the place that the root then writes.
+typedef void (*ReadVisitor)(Value *stored, bool is_pointwise, void *data);
+void visit_reads(Schedule *schedule, Op *root, ReadVisitor visit, void *data);
+
+// axes.c: the axis of each root's vectors and of each buffer.
+void choose_axes(Schedule *schedule, Block *block);
+void plan_inline(Schedule *schedule, Value *value);
+void make_good(Schedule *schedule, Op *reader, Value **operand, int axis);
+Builder builder_near(Schedule *schedule, Value *value, Op *reader);
+Value *insert_copy(Schedule *schedule, Op *reader, Value *value, int inner);
+
+// products.c
+void rewrite_products(Func *func, Op *grid);
+void plan_product(Schedule *schedule, Op *dot);
+
+// buffers.c
+Buffer *add_buffer(Schedule *schedule, Value *value, int inner, int transposed_from);
+void pack_buffer(Buffer *buffer, int panel, int group, int lanes);
+void place_buffers(Schedule *schedule);

@@ -1,0 +1,240 @@
+// Picks tile sizes, as cache blocks.
+//
+// Around a product, the packed right side fills part of L2, and the rows are as many as make packing it cheap.
+// Elsewhere the largest tile fills part of L1, with the contiguous axis grown first. Then tiles shrink until every
+// thread has work. Extents are known only through assume_*, so each question here may split the variants.
+#include "codegen/x86/schedule/schedule.h"
+
+#include "ir/specialize.h"
+
+#include <stdlib.h>
+
+enum { ROLE_ROWS = 1, ROLE_COLUMNS = 2, ROLE_DEPTH = 4, ROLE_INNER = 8 };
+enum { FEW = 4, ROW_UNIT = 24, COLUMN_UNIT = 64, TRANSPOSED_SIDE = 64, STREAMED_SIZE = 4096 };
+
+typedef struct Axis {
+    Domain *domain;
+    Sym *extent;
+    unsigned roles;
+} Axis;
+
+typedef struct Picker {
+    Func *func;
+    Op *grid;
+    OpList ops;
+    VEC(Axis) axes;
+} Picker;
+
+static void set_size(Picker *picker, const Axis *axis, int64_t size) {
+    Domain *domain = axis->domain;
+    size = round_up(min_i64(size, sym_capacity(axis->extent)), domain->multiple);
+    if (domain->max_size && size > domain->max_size)
+        size = max_i64(domain->max_size / domain->multiple, 1) * domain->multiple;
+    domain_set_size(picker->func, domain, size);
+}
+
+static void collect_axes(Picker *picker, Op *op) {
+    for (int i = 0; (op->code == OP_GRID || op->code == OP_LOOP) && i < op->loop.domain_count; i++) {
+        Domain *domain = op->loop.domains[i];
+        if (domain->step || domain->size) continue;
+        PUSH(picker->func->context, picker->axes, (Axis){domain, sym_sub(domain->high, domain->low), 0});
+    }
+}
+
+static void add_role(Picker *picker, Sym *length, unsigned role) {
+    FOR_EACH(axis, picker->axes)
+        if (sym_mentions_value(length, axis->domain->length)) axis->roles |= role;
+}
+
+static Axis *axis_of(Picker *picker, Sym *length) {
+    FOR_EACH(axis, picker->axes)
+        if (sym_mentions_value(length, axis->domain->length)) return axis;
+    return NULL;
+}
+
+// The axis of an access's tile along which memory is contiguous.
+static void find_inner_role(Picker *picker, Op *access) {
+    Value *tensor = access_source(access);
+    for (int i = 0; i < tensor->shape.rank; i++) {
+        if (!sym_equals(sym_simplify(tensor->strides[i]), 1)) continue;
+        Value *index = access_indices(access)[i];
+        for (int axis = index->shape.rank - 1; axis >= 0; axis--) {
+            if (!varies_along(index, axis)) continue;
+            add_role(picker, index->shape.lengths[axis], ROLE_INNER);
+            return;
+        }
+    }
+}
+
+static void find_roles(Picker *picker) {
+    FOR_EACH(place, picker->ops) {
+        Op *op = *place;
+        if (is_access(op) && op->code != OP_GATHER) find_inner_role(picker, op);
+        if (op->code != OP_DOT) continue;
+        add_role(picker, op->operands[0]->shape.lengths[0], ROLE_ROWS);
+        add_role(picker, op->operands[0]->shape.lengths[1], ROLE_DEPTH);
+        add_role(picker, op->operands[1]->shape.lengths[1], ROLE_COLUMNS);
+    }
+}
+
+// Indices are left out, since they are seldom stored.
+static int64_t largest_tile_bytes(const Picker *picker) {
+    double largest = 0;
+    for (int i = 0; i < picker->ops.count; i++) {
+        const Op *op = picker->ops.items[i];
+        if (op->code != OP_STORE && (!op->result_count || !is_tile(op_result(op)))) continue;
+        const Shape *shape = loop_shape(op);
+        double bytes = op->result_count && op_result(op)->dtype == DT_F64 ? 8 : 4;
+        for (int axis = 0; axis < shape->rank; axis++) bytes *= (double)sym_capacity(shape->lengths[axis]);
+        if (bytes > largest) largest = bytes;
+    }
+    return largest < 0x1p60 ? (int64_t)largest : INT64_MAX;
+}
+
+// Products
+
+static bool is_few(Sym *extent) { return assume_at_most(extent, FEW) && (assume_at_most(extent, 1), true); }
+
+static Sym *extent_of(Picker *picker, Sym *length) {
+    const Axis *axis = axis_of(picker, length);
+    return axis ? axis->extent : length;
+}
+
+static void limit_size(Picker *picker, Sym *length, int64_t size) {
+    Axis *axis = axis_of(picker, length);
+    if (axis && (!axis->domain->size || size < axis->domain->size)) set_size(picker, axis, size);
+}
+
+static int64_t knob(const char *name, int64_t usual) { return getenv(name) ? atol(getenv(name)) : usual; }
+
+static void size_product(Picker *picker, Op *dot) {
+    const Target *target = picker->func->target;
+    Sym *rows = dot->operands[0]->shape.lengths[0], *depth = dot->operands[0]->shape.lengths[1];
+    Sym *columns = dot->operands[1]->shape.lengths[1];
+    DType dtype = dot->operands[0]->dtype;
+    bool has_few_rows = is_few(extent_of(picker, rows));
+    bool has_few_columns = assume_at_most(extent_of(picker, columns), 2L * target->lanes) && is_few(extent_of(picker, columns));
+    if (dtype_bits(dtype) < 32) assume_multiple(extent_of(picker, depth), dtype_bits(dtype) == 16 ? 2 : 4);
+    if (has_few_rows || has_few_columns) {
+        Axis *long_side = axis_of(picker, has_few_rows ? columns : rows);
+        int64_t size = long_side && long_side->roles & ROLE_INNER && !(axis_of(picker, depth) && !has_few_rows) ? knob("SN", 2048) : COLUMN_UNIT;
+        limit_size(picker, rows, has_few_rows ? FEW : size);
+        limit_size(picker, columns, has_few_columns ? FEW : size);
+        limit_size(picker, depth, STREAMED_SIZE);
+        return;
+    }
+    // A product whose result is not summed over a loop feeds other work, which wants it near.
+    const Axis *depth_axis = axis_of(picker, depth), *column_axis = axis_of(picker, columns);
+    bool feeds_more = column_axis && column_axis->domain->op != picker->grid;
+    int64_t side = target->l2_bytes >= 1 << 20 ? 256 : 128;
+    bool is_grouped = dtype == DT_BF16 ? target->features & FEATURE_AVX512_BF16 : !dtype_is_float(dtype) && dtype_bits(dtype) < 32;
+    int64_t bytes = is_grouped ? dtype_bytes(dtype) : dtype_bytes(dtype_wide(dtype));
+    (void)depth_axis;
+    limit_size(picker, rows, feeds_more ? knob("AM", 192) : knob("GM", 528));
+    limit_size(picker, columns, feeds_more ? knob("AN", side) : knob("GN", side));
+    limit_size(picker, depth, knob("GK", 256) * 4 / bytes);
+}
+
+// Other tiles
+
+static void grow(Picker *picker, Axis *axis, int64_t budget, int64_t most) {
+    for (int64_t size = axis->domain->size; size < most;) {
+        int64_t before = largest_tile_bytes(picker);
+        set_size(picker, axis, 2 * size);
+        if (axis->domain->size == size) return;
+        if (largest_tile_bytes(picker) > max_i64(budget, before)) {
+            domain_set_size(picker->func, axis->domain, size);
+            return;
+        }
+        size = axis->domain->size;
+    }
+}
+
+static bool is_in_product(const Axis *axis) { return axis->roles & (ROLE_ROWS | ROLE_COLUMNS | ROLE_DEPTH); }
+
+static void size_the_rest(Picker *picker) {
+    static const int64_t classes[] = {16, 128, 1024};
+    int64_t budget = knob("RB", picker->func->target->l1_bytes / 2);
+    int inner_count = 0, outer_count = 0;
+    FOR_EACH(axis, picker->axes)
+        if (!is_in_product(axis)) ++*(axis->roles & ROLE_INNER ? &inner_count : &outer_count);
+    for (int i = picker->axes.count - 1; i >= 0; i--) {
+        Axis *axis = &picker->axes.items[i];
+        if (is_in_product(axis) || !(axis->roles & ROLE_INNER)) continue;
+        // Short rows leave room for more of them.
+        if (outer_count) assume_class(axis->extent, COUNT_OF(classes), classes);
+        set_size(picker, axis, picker->func->target->lanes);
+        grow(picker, axis, budget, inner_count > 1 && !outer_count ? TRANSPOSED_SIDE : STREAMED_SIZE);
+    }
+    for (int i = picker->axes.count - 1; i >= 0; i--)
+        if (!is_in_product(&picker->axes.items[i])) grow(picker, &picker->axes.items[i], budget, STREAMED_SIZE);
+}
+
+// Shrinking
+
+static int64_t unit_of(const Axis *axis) {
+    int64_t unit = axis->roles & (ROLE_COLUMNS | ROLE_DEPTH | ROLE_INNER) ? COLUMN_UNIT : axis->roles ? ROW_UNIT : 1;
+    return axis->domain->size > unit ? unit : 1;
+}
+
+static bool halve(Picker *picker, Axis *axis) {
+    int64_t size = axis->domain->size, unit = unit_of(axis);
+    set_size(picker, axis, max_i64(min_i64(round_up(size / 2, unit), size - unit), 1));
+    return axis->domain->size < size;
+}
+
+static void fit_limits(Picker *picker) {
+    for (bool shrunk = true; shrunk && largest_tile_bytes(picker) > knob("MT", picker->func->target->max_tile_bytes);) {
+        Axis *largest = NULL;
+        FOR_EACH(axis, picker->axes)
+            if (axis->domain->size > axis->domain->multiple && (!largest || axis->domain->size > largest->domain->size)) largest = axis;
+        shrunk = largest && halve(picker, largest);
+    }
+}
+
+static Sym *task_count(const Picker *picker) {
+    Sym *tasks = sym_int(picker->func, 1);
+    for (int i = 0; i < picker->grid->loop.domain_count; i++) tasks = sym_mul(tasks, domain_trips(picker->grid->loop.domains[i]));
+    return tasks;
+}
+
+static void spread_over_threads(Picker *picker) {
+    int64_t cores = picker->func->target->cores, example;
+    while (cores > 1 && sym_example(task_count(picker), &example)) {
+        Axis *widest = NULL;
+        FOR_EACH(axis, picker->axes) {
+            if (axis->domain->op != picker->grid || !is_in_product(axis) || axis->domain->size <= 2L * COLUMN_UNIT) continue;
+            if (!widest || axis->domain->size > widest->domain->size) widest = axis;
+        }
+        if (!widest || assume_at_least(task_count(picker), 2 * cores) || !halve(picker, widest)) return;
+    }
+}
+
+static void pick_odd_sizes(Picker *picker) {
+    static const int64_t sizes[] = {3, 19, 1, 48, 7, 33, 16, 5, 100, 2, 67};
+    uint32_t state = (uint32_t)picker->func->options->size_seed;
+    FOR_EACH(axis, picker->axes) {
+        state = state * 1664525 + 1013904223;
+        set_size(picker, axis, sizes[(state >> 8) % COUNT_OF(sizes)]);
+    }
+}
+
+void pick_cpu_sizes(Func *func, Op *grid) {
+    Picker picker = {.func = func, .grid = grid, .ops = collect_ops(func, op_body(grid))};
+    collect_axes(&picker, grid);
+    FOR_EACH(op, picker.ops) collect_axes(&picker, *op);
+    if (func->options->size_seed) {
+        pick_odd_sizes(&picker);
+        fit_limits(&picker);
+        return;
+    }
+    assume_unit_strides(func, grid);
+    find_roles(&picker);
+    FOR_EACH(op, picker.ops)
+        if ((*op)->code == OP_DOT) size_product(&picker, *op);
+    FOR_EACH(axis, picker.axes)
+        if (!axis->domain->size) set_size(&picker, axis, 1);
+    size_the_rest(&picker);
+    fit_limits(&picker);
+    spread_over_threads(&picker);
+}
