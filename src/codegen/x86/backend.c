@@ -31,7 +31,8 @@ static Kernel *add_kernel(Program *program, Schedule *schedule) {
                        .tasks = sym_int(func, 1),
                        .scratch_bytes = schedule->scratch_bytes,
                        .task_cost = estimate_cycles(schedule, op_body(grid))};
-    for (int i = 0; i < grid->loop.domain_count; i++) kernel->tasks = sym_mul(kernel->tasks, domain_trips(grid->loop.domains[i]));
+    for (int i = 0; i < grid->loop.domain_count; i++)
+        kernel->tasks = sym_mul(kernel->tasks, domain_trips(grid->loop.domains[i]));
     PUSH(func->context, program->kernels, kernel);
     return kernel;
 }
@@ -54,7 +55,13 @@ static Program *compile(Func *func, Stage stage) {
         if (stage == STAGE_SCHEDULE)
             print_schedule(&text, schedule);
         else
-            emit_kernel(&(Generator){.e = math.emitter, .math = math, .func = func, .program = program, .kernel = kernel, .schedule = schedule, .is_wide = features & FEATURE_AVX512});
+            emit_kernel(&(Generator){.e = math.emitter,
+                                     .math = math,
+                                     .func = func,
+                                     .program = program,
+                                     .kernel = kernel,
+                                     .schedule = schedule,
+                                     .is_wide = features & FEATURE_AVX512});
     }
     program->code = text_string(&text);
     program->code_size = text.size;

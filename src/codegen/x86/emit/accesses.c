@@ -1,5 +1,5 @@
-// Reads and writes tensors and buffers at a point. An index is checked only where the prover cannot place it in
-// range, and is evaluated for each lane only where its pattern is unknown.
+// Reads and writes tensors and buffers at a point. An index is checked only where the prover cannot place it
+// in range, and is evaluated for each lane only where its pattern is unknown.
 #include "codegen/x86/emit/generator.h"
 
 #include <string.h>
@@ -7,7 +7,8 @@
 static Reg both(Emitter *e, Reg mask, Reg more) { return mask ? emit_and(e, mask, more) : more; }
 
 static Reg step_lanes(Generator *g, Reg first, const Pattern *pattern, int lanes) {
-    return emit_add(g->e, first, emit_lanes(g->e, type_of(g->e, DT_I64, lanes), (const uint64_t *)pattern->steps));
+    return emit_add(g->e, first,
+                    emit_lanes(g->e, type_of(g->e, DT_I64, lanes), (const uint64_t *)pattern->steps));
 }
 
 // Buffers
@@ -26,7 +27,8 @@ static Reg array_table(Generator *g, const Buffer *buffer) {
 }
 
 static Reg buffer_base(Generator *g, Buffer *buffer) {
-    if (!defined_by(buffer->value, OP_ARRAY)) return emit_offset_int(g->e, g->scratch, owner_of(buffer)->offset);
+    if (!defined_by(buffer->value, OP_ARRAY))
+        return emit_offset_int(g->e, g->scratch, owner_of(buffer)->offset);
     if (!map_get(&g->regs, buffer->value)) set_reg(g, buffer->value, array_table(g, buffer));
     return reg_of(g, buffer->value);
 }
@@ -40,7 +42,8 @@ Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at) {
         Reg index = at[axis];
         if (buffer->panel && axis == 1 && capacity_of(buffer->value, 1) > buffer->panel) {
             Reg width = emit_i64(e, buffer->panel);
-            address = emit_offset(e, address, emit_mul_int(e, emit_udiv(e, index, width), buffer->panel_stride * bytes));
+            address = emit_offset(e, address,
+                                  emit_mul_int(e, emit_udiv(e, index, width), buffer->panel_stride * bytes));
             index = emit_urem(e, index, width);
         }
         address = emit_offset(e, address, emit_mul_int(e, index, buffer->strides[axis] * bytes));
@@ -53,8 +56,10 @@ Reg read_buffer(Generator *g, Buffer *buffer, const Point *point) {
     DType dtype = buffer->value->dtype;
     Type type = memory_type_of(e, dtype, point->lanes);
     Reg address = buffer_address(g, buffer, point->at);
-    if (point->axis == NO_AXIS || point->axis == buffer->inner) return emit_from_memory(e, dtype, load_lanes(g, type, address, NULL));
-    Reg steps = emit_mul_int(e, lane_numbers(g, type_int(e, 64), point->lanes), buffer->strides[point->axis] * dtype_bytes(dtype));
+    if (point->axis == NO_AXIS || point->axis == buffer->inner)
+        return emit_from_memory(e, dtype, load_lanes(g, type, address, NULL));
+    Reg steps = emit_mul_int(e, lane_numbers(g, type_int(e, 64), point->lanes),
+                             buffer->strides[point->axis] * dtype_bytes(dtype));
     return emit_from_memory(e, dtype, gather_lanes(g, type, emit_offset(e, address, steps), point->mask));
 }
 
@@ -62,8 +67,10 @@ void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value) {
     Emitter *e = g->e;
     REQUIRE(g->func->context, point->axis == NO_AXIS || point->axis == buffer->inner);
     value = emit_splat(e, value, point->lanes);
-    if (buffer->zeroes_tail && point->mask) value = emit_select(e, point->mask, value, emit_bits(e, value->type, 0));
-    emit_store(e, emit_to_memory(e, buffer->value->dtype, value), buffer_address(g, buffer, point->at), ALIGNED(1));
+    if (buffer->zeroes_tail && point->mask)
+        value = emit_select(e, point->mask, value, emit_bits(e, value->type, 0));
+    emit_store(e, emit_to_memory(e, buffer->value->dtype, value), buffer_address(g, buffer, point->at),
+               ALIGNED(1));
 }
 
 // Tensors, and the sources of gathers
@@ -75,7 +82,8 @@ static Reg run_in_range(Generator *g, Op *access, int index, Reg first, Reg leng
     first = emit_smin(e, emit_smax(e, first, emit_i64(e, -lanes)), length);
     Reg mask = lanes_below(g, emit_sub(e, length, first), lanes);
     if (sym && prove_nonnegative(sym) && sym_interval(sym).high < INT64_MAX) return mask;
-    return emit_and(e, mask, emit_not(e, lanes_below(g, emit_smax(e, emit_neg(e, first), emit_i64(e, 0)), lanes)));
+    return emit_and(e, mask,
+                    emit_not(e, lanes_below(g, emit_smax(e, emit_neg(e, first), emit_i64(e, 0)), lanes)));
 }
 
 static void add_condition(Emitter *e, Place *place, Reg condition) {
@@ -93,10 +101,13 @@ static void add_index(Generator *g, Op *access, int i, const Point *point, Place
     Reg first = element(g, index, pattern->is_known ? &first_lane : point), each = first;
     if (pattern->is_known && !pattern->is_uniform) each = step_lanes(g, first, pattern, point->lanes);
     Reg stride = emit_sym(g, source_stride(g->schedule, source, i));
-    place->offset = emit_add(e, place->offset, emit_mul(e, place->pattern->offset.is_known ? first : each, stride));
+    place->offset =
+        emit_add(e, place->offset, emit_mul(e, place->pattern->offset.is_known ? first : each, stride));
     if (index_is_in_range(g->func, access, i)) return;
     Reg length = emit_length(g, source->shape.lengths[i]);
-    add_condition(e, place, pattern->is_contiguous ? run_in_range(g, access, i, first, length, point->lanes) : emit_compare(e, CMP_ULT, each, length));
+    add_condition(e, place,
+                  pattern->is_contiguous ? run_in_range(g, access, i, first, length, point->lanes)
+                                         : emit_compare(e, CMP_ULT, each, length));
 }
 
 Place locate(Generator *g, Op *access, const Point *point) {
@@ -112,17 +123,20 @@ Place locate(Generator *g, Op *access, const Point *point) {
 }
 
 Reg place_address(Generator *g, const Place *place, DType dtype) {
-    Reg bytes = dtype_bits(dtype) == 4 ? emit_ashr_int(g->e, place->offset, 1) : emit_mul_int(g->e, place->offset, dtype_bytes(dtype));
+    Reg bytes = dtype_bits(dtype) == 4 ? emit_ashr_int(g->e, place->offset, 1)
+                                       : emit_mul_int(g->e, place->offset, dtype_bytes(dtype));
     return emit_offset(g->e, place->base, bytes);
 }
 
 static Reg whole_mask(Generator *g, const Place *place, int lanes) {
-    return reg_equals(place->valid, 1) ? place->mask : both(g->e, place->mask, emit_splat(g->e, place->valid, lanes));
+    return reg_equals(place->valid, 1) ? place->mask
+                                       : both(g->e, place->mask, emit_splat(g->e, place->valid, lanes));
 }
 
 static Reg each_offset(Generator *g, const Place *place, int lanes) {
     const Pattern *pattern = &place->pattern->offset;
-    return pattern->is_known ? step_lanes(g, place->offset, pattern, lanes) : emit_splat(g->e, place->offset, lanes);
+    return pattern->is_known ? step_lanes(g, place->offset, pattern, lanes)
+                             : emit_splat(g->e, place->offset, lanes);
 }
 
 static Reg pick_nibble(Emitter *e, Reg bytes, Reg offset) {
@@ -140,7 +154,8 @@ static Reg load_nibble_pattern(Generator *g, const Place *place, int lanes, Reg 
     Pattern bytes = {0};
     for (int lane = 0; lane < lanes; lane++) bytes.steps[lane] = floor_div(nibbles->steps[lane], 2);
     classify_pattern(&bytes, lanes);
-    return pick_nibble(e, load_pattern(g, type_of(e, DT_U8, lanes), address, &bytes, mask), step_lanes(g, emit_i64(e, 0), nibbles, lanes));
+    return pick_nibble(e, load_pattern(g, type_of(e, DT_U8, lanes), address, &bytes, mask),
+                       step_lanes(g, emit_i64(e, 0), nibbles, lanes));
 }
 
 // `dtype` is as the source holds it: a buffer gives a 4-bit element a whole byte.
@@ -149,7 +164,8 @@ static Reg load_vector(Generator *g, Place place, DType dtype, int lanes, Reg ma
     bool is_packed = dtype_bits(dtype) == 4;
     if (place.pattern->offset.is_known && !is_packed)
         return load_pattern(g, type, place_address(g, &place, dtype), &place.pattern->offset, mask);
-    if (place.pattern->offset.is_known && place.pattern->starts_even) return load_nibble_pattern(g, &place, lanes, mask);
+    if (place.pattern->offset.is_known && place.pattern->starts_even)
+        return load_nibble_pattern(g, &place, lanes, mask);
     place.offset = each_offset(g, &place, lanes);
     Reg loaded = gather_lanes(g, type, place_address(g, &place, dtype), mask);
     return is_packed ? pick_nibble(g->e, loaded, place.offset) : loaded;
@@ -165,12 +181,14 @@ Reg emit_read(Generator *g, Op *access, const Point *point) {
     Emitter *e = g->e;
     Value *source = access_source(access);
     Reg fill = element(g, access_value(access), point);
-    if (is_scalar(source)) return emit_select(e, element(g, access_mask(access), point), reg_of(g, source), fill);
+    if (is_scalar(source))
+        return emit_select(e, element(g, access_mask(access), point), reg_of(g, source), fill);
     DType held = is_tensor(source) || dtype_bits(source->dtype) != 4 ? source->dtype : DT_U8;
     Place place = locate(g, access, point);
     Reg loaded, mask;
     if (point->axis == NO_AXIS || has_one_address(&place, source->shape.rank)) {
-        loaded = emit_masked_load(e, place_address(g, &place, held), place.valid, emit_bits(e, memory_type_of(e, held, 0), 0), ALIGNED(1));
+        loaded = emit_masked_load(e, place_address(g, &place, held), place.valid,
+                                  emit_bits(e, memory_type_of(e, held, 0), 0), ALIGNED(1));
         if (dtype_bits(held) == 4) loaded = pick_nibble(e, loaded, place.offset);
         mask = place.mask == point->mask ? place.valid : whole_mask(g, &place, point->lanes);
     } else {

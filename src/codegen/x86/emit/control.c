@@ -10,7 +10,8 @@ static void enter_domain(Generator *g, Domain *domain, Reg trip) {
     Reg stride = domain->step ? emit_sym(g, domain->step) : emit_i64(e, domain->size);
     Reg position = emit_add(e, emit_sym(g, domain->low), emit_mul(e, trip, stride));
     set_reg(g, domain->position, position);
-    if (domain->length) set_reg(g, domain->length, emit_smin(e, emit_sub(e, emit_sym(g, domain->high), position), stride));
+    if (domain->length)
+        set_reg(g, domain->length, emit_smin(e, emit_sub(e, emit_sym(g, domain->high), position), stride));
 }
 
 // Copies the tiles among `from`'s operands to the buffers of `control`'s results, and collects the scalars.
@@ -37,7 +38,8 @@ static void emit_ir_loop(Generator *g, Op *op) {
     Op *yield = block_yield(op_body(op));
     Reg *carried = NEW_ARRAY(g->func->context, Reg, op->result_count);
     int count = pass_values(g, op, op, carried);
-    Loop *loop = domain ? emit_for(e, emit_i64(e, 0), emit_sym(g, domain_trips(domain)), emit_i64(e, 1), count, carried)
+    Loop *loop = domain ? emit_for(e, emit_i64(e, 0), emit_sym(g, domain_trips(domain)), emit_i64(e, 1),
+                                   count, carried)
                         : emit_loop(e, count, carried);
     if (domain) enter_domain(g, domain, loop_index(loop));
     bind_scalars(g, op->result_count, op_body(op)->arguments, carried);
@@ -71,7 +73,10 @@ static void emit_root(Generator *g, Op *op) {
     case OP_DOT: emit_product(g, op); break;
     case OP_PRINT: emit_print(g, op); break;
     case OP_ASSERT: emit_assert(g, op); break;
-    case OP_ALLOC: set_reg(g, op_result(op), emit_offset(g->e, g->scratch, emit_sym(g, step_of(g->schedule, op)->offset))); break;
+    case OP_ALLOC:
+        set_reg(g, op_result(op),
+                emit_offset(g->e, g->scratch, emit_sym(g, step_of(g->schedule, op)->offset)));
+        break;
     default:
         if (is_tile(op_result(op))) {
             emit_fill(g, op);
@@ -106,12 +111,16 @@ static void enter_task(Generator *g, Op *grid, Reg task) {
 void emit_kernel(Generator *g) {
     Emitter *e = g->e;
     enum { SLOTS, FIRST, LAST, SCRATCH, PARAMETER_COUNT };
-    const ParameterInfo infos[] = {[SLOTS] = {.type = type_pointer(e, 0)},
-                                   [FIRST] = {.type = type_int(e, 64)},
-                                   [LAST] = {.type = type_int(e, 64)},
-                                   [SCRATCH] = {.type = type_pointer(e, 0), .align = CACHE_LINE, .no_alias = true}};
+    const ParameterInfo infos[] = {
+        [SLOTS] = {.type = type_pointer(e, 0)},
+        [FIRST] = {.type = type_int(e, 64)},
+        [LAST] = {.type = type_int(e, 64)},
+        [SCRATCH] = {.type = type_pointer(e, 0), .align = CACHE_LINE, .no_alias = true}};
     Reg parameters[PARAMETER_COUNT];
-    emit_function(e, &(FunctionInfo){.name = g->kernel->symbol, .parameter_count = PARAMETER_COUNT, .parameters = infos}, parameters);
+    emit_function(
+        e,
+        &(FunctionInfo){.name = g->kernel->symbol, .parameter_count = PARAMETER_COUNT, .parameters = infos},
+        parameters);
     emit_add_attribute(e, "prefer-vector-width", "512");
     emit_add_attribute(e, "no-builtins", "");
     g->slots = parameters[SLOTS];

@@ -9,7 +9,9 @@ static Reg update_float(Generator *g, Fn fn, DType dtype, Reg address, Reg value
     Reg seen = emit_load(e, bits, address, (Memory){.order = ORDER_RELAXED});
     Loop *loop = emit_loop(e, 1, &seen);
     Reg old = emit_convert(&g->math, emit_bitcast(e, seen, value->type), dtype, wide);
-    Reg next = emit_convert(&g->math, emit_binary(&g->math, fn, wide, old, emit_convert(&g->math, value, dtype, wide)), wide, dtype);
+    Reg next = emit_convert(&g->math,
+                            emit_binary(&g->math, fn, wide, old, emit_convert(&g->math, value, dtype, wide)),
+                            wide, dtype);
     Reg found = emit_compare_exchange(e, address, seen, emit_bitcast(e, next, bits), memory);
     emit_break_if(e, loop, emit_compare(e, CMP_EQ, found, seen), &found);
     emit_end_loop(e, loop, &found);
@@ -20,10 +22,16 @@ static Reg apply_atomic(Generator *g, Op *op, const Point *point, Reg address, R
     Emitter *e = g->e;
     DType dtype = access_source(op)->dtype;
     AtomicKind kind = op->access.atomic;
-    Ordering order = kind == ATOMIC_LOAD ? ORDER_ACQUIRE : kind == ATOMIC_STORE ? ORDER_RELEASE : ORDER_ACQUIRE_RELEASE;
+    Ordering order = kind == ATOMIC_LOAD    ? ORDER_ACQUIRE
+                     : kind == ATOMIC_STORE ? ORDER_RELEASE
+                                            : ORDER_ACQUIRE_RELEASE;
     Memory memory = {.order = op->access.ordered ? order : ORDER_RELAXED};
     if (kind <= ATOMIC_MAX && dtype_is_float(dtype))
-        return update_float(g, kind == ATOMIC_ADD ? FN_ADD : kind == ATOMIC_MIN ? FN_MIN : FN_MAX, dtype, address, value, memory);
+        return update_float(g,
+                            kind == ATOMIC_ADD   ? FN_ADD
+                            : kind == ATOMIC_MIN ? FN_MIN
+                                                 : FN_MAX,
+                            dtype, address, value, memory);
     bool is_signed = dtype_is_signed(dtype);
     const Update updates[] = {[ATOMIC_ADD] = dtype == DT_BOOL ? UPDATE_OR : UPDATE_ADD,
                               [ATOMIC_MIN] = is_signed ? UPDATE_SMIN : UPDATE_UMIN,
@@ -75,13 +83,15 @@ void emit_print(Generator *g, Op *print) {
     PUSH(g->func->context, g->program->prints, print);
     for (int i = 0; i < print->operand_count; i++) {
         Value *value = print->operands[i];
-        for (int axis = 0; axis < value->shape.rank; axis++) cursor = append_word(e, cursor, emit_length(g, value->shape.lengths[axis]));
+        for (int axis = 0; axis < value->shape.rank; axis++)
+            cursor = append_word(e, cursor, emit_length(g, value->shape.lengths[axis]));
         Point point = origin(g, NO_AXIS);
         Nest nest = open_loops(g, &value->shape, ~0u, &point, 1, &cursor);
         cursor = append_word(e, cursor, emit_to_word(e, value->dtype, element(g, value, &point)));
         close_loops(g, &nest, &cursor);
     }
-    emit_call_pointer(e, kernel_slot(g, (KernelArgument){.kind = ARGUMENT_PRINT}), NULL, REGS(g->slots, record));
+    emit_call_pointer(e, kernel_slot(g, (KernelArgument){.kind = ARGUMENT_PRINT}), NULL,
+                      REGS(g->slots, record));
 }
 
 // The first failure is the one that is kept.

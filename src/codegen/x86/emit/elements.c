@@ -8,7 +8,9 @@ Point scalar_point(const Point *point) {
 }
 
 Point remap_point(const Op *remap, const Point *point) {
-    Point inner = {.axis = point->axis == NO_AXIS ? NO_AXIS : remap->source_axis[point->axis], .lanes = point->lanes, .mask = point->mask};
+    Point inner = {.axis = point->axis == NO_AXIS ? NO_AXIS : remap->source_axis[point->axis],
+                   .lanes = point->lanes,
+                   .mask = point->mask};
     for (int axis = 0; axis < op_result(remap)->shape.rank; axis++)
         if (remap->source_axis[axis] >= 0) inner.at[remap->source_axis[axis]] = point->at[axis];
     return inner;
@@ -26,9 +28,10 @@ static Point own_point(Generator *g, Value *value, const Point *point) {
 static Reg recall(const Generator *g, const Value *value, const Point *point) {
     for (int i = g->known.count - 1; i >= 0; i--) {
         const KnownElement *known = &g->known.items[i];
-        bool same = known->value == value && known->point.axis == point->axis && known->point.lanes == point->lanes &&
-                    known->point.mask == point->mask;
-        for (int axis = 0; same && axis < value->shape.rank; axis++) same = known->point.at[axis] == point->at[axis];
+        bool same = known->value == value && known->point.axis == point->axis &&
+                    known->point.lanes == point->lanes && known->point.mask == point->mask;
+        for (int axis = 0; same && axis < value->shape.rank; axis++)
+            same = known->point.at[axis] == point->at[axis];
         if (same) return known->reg;
     }
     return NULL;
@@ -51,7 +54,9 @@ Reg compute_element(Generator *g, Op *op, const Point *point) {
     switch (op->code) {
     case OP_CONST: return emit_scalar(g->e, op_result(op)->dtype, op->constant);
     case OP_INDEX: return emit_sym(g, op->sym);
-    case OP_IOTA: return point->lanes ? emit_add(g->e, point->at[0], lane_numbers(g, type_int(g->e, 64), point->lanes)) : point->at[0];
+    case OP_IOTA:
+        return point->lanes ? emit_add(g->e, point->at[0], lane_numbers(g, type_int(g->e, 64), point->lanes))
+                            : point->at[0];
     case OP_LOAD:
     case OP_GATHER: return emit_read(g, op, point);
     case OP_REMAP: {
@@ -59,7 +64,11 @@ Reg compute_element(Generator *g, Op *op, const Point *point) {
         return element(g, op->operands[0], &inner);
     }
     case OP_MAP: {
-        FnCall call = {op->map.fn, op_result(op)->dtype, op->operands[op->operand_count - 1]->dtype, op->map.approximate, {0}};
+        FnCall call = {op->map.fn,
+                       op_result(op)->dtype,
+                       op->operands[op->operand_count - 1]->dtype,
+                       op->map.approximate,
+                       {0}};
         for (int i = 0; i < op->operand_count; i++) call.arguments[i] = element(g, op->operands[i], point);
         return emit_fn(&g->math, call);
     }
@@ -110,5 +119,6 @@ static void hoist_under(Generator *g, Value *value, const Point *point) {
 
 void hoist_invariants(Generator *g, Value *value, const Point *point) {
     g->schedule->visit += 2;
-    if (point->axis != NO_AXIS && has_axis(plan_of(g->schedule, value)->long_axes, point->axis)) hoist_under(g, value, point);
+    if (point->axis != NO_AXIS && has_axis(plan_of(g->schedule, value)->long_axes, point->axis))
+        hoist_under(g, value, point);
 }

@@ -12,7 +12,8 @@ typedef struct Fill {
 
 // A fill's own result is computed; any other source is read as usual.
 static Reg source_at(Generator *g, const Fill *fill, const Point *point) {
-    Reg x = fill->source == fill->target->value ? compute_element(g, fill->source->op, point) : element(g, fill->source, point);
+    Reg x = fill->source == fill->target->value ? compute_element(g, fill->source->op, point)
+                                                : element(g, fill->source, point);
     return emit_splat(g->e, x, point->lanes);
 }
 
@@ -45,7 +46,9 @@ static Point row_point(Generator *g, const Point *point, int axis, Reg row, Reg 
     return clamped;
 }
 
-static Reg zero_unless(Emitter *e, Reg condition, Reg x) { return emit_select(e, condition, x, emit_bits(e, x->type, 0)); }
+static Reg zero_unless(Emitter *e, Reg condition, Reg x) {
+    return emit_select(e, condition, x, emit_bits(e, x->type, 0));
+}
 
 // Puts a group of rows side by side in each 32-bit lane.
 static void interleave_rows(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
@@ -59,7 +62,8 @@ static void interleave_rows(Generator *g, const Point *point, int slot, Reg *car
         if (!fill->target->zeroes_tail) at.at[0] = row;
         Reg x = source_at(g, fill, &at);
         if (fill->target->zeroes_tail) x = zero_unless(e, emit_compare(e, CMP_LT, row, fill->row_end), x);
-        words = emit_or(e, words, emit_shl_int(e, emit_zext(e, x, type_int(e, 32)), (int64_t)i * x->type->bits));
+        words =
+            emit_or(e, words, emit_shl_int(e, emit_zext(e, x, type_int(e, 32)), (int64_t)i * x->type->bits));
     }
     emit_store(e, words, buffer_address(g, fill->target, point->at), ALIGNED(4));
 }
@@ -92,8 +96,8 @@ static void transpose_vectors(Emitter *e, int side, Reg *rows) {
     }
 }
 
-// Evaluates a square block row by row onto the stack, so that the source's code appears once. A group of k counts
-// as one 32-bit element.
+// Evaluates a square block row by row onto the stack, so that the source's code appears once. A group of k
+// counts as one 32-bit element.
 static void transpose_block(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
     (void)slot, (void)carried;
     Emitter *e = g->e;
@@ -114,7 +118,8 @@ static void transpose_block(Generator *g, const Point *point, int slot, Reg *car
     emit_end_loop(e, loop, NULL);
     g->known.count = known;
 
-    for (int i = 0; i < side; i++) rows[i] = emit_load(e, type, emit_offset_int(e, staging, i * row_bytes), ALIGNED(1));
+    for (int i = 0; i < side; i++)
+        rows[i] = emit_load(e, type, emit_offset_int(e, staging, i * row_bytes), ALIGNED(1));
     transpose_vectors(e, side, rows);
     Reg address = buffer_address(g, target, point->at);
     int64_t step = target->strides[point->axis] * type->bits / 8;
@@ -126,7 +131,8 @@ static void fill_transposed(Generator *g, Fill *fill) {
     const Shape *shape = &fill->source->shape;
     const Buffer *target = fill->target;
     Point point = origin(g, fill->axis);
-    int side = target->panel ? (int)min_i64(point.lanes, point.lanes * 4 / dtype_bytes(fill->source->dtype)) : point.lanes;
+    int side = target->panel ? (int)min_i64(point.lanes, point.lanes * 4 / dtype_bytes(fill->source->dtype))
+                             : point.lanes;
     point.lanes = side * target->group;
     Nest nest = open_loops(g, shape, axes_but(fill->axis) & axes_but(target->inner), &point, 0, NULL);
     fill->row_end = emit_length(g, shape->lengths[target->inner]);
@@ -149,7 +155,9 @@ static void fill_panels(Generator *g, Fill *fill) {
 }
 
 void emit_fill(Generator *g, Op *op) {
-    Fill fill = {.source = op_result(op), .target = buffer_of(g, op_result(op)), .axis = step_of(g->schedule, op)->axis};
+    Fill fill = {.source = op_result(op),
+                 .target = buffer_of(g, op_result(op)),
+                 .axis = step_of(g->schedule, op)->axis};
     if (fill.axis != fill.target->inner)
         fill_transposed(g, &fill);
     else if (fill.target->group > 1)
@@ -162,7 +170,8 @@ void emit_fill(Generator *g, Op *op) {
 
 void emit_copy(Generator *g, Value *source, Buffer *target) {
     Buffer *own = buffer_of(g, source);
-    if (!own || owner_of(own) != owner_of(target)) fill_plainly(g, &(Fill){.source = source, .target = target, .axis = target->inner});
+    if (!own || owner_of(own) != owner_of(target))
+        fill_plainly(g, &(Fill){.source = source, .target = target, .axis = target->inner});
 }
 
 static void store_vector(Generator *g, const Point *point, int slot, Reg *carried, void *store) {
@@ -175,6 +184,7 @@ void emit_tile_store(Generator *g, Op *store) {
     Point point = origin(g, step_of(g->schedule, store)->axis);
     Nest nest = open_loops(g, shape, axes_but(point.axis), &point, 0, NULL);
     hoist_operands(g, store, &point);
-    sweep_axis(g, shape->lengths[max_i64(point.axis, 0)], point, &(Sweep){.body = store_vector, .data = store});
+    sweep_axis(g, shape->lengths[max_i64(point.axis, 0)], point,
+               &(Sweep){.body = store_vector, .data = store});
     close_loops(g, &nest, NULL);
 }

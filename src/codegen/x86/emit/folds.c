@@ -1,7 +1,7 @@
 // Reductions and scans, of any number of tiles at once and with any combining function.
 //
-// Along the vectors' axis, partial results stay in registers and cross lanes by shuffles. Along another axis, each
-// lane folds by itself into the result's buffer.
+// Along the vectors' axis, partial results stay in registers and cross lanes by shuffles. Along another axis,
+// each lane folds by itself into the result's buffer.
 #include "codegen/x86/emit/generator.h"
 
 typedef struct Fold {
@@ -15,7 +15,8 @@ static Reg *new_regs(Generator *g, int count) { return NEW_ARRAY(g->func->contex
 static void combine(Generator *g, const Fold *fold, const Reg *earlier, const Reg *later, Reg *result) {
     Op *op = fold->op;
     if (op->fold.combine != COMBINE_CUSTOM) {
-        result[0] = emit_binary(&g->math, combine_fn(op->fold.combine), op_result(op)->dtype, earlier[0], later[0]);
+        result[0] =
+            emit_binary(&g->math, combine_fn(op->fold.combine), op_result(op)->dtype, earlier[0], later[0]);
         return;
     }
     Block *block = op_body(op);
@@ -27,14 +28,16 @@ static void combine(Generator *g, const Fold *fold, const Reg *earlier, const Re
     }
     FOR_EACH_OP(step, block)
         if (step->code != OP_YIELD) set_reg(g, op_result(step), compute_element(g, step, &point));
-    for (int i = 0; i < fold->count; i++) result[i] = emit_splat(g->e, reg_of(g, block_yield(block)->operands[i]), lanes);
+    for (int i = 0; i < fold->count; i++)
+        result[i] = emit_splat(g->e, reg_of(g, block_yield(block)->operands[i]), lanes);
 }
 
 static Reg identity(Generator *g, const Fold *fold, int i, int lanes) {
     Op *op = fold->op;
     DType dtype = op->results[i]->dtype;
-    Reg value = op->fold.combine == COMBINE_CUSTOM ? reg_of(g, op->operands[fold->count + i])
-                                                   : emit_scalar(g->e, dtype, combine_identity(op->fold.combine, dtype));
+    Reg value = op->fold.combine == COMBINE_CUSTOM
+                    ? reg_of(g, op->operands[fold->count + i])
+                    : emit_scalar(g->e, dtype, combine_identity(op->fold.combine, dtype));
     return emit_splat(g->e, value, lanes);
 }
 
@@ -46,12 +49,14 @@ static Reg *inputs_at(Generator *g, const Fold *fold, const Point *point) {
 
 static Reg *results_at(Generator *g, const Fold *fold, const Point *point) {
     Reg *results = new_regs(g, fold->count);
-    for (int i = 0; i < fold->count; i++) results[i] = read_buffer(g, buffer_of(g, fold->op->results[i]), point);
+    for (int i = 0; i < fold->count; i++)
+        results[i] = read_buffer(g, buffer_of(g, fold->op->results[i]), point);
     return results;
 }
 
 static void write_results(Generator *g, const Fold *fold, const Point *point, const Reg *values) {
-    for (int i = 0; i < fold->count; i++) write_buffer(g, buffer_of(g, fold->op->results[i]), point, values[i]);
+    for (int i = 0; i < fold->count; i++)
+        write_buffer(g, buffer_of(g, fold->op->results[i]), point, values[i]);
 }
 
 static void choose(Generator *g, const Fold *fold, Reg condition, const Reg *a, const Reg *b, Reg *result) {
@@ -79,9 +84,11 @@ static void scan_lanes(Generator *g, const Fold *fold, Reg *values) {
     Reg *earlier = new_regs(g, fold->count);
     for (int distance = 1; distance < lanes; distance *= 2) {
         for (int lane = 0; lane < lanes; lane++) picks[lane] = lanes + lane - distance;
-        for (int i = 0; i < fold->count; i++) earlier[i] = emit_shuffle(e, filler ? filler : values[i], values[i], lanes, picks);
+        for (int i = 0; i < fold->count; i++)
+            earlier[i] = emit_shuffle(e, filler ? filler : values[i], values[i], lanes, picks);
         combine(g, fold, earlier, values, has_identity ? values : earlier);
-        if (!has_identity) choose(g, fold, lanes_below(g, emit_i64(e, distance), lanes), values, earlier, values);
+        if (!has_identity)
+            choose(g, fold, lanes_below(g, emit_i64(e, distance), lanes), values, earlier, values);
     }
 }
 
@@ -115,7 +122,8 @@ static void accumulate(Generator *g, const Point *point, int slot, Reg *carried,
         choose(g, fold, point->mask ? point->mask : emit_bool(g->e, true), inputs, partial, partial);
         return;
     }
-    for (int i = 0; point->mask && i < fold->count; i++) inputs[i] = emit_select(g->e, point->mask, inputs[i], identity(g, fold, i, 0));
+    for (int i = 0; point->mask && i < fold->count; i++)
+        inputs[i] = emit_select(g->e, point->mask, inputs[i], identity(g, fold, i, 0));
     scan_lanes(g, fold, inputs);
     combine(g, fold, partial, last_lanes(g, fold, inputs), partial);
 }
@@ -137,9 +145,11 @@ static void reduce_in_registers(Generator *g, Fold *fold, Point point, int unrol
     sweep_inputs(g, fold, &point, &(Sweep){accumulate, fold, unroll, count, partial});
     close_loops(g, &folded, partial);
     for (int half = count / 2; half >= fold->count; half /= 2)
-        for (int i = 0; i < half; i += fold->count) combine(g, fold, partial + i, partial + half + i, partial + i);
+        for (int i = 0; i < half; i += fold->count)
+            combine(g, fold, partial + i, partial + half + i, partial + i);
     if (point.lanes && fold->op->fold.commutes) reduce_lanes(g, fold, partial);
-    for (int i = 0; partial[fold->count - 1]->type->lanes; i++) partial[i] = emit_extract(g->e, partial[i], 0);
+    for (int i = 0; partial[fold->count - 1]->type->lanes; i++)
+        partial[i] = emit_extract(g->e, partial[i], 0);
     Point result = result_point(g, fold, &point);
     write_results(g, fold, &result, partial);
     close_loops(g, &kept, NULL);
@@ -157,7 +167,8 @@ static void fold_into_buffers(Generator *g, const Point *point, int slot, Reg *c
 static void write_identities(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
     (void)slot, (void)carried;
     const Fold *fold = data;
-    for (int i = 0; i < fold->count; i++) write_buffer(g, buffer_of(g, fold->op->results[i]), point, identity(g, fold, i, 0));
+    for (int i = 0; i < fold->count; i++)
+        write_buffer(g, buffer_of(g, fold->op->results[i]), point, identity(g, fold, i, 0));
 }
 
 void emit_reduce(Generator *g, Op *reduce) {
@@ -217,7 +228,8 @@ void emit_scan(Generator *g, Op *scan) {
     Sweep sweep = {.body = scan_from_previous_row, .data = &fold};
     if (has_axis(scan->fold.axes, point.axis)) {
         sweep = (Sweep){scan_vector, &fold, 1, fold.count, new_regs(g, fold.count)};
-        for (int i = 0; i < fold.count; i++) sweep.carried[i] = emit_bits(g->e, type_of(g->e, scan->results[i]->dtype, point.lanes), 0);
+        for (int i = 0; i < fold.count; i++)
+            sweep.carried[i] = emit_bits(g->e, type_of(g->e, scan->results[i]->dtype, point.lanes), 0);
         if (scan->fold.combine != COMBINE_CUSTOM) sweep.carried[0] = scan_identity(g, &fold, point.lanes);
     }
     sweep_inputs(g, &fold, &point, &sweep);

@@ -1,7 +1,8 @@
 // Emits one kernel from its schedule.
 //
-// Everything rests on element(): the value of a tile at a point, as one scalar or as a vector along one axis. An
-// inline tile is computed there from its operands; a stored one is read from its buffer. Roots are loops around it.
+// Everything rests on element(): the value of a tile at a point, as one scalar or as a vector along one axis.
+// An inline tile is computed there from its operands; a stored one is read from its buffer. Roots are loops
+// around it.
 #pragma once
 
 #include "codegen/backend.h"
@@ -43,8 +44,8 @@ Reg emit_length(Generator *g, Sym *length); // never negative
 
 // elements.c. A result is a scalar wherever all lanes are equal.
 Reg element(Generator *g, Value *value, const Point *point);
-Reg element_vector(Generator *g, Value *value, const Point *point); // always with the point's lanes
-Reg compute_element(Generator *g, Op *op, const Point *point);      // even if its result is stored
+Reg element_vector(Generator *g, Value *value, const Point *point);    // always with the point's lanes
+Reg compute_element(Generator *g, Op *op, const Point *point);         // even if its result is stored
 void hoist_invariants(Generator *g, Value *value, const Point *point); // what does not vary along its axis
 Point remap_point(const Op *remap, const Point *point);
 Point scalar_point(const Point *point);
@@ -58,7 +59,8 @@ void store_lanes(Generator *g, Reg value, Reg address, Reg mask);
 Reg gather_lanes(Generator *g, Type type, Reg addresses, Reg mask);
 void scatter_lanes(Generator *g, Reg value, Reg addresses, Reg mask);
 Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, Reg mask);
-bool store_pattern(Generator *g, Reg value, Reg address, const Pattern *pattern, Reg mask); // false if lanes collide
+bool store_pattern(Generator *g, Reg value, Reg address, const Pattern *pattern,
+                   Reg mask); // false if lanes collide
 void emit_prefetch(Generator *g, Reg address);
 
 // accesses.c

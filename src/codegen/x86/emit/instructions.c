@@ -5,25 +5,33 @@
 
 enum { WIDE_LANES = 16, CURRENT_ROUNDING = 4, TO_NEAREST_QUIETLY = 8 };
 
-static bool has_feature(const Elementwise *math, unsigned feature) { return *(const unsigned *)math->data & feature; }
+static bool has_feature(const Elementwise *math, unsigned feature) {
+    return *(const unsigned *)math->data & feature;
+}
 static Reg all_sixteen(Emitter *e) { return emit_int(e, type_int(e, WIDE_LANES), -1); }
 
 // vreduceps gives 0 for an infinity, and vscalefps saturates, so no argument needs clamping.
 static Reg wide_exp2(Emitter *e, Reg x) {
     Reg rounding = emit_i32(e, CURRENT_ROUNDING);
-    Reg fraction = emit_intrinsic(e, "llvm.x86.avx512.mask.reduce.ps.512", x->type, REGS(x, emit_i32(e, TO_NEAREST_QUIETLY), x, all_sixteen(e), rounding));
-    return emit_intrinsic(e, "llvm.x86.avx512.mask.scalef.ps.512", x->type,
-                          REGS(emit_exp2_of_fraction(e, fraction), emit_sub(e, x, fraction), x, all_sixteen(e), rounding));
+    Reg fraction = emit_intrinsic(e, "llvm.x86.avx512.mask.reduce.ps.512", x->type,
+                                  REGS(x, emit_i32(e, TO_NEAREST_QUIETLY), x, all_sixteen(e), rounding));
+    return emit_intrinsic(
+        e, "llvm.x86.avx512.mask.scalef.ps.512", x->type,
+        REGS(emit_exp2_of_fraction(e, fraction), emit_sub(e, x, fraction), x, all_sixteen(e), rounding));
 }
 
-static Reg estimate(Emitter *e, const char *name, Reg x) { return emit_intrinsic(e, name, x->type, REGS(x, x, all_sixteen(e))); }
+static Reg estimate(Emitter *e, const char *name, Reg x) {
+    return emit_intrinsic(e, name, x->type, REGS(x, x, all_sixteen(e)));
+}
 
 static Reg to_bf16(Emitter *e, Reg x) {
     int lanes = x->type->lanes;
     Type type = type_vector(e, type_bfloat(e), lanes);
-    Reg rounded = lanes == WIDE_LANES ? emit_intrinsic(e, "llvm.x86.avx512bf16.cvtneps2bf16.512", type, REGS(x))
-                                      : emit_intrinsic(e, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", type,
-                                                       REGS(emit_slice(e, x, WIDE_LANES, WIDE_LANES), emit_slice(e, x, 0, WIDE_LANES)));
+    Reg rounded =
+        lanes == WIDE_LANES
+            ? emit_intrinsic(e, "llvm.x86.avx512bf16.cvtneps2bf16.512", type, REGS(x))
+            : emit_intrinsic(e, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", type,
+                             REGS(emit_slice(e, x, WIDE_LANES, WIDE_LANES), emit_slice(e, x, 0, WIDE_LANES)));
     return emit_reinterpret(e, rounded, type_int(e, 16));
 }
 
@@ -31,12 +39,14 @@ static Reg wide_f32_fn(const Elementwise *math, const FnCall *call) {
     Emitter *e = math->emitter;
     Reg x = call->arguments[0];
     int lanes = x->type->lanes;
-    if (call->fn == FN_CONVERT && call->result == DT_BF16 && has_feature(math, FEATURE_AVX512_BF16) && (lanes == WIDE_LANES || lanes == 2 * WIDE_LANES))
+    if (call->fn == FN_CONVERT && call->result == DT_BF16 && has_feature(math, FEATURE_AVX512_BF16) &&
+        (lanes == WIDE_LANES || lanes == 2 * WIDE_LANES))
         return to_bf16(e, x);
     if (lanes != WIDE_LANES) return NULL;
     if (call->fn == FN_EXP2) return wide_exp2(e, x);
     if (call->fn == FN_RSQRT && call->approximate) return estimate(e, "llvm.x86.avx512.rsqrt14.ps.512", x);
-    if (call->fn == FN_DIV && call->approximate) return emit_mul(e, x, estimate(e, "llvm.x86.avx512.rcp14.ps.512", call->arguments[1]));
+    if (call->fn == FN_DIV && call->approximate)
+        return emit_mul(e, x, estimate(e, "llvm.x86.avx512.rcp14.ps.512", call->arguments[1]));
     return NULL;
 }
 
@@ -45,11 +55,15 @@ static Reg divide_as_doubles(Emitter *e, const FnCall *call) {
     Reg a = call->arguments[0], b = call->arguments[1];
     bool is_signed = call->operand != DT_U32;
     Reg by_zero = emit_compare_int(e, CMP_EQ, b, 0), zero = emit_int(e, a->type, 0);
-    Reg real = emit_fdiv(e, emit_int_to_float(e, a, type_float(e, 64), is_signed), emit_int_to_float(e, b, type_float(e, 64), is_signed));
+    Reg real = emit_fdiv(e, emit_int_to_float(e, a, type_float(e, 64), is_signed),
+                         emit_int_to_float(e, b, type_float(e, 64), is_signed));
     real = emit_intrinsic(e, call->fn == FN_CEIL_DIV ? "llvm.ceil" : "llvm.floor", real->type, REGS(real));
     // The sum's low bits are the quotient, wrapped.
-    Reg quotient = emit_trunc(e, emit_sub(e, bits_of(e, add_real(e, real, 0x1.8p52)), bits_of(e, real_like(e, real, 0x1.8p52))), a->type);
-    return emit_select(e, by_zero, zero, call->fn == FN_MOD ? emit_sub(e, a, emit_mul(e, quotient, b)) : quotient);
+    Reg quotient = emit_trunc(
+        e, emit_sub(e, bits_of(e, add_real(e, real, 0x1.8p52)), bits_of(e, real_like(e, real, 0x1.8p52))),
+        a->type);
+    return emit_select(e, by_zero, zero,
+                       call->fn == FN_MOD ? emit_sub(e, a, emit_mul(e, quotient, b)) : quotient);
 }
 
 static Reg divide_each_lane(const Elementwise *math, const FnCall *call) {
@@ -57,7 +71,8 @@ static Reg divide_each_lane(const Elementwise *math, const FnCall *call) {
     Reg result = call->arguments[0];
     Loop *loop = emit_for(e, emit_i32(e, 0), emit_i32(e, result->type->lanes), emit_i32(e, 1), 1, &result);
     FnCall scalar = *call;
-    for (int i = 0; i < 2; i++) scalar.arguments[i] = emit_extract_at(e, call->arguments[i], loop_index(loop));
+    for (int i = 0; i < 2; i++)
+        scalar.arguments[i] = emit_extract_at(e, call->arguments[i], loop_index(loop));
     result = emit_insert_at(e, result, loop_index(loop), emit_shared_fn(math, &scalar));
     emit_end_loop(e, loop, &result);
     return result;
@@ -68,7 +83,8 @@ static Reg divide_vectors(const Elementwise *math, const FnCall *call) {
     Emitter *e = math->emitter;
     Reg a = call->arguments[0], b = call->arguments[1];
     int64_t divisor;
-    if (reg_constant(b, &divisor) && (is_power_of_two(divisor) || (divisor > 0 && a->type->bits == 32))) return NULL;
+    if (reg_constant(b, &divisor) && (is_power_of_two(divisor) || (divisor > 0 && a->type->bits == 32)))
+        return NULL;
     if (a->type->bits == 32) return divide_as_doubles(e, call);
     Reg sizes = call->operand == DT_U64 ? emit_or(e, a, b) : emit_or(e, emit_abs(e, a), emit_abs(e, b));
     Branch *branch = emit_if(e, any_lane(e, emit_compare_int(e, CMP_UGE, sizes, (int64_t)1 << 51)));
@@ -80,6 +96,7 @@ static Reg divide_vectors(const Elementwise *math, const FnCall *call) {
 
 Reg override_for_x86(const Elementwise *math, const FnCall *call) {
     if (!call->arguments[0]->type->lanes) return NULL;
-    if (call->fn >= FN_FLOOR_DIV && call->fn <= FN_MOD && dtype_is_integer(call->operand)) return divide_vectors(math, call);
+    if (call->fn >= FN_FLOOR_DIV && call->fn <= FN_MOD && dtype_is_integer(call->operand))
+        return divide_vectors(math, call);
     return call->operand == DT_F32 && has_feature(math, FEATURE_AVX512) ? wide_f32_fn(math, call) : NULL;
 }

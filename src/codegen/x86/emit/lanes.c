@@ -1,5 +1,5 @@
-// Moves vectors to and from memory under a mask, in whatever way the instruction set allows. What it lacks goes
-// lane by lane through the stack, in a loop, which LLVM would instead unroll into branches.
+// Moves vectors to and from memory under a mask, in whatever way the instruction set allows. What it lacks
+// goes lane by lane through the stack, in a loop, which LLVM would instead unroll into branches.
 #include "codegen/x86/emit/generator.h"
 
 enum { MAX_WINDOW = 4 * MAX_LANES, ADDRESS_BYTES = 8 * MAX_WINDOW, STACK_BYTES = 2 * ADDRESS_BYTES };
@@ -11,13 +11,17 @@ Reg stack_space(Generator *g) {
 
 void emit_prefetch(Generator *g, Reg address) {
     enum { READ = 0, KEEP_CLOSE = 3, DATA = 1 };
-    emit_intrinsic(g->e, "llvm.prefetch", NULL, REGS(address, emit_i32(g->e, READ), emit_i32(g->e, KEEP_CLOSE), emit_i32(g->e, DATA)));
+    emit_intrinsic(g->e, "llvm.prefetch", NULL,
+                   REGS(address, emit_i32(g->e, READ), emit_i32(g->e, KEEP_CLOSE), emit_i32(g->e, DATA)));
 }
 
-static Reg mask_or_all(Generator *g, Reg mask, int lanes) { return mask ? mask : emit_splat(g->e, emit_bool(g->e, true), lanes); }
+static Reg mask_or_all(Generator *g, Reg mask, int lanes) {
+    return mask ? mask : emit_splat(g->e, emit_bool(g->e, true), lanes);
+}
 
 static Reg lane_addresses(Generator *g, Reg first, Type type) {
-    return emit_offset(g->e, first, emit_mul_int(g->e, lane_numbers(g, type_int(g->e, 64), type->lanes), type->bits / 8));
+    return emit_offset(g->e, first,
+                       emit_mul_int(g->e, lane_numbers(g, type_int(g->e, 64), type->lanes), type->bits / 8));
 }
 
 // Copies between `value` and memory. A masked lane is copied onto itself.
@@ -26,11 +30,14 @@ static Reg move_each_lane(Generator *g, Reg value, Reg addresses, Reg mask, bool
     Type type = value->type;
     Reg table = stack_space(g), values = emit_offset_int(e, table, ADDRESS_BYTES);
     emit_store(e, value, values, ALIGNED(1));
-    emit_store(e, mask ? emit_select(e, mask, addresses, lane_addresses(g, values, type)) : addresses, table, ALIGNED(8));
+    emit_store(e, mask ? emit_select(e, mask, addresses, lane_addresses(g, values, type)) : addresses, table,
+               ALIGNED(8));
     Loop *loop = emit_for(e, emit_i64(e, 0), emit_i64(e, type->lanes), emit_i64(e, 1), 0, NULL);
-    Reg far = emit_load(e, type_pointer(e, 0), emit_offset(e, table, emit_mul_int(e, loop_index(loop), 8)), ALIGNED(8));
+    Reg far = emit_load(e, type_pointer(e, 0), emit_offset(e, table, emit_mul_int(e, loop_index(loop), 8)),
+                        ALIGNED(8));
     Reg near = emit_offset(e, values, emit_mul_int(e, loop_index(loop), type->bits / 8));
-    emit_store(e, emit_load(e, type->element, stores ? near : far, ALIGNED(1)), stores ? far : near, ALIGNED(1));
+    emit_store(e, emit_load(e, type->element, stores ? near : far, ALIGNED(1)), stores ? far : near,
+               ALIGNED(1));
     emit_end_loop(e, loop, NULL);
     return stores ? NULL : emit_load(e, type, values, ALIGNED(1));
 }
@@ -48,7 +55,9 @@ void scatter_lanes(Generator *g, Reg value, Reg addresses, Reg mask) {
         move_each_lane(g, value, addresses, mask, true);
 }
 
-static bool has_masked_moves(const Generator *g, Type type) { return (g->is_wide || type->bits >= 32) && type->lanes * type->bits >= 64; }
+static bool has_masked_moves(const Generator *g, Type type) {
+    return (g->is_wide || type->bits >= 32) && type->lanes * type->bits >= 64;
+}
 
 static Reg all_lanes(Emitter *e, Reg mask) {
     return emit_compare_int(e, CMP_EQ, emit_bitcast(e, emit_not(e, mask), type_int(e, mask->type->lanes)), 0);
@@ -57,7 +66,8 @@ static Reg all_lanes(Emitter *e, Reg mask) {
 Reg load_lanes(Generator *g, Type type, Reg address, Reg mask) {
     Emitter *e = g->e;
     if (!mask) return emit_load(e, type, address, ALIGNED(1));
-    if (has_masked_moves(g, type)) return emit_masked_load(e, address, mask, emit_bits(e, type, 0), ALIGNED(1));
+    if (has_masked_moves(g, type))
+        return emit_masked_load(e, address, mask, emit_bits(e, type, 0), ALIGNED(1));
     Branch *branch = emit_if(e, all_lanes(e, mask));
     emit_else(e, branch, REGS(emit_load(e, type, address, ALIGNED(1))));
     Reg value = move_each_lane(g, emit_bits(e, type, 0), lane_addresses(g, address, type), mask, false);
@@ -113,7 +123,8 @@ Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, R
     } else {
         Reg needed = NULL;
         for (int turn = 0; mask && find_owners(pattern, type->lanes, turn, picks); turn++)
-            needed = needed ? emit_or(e, needed, spread(g, mask, pattern, picks)) : spread(g, mask, pattern, picks);
+            needed = needed ? emit_or(e, needed, spread(g, mask, pattern, picks))
+                            : spread(g, mask, pattern, picks);
         low = load_lanes(g, type_vector(e, type, window), address, needed);
     }
     for (int lane = 0; lane < type->lanes; lane++) {
@@ -132,6 +143,7 @@ bool store_pattern(Generator *g, Reg value, Reg address, const Pattern *pattern,
     if (find_owners(pattern, lanes, 1, owners)) return false;
     find_owners(pattern, lanes, 0, owners);
     if (mask || window_of(pattern) > lanes) mask = spread(g, mask_or_all(g, mask, lanes), pattern, owners);
-    store_lanes(g, spread(g, value, pattern, owners), emit_offset_int(g->e, address, pattern->lowest * value->type->bits / 8), mask);
+    store_lanes(g, spread(g, value, pattern, owners),
+                emit_offset_int(g->e, address, pattern->lowest * value->type->bits / 8), mask);
     return true;
 }

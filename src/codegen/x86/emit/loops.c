@@ -12,7 +12,8 @@ Nest open_loops(Generator *g, const Shape *shape, unsigned axes, Point *point, i
     Nest nest = {.known = g->known.count};
     for (int axis = 0; axis < shape->rank; axis++) {
         if (!has_axis(axes, axis) || sym_equals(sym_simplify(shape->lengths[axis]), 1)) continue;
-        Loop *loop = emit_for(e, emit_i64(e, 0), emit_sym(g, shape->lengths[axis]), emit_i64(e, 1), count, carried);
+        Loop *loop =
+            emit_for(e, emit_i64(e, 0), emit_sym(g, shape->lengths[axis]), emit_i64(e, 1), count, carried);
         nest.loops[nest.count++] = loop;
         point->at[axis] = loop_index(loop);
     }
@@ -24,10 +25,12 @@ void close_loops(Generator *g, const Nest *nest, Reg *carried) {
     g->known.count = nest->known;
 }
 
-static void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll, bool is_masked) {
+static void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll,
+                        bool is_masked) {
     Emitter *e = g->e;
     int known = g->known.count;
-    Loop *loop = emit_for(e, low, high, emit_i64(e, (int64_t)unroll * point.lanes), sweep->count, sweep->carried);
+    Loop *loop =
+        emit_for(e, low, high, emit_i64(e, (int64_t)unroll * point.lanes), sweep->count, sweep->carried);
     if (is_masked) point.mask = lanes_below(g, emit_sub(e, high, loop_index(loop)), point.lanes);
     for (int slot = 0; slot < unroll; slot++) {
         point.at[point.axis] = emit_add_int(e, loop_index(loop), (int64_t)slot * point.lanes);

@@ -1,7 +1,7 @@
 // The three forms of a product: see schedule/products.c.
 //
-// A block that overhangs the last row repeats that row, so edges need no code of their own. Columns beyond the
-// last whole panel go one vector at a time.
+// A block that overhangs the last row repeats that row, so edges need no code of their own. Columns beyond
+// the last whole panel go one vector at a time.
 #include "codegen/x86/emit/generator.h"
 
 enum { LEFT, RIGHT, ADDEND };
@@ -23,8 +23,10 @@ static Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg rig
     Emitter *e = g->e;
     const Product *product = m->product;
     if (product->multiplier == MULTIPLY_PLAIN)
-        return sum->type->kind == TYPE_FLOAT ? emit_fma(e, left, right, sum) : emit_add(e, sum, emit_mul(e, left, right));
-    Type element = product->multiplier == MULTIPLY_BF16_PAIRS ? type_bfloat(e) : type_int(e, 32 / product->group);
+        return sum->type->kind == TYPE_FLOAT ? emit_fma(e, left, right, sum)
+                                             : emit_add(e, sum, emit_mul(e, left, right));
+    Type element =
+        product->multiplier == MULTIPLY_BF16_PAIRS ? type_bfloat(e) : type_int(e, 32 / product->group);
     left = emit_bitcast(e, left, type_vector(e, element, product->lanes * product->group));
     right = emit_bitcast(e, right, left->type);
     if (product->multiplier == MULTIPLY_BF16_PAIRS)
@@ -34,16 +36,19 @@ static Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg rig
         return emit_add(e, sum, emit_intrinsic(e, name, sum->type, REGS(left, right)));
     }
     bool left_is_signed = dtype_is_signed(m->dot->operands[LEFT]->dtype);
-    return emit_intrinsic(e, g->is_wide ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256", sum->type,
-                          REGS(sum, left_is_signed ? right : left, left_is_signed ? left : right));
+    return emit_intrinsic(e, g->is_wide ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256",
+                          sum->type, REGS(sum, left_is_signed ? right : left, left_is_signed ? left : right));
 }
 
-static Point point_at(Reg first, Reg second, int axis, int lanes) { return (Point){.at = {first, second}, .axis = axis, .lanes = lanes}; }
+static Point point_at(Reg first, Reg second, int axis, int lanes) {
+    return (Point){.at = {first, second}, .axis = axis, .lanes = lanes};
+}
 
 // Indices from `first` that stop at the last one.
 static void clamp_indices(Emitter *e, Reg first, Reg end, int count, Reg *indices) {
     indices[0] = first;
-    for (int i = 1; i < count; i++) indices[i] = emit_smin(e, emit_add_int(e, first, i), emit_add_int(e, end, -1));
+    for (int i = 1; i < count; i++)
+        indices[i] = emit_smin(e, emit_add_int(e, first, i), emit_add_int(e, end, -1));
 }
 
 static void clear(Generator *g, const Multiplication *m, int count, Reg *sums) {
@@ -55,7 +60,8 @@ static void add_and_write(Generator *g, const Multiplication *m, int count, cons
     int known = g->known.count;
     for (int i = 0; i < count; i++) {
         Reg addend = element(g, m->dot->operands[ADDEND], &points[i]);
-        if (!addend->is_constant || addend->bits) sums[i] = emit_binary(&g->math, FN_ADD, op_result(m->dot)->dtype, addend, sums[i]);
+        if (!addend->is_constant || addend->bits)
+            sums[i] = emit_binary(&g->math, FN_ADD, op_result(m->dot)->dtype, addend, sums[i]);
     }
     for (int i = 0; i < count; i++) write_buffer(g, m->result, &points[i], sums[i]);
     g->known.count = known;
@@ -74,7 +80,8 @@ static Reg row_address(Generator *g, const Multiplication *m, Reg row) {
     Reg address = place_address(g, &place, left->dtype);
     if (reg_equals(place.valid, 1)) return address;
     size_t bytes = (size_t)(capacity_of(left, 1) * dtype_bytes(left->dtype));
-    return emit_select(g->e, place.valid, address, emit_table(g->e, context_alloc(g->func->context, bytes), bytes, CACHE_LINE, 0));
+    return emit_select(g->e, place.valid, address,
+                       emit_table(g->e, context_alloc(g->func->context, bytes), bytes, CACHE_LINE, 0));
 }
 
 static void multiply_block(Generator *g, const Multiplication *m, Reg column, int columns) {
@@ -86,30 +93,39 @@ static void multiply_block(Generator *g, const Multiplication *m, Reg column, in
     Reg sums[MAX_ROWS * MAX_COLUMNS], rights[MAX_COLUMNS];
     Point points[MAX_ROWS * MAX_COLUMNS];
     for (int i = 0; i < count; i++) {
-        points[i] = point_at(m->rows[i / columns], emit_add_int(e, column, (int64_t)(i % columns) * product->lanes), 1, product->lanes);
-        if (i % columns * vector_bytes % CACHE_LINE == 0) emit_prefetch(g, buffer_address(g, m->result, points[i].at));
+        points[i] =
+            point_at(m->rows[i / columns], emit_add_int(e, column, (int64_t)(i % columns) * product->lanes),
+                     1, product->lanes);
+        if (i % columns * vector_bytes % CACHE_LINE == 0)
+            emit_prefetch(g, buffer_address(g, m->result, points[i].at));
     }
     clear(g, m, count, sums);
     Reg panel = buffer_address(g, packed, (Reg[]){emit_i64(e, 0), column});
     Loop *loop = emit_for(e, emit_i64(e, 0), m->depth, emit_i64(e, product->group), count, sums);
     Reg k = loop_index(loop), right = emit_offset(e, panel, emit_mul_int(e, k, packed->panel * bytes));
     Type type = product->group > 1 ? type_of(e, DT_I32, product->lanes) : m->sum_type;
-    for (int j = 0; j < columns; j++) rights[j] = emit_load(e, type, emit_offset_int(e, right, j * vector_bytes), ALIGNED((int)vector_bytes));
+    for (int j = 0; j < columns; j++)
+        rights[j] =
+            emit_load(e, type, emit_offset_int(e, right, j * vector_bytes), ALIGNED((int)vector_bytes));
     for (int i = 0; i < product->rows; i++) {
-        Reg left = emit_load(e, type->element, emit_offset(e, m->row_addresses[i], emit_mul_int(e, k, bytes)), ALIGNED(1));
+        Reg left = emit_load(e, type->element, emit_offset(e, m->row_addresses[i], emit_mul_int(e, k, bytes)),
+                             ALIGNED(1));
         left = emit_splat(e, left, product->lanes);
-        for (int j = 0; j < columns; j++) sums[i * columns + j] = multiply_add(g, m, left, rights[j], sums[i * columns + j]);
+        for (int j = 0; j < columns; j++)
+            sums[i * columns + j] = multiply_add(g, m, left, rights[j], sums[i * columns + j]);
     }
     emit_end_loop(e, loop, sums);
     add_and_write(g, m, count, points, sums);
 }
 
-// Runs `columns` vectors at a time from `first`, while the last of them has a column in it. Gives where it stopped.
+// Runs `columns` vectors at a time from `first`, while the last of them has a column in it. Gives where it
+// stopped.
 static Reg multiply_panels(Generator *g, const Multiplication *m, Reg first, int columns) {
     Emitter *e = g->e;
     int64_t width = (int64_t)columns * m->product->lanes;
     Reg next = first;
-    Loop *loop = emit_for(e, first, emit_add_int(e, m->column_count, m->product->lanes - width), emit_i64(e, width), 1, &next);
+    Loop *loop = emit_for(e, first, emit_add_int(e, m->column_count, m->product->lanes - width),
+                          emit_i64(e, width), 1, &next);
     multiply_block(g, m, loop_index(loop), columns);
     next = emit_add_int(e, loop_index(loop), width);
     emit_end_loop(e, loop, &next);
@@ -119,7 +135,8 @@ static Reg multiply_panels(Generator *g, const Multiplication *m, Reg first, int
 static bool fills_its_panels(const Multiplication *m) {
     Sym *length = op_result(m->dot)->shape.lengths[1];
     int64_t count, lanes = m->product->lanes, width = m->product->columns * lanes;
-    return width == lanes || prove_multiple(length, width) || (sym_constant(length, &count) && round_up(count, lanes) % width == 0);
+    return width == lanes || prove_multiple(length, width) ||
+           (sym_constant(length, &count) && round_up(count, lanes) % width == 0);
 }
 
 static void emit_blocks(Generator *g, Multiplication *m) {
@@ -166,7 +183,8 @@ static void emit_stream(Generator *g, Multiplication *m) {
     Loop *loop = emit_for(e, emit_i64(e, 0), m->depth, emit_i64(e, STREAMED_ROWS), 0, NULL);
     m->first_step = loop_index(loop);
     m->last_step = emit_smin(e, emit_add_int(e, m->first_step, STREAMED_ROWS), m->depth);
-    sweep_axis(g, op_result(m->dot)->shape.lengths[1], point_at(NULL, NULL, 1, m->product->lanes), &(Sweep){.body = stream_vector, .data = m});
+    sweep_axis(g, op_result(m->dot)->shape.lengths[1], point_at(NULL, NULL, 1, m->product->lanes),
+               &(Sweep){.body = stream_vector, .data = m});
     emit_end_loop(e, loop, NULL);
     emit_end_if(e, branch, NULL);
 }
@@ -174,7 +192,8 @@ static void emit_stream(Generator *g, Multiplication *m) {
 // Inner products
 
 static Point depth_point(const Multiplication *m, int side, int index, const Point *along) {
-    Point point = side == LEFT ? point_at(m->rows[index], along->at[0], 1, along->lanes) : point_at(along->at[0], m->columns[index], 0, along->lanes);
+    Point point = side == LEFT ? point_at(m->rows[index], along->at[0], 1, along->lanes)
+                               : point_at(along->at[0], m->columns[index], 0, along->lanes);
     point.mask = along->mask;
     return point;
 }
@@ -193,12 +212,14 @@ static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *su
     for (int i = 0; i < rows; i++) lefts[i] = depth_vector(g, m, LEFT, i, point);
     for (int j = 0; j < columns; j++) {
         Reg right = depth_vector(g, m, RIGHT, j, point);
-        for (int i = 0; i < rows; i++) sums[i * columns + j] = multiply_add(g, m, lefts[i], right, sums[i * columns + j]);
+        for (int i = 0; i < rows; i++)
+            sums[i * columns + j] = multiply_add(g, m, lefts[i], right, sums[i * columns + j]);
     }
 }
 
 static Reg sum_lanes(Emitter *e, Reg x) {
-    for (int half = x->type->lanes / 2; half > 1; half /= 2) x = emit_add(e, emit_slice(e, x, 0, half), emit_slice(e, x, half, half));
+    for (int half = x->type->lanes / 2; half > 1; half /= 2)
+        x = emit_add(e, emit_slice(e, x, 0, half), emit_slice(e, x, half, half));
     return emit_add(e, emit_extract(e, x, 0), emit_extract(e, x, 1));
 }
 
@@ -206,7 +227,8 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
     int rows = m->product->rows, columns = m->product->columns, count = rows * columns;
     Reg sums[MAX_ROWS * MAX_COLUMNS];
-    Point points[MAX_ROWS * MAX_COLUMNS], along = point_at(NULL, NULL, 0, m->product->lanes * m->product->group);
+    Point points[MAX_ROWS * MAX_COLUMNS],
+        along = point_at(NULL, NULL, 0, m->product->lanes * m->product->group);
     Loop *row_loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, rows), 0, NULL);
     Loop *column_loop = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, columns), 0, NULL);
     clamp_indices(e, loop_index(row_loop), m->row_count, rows, m->rows);
@@ -216,7 +238,8 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
         hoist_invariants(g, m->dot->operands[i < rows ? LEFT : RIGHT], &point);
     }
     clear(g, m, count, sums);
-    sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along, &(Sweep){multiply_vectors, m, 1, count, sums});
+    sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along,
+               &(Sweep){multiply_vectors, m, 1, count, sums});
     for (int i = 0; i < count; i++) {
         sums[i] = sum_lanes(e, sums[i]);
         points[i] = point_at(m->rows[i / columns], m->columns[i % columns], NO_AXIS, 0);

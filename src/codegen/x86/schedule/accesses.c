@@ -12,7 +12,8 @@ void assume_unit_strides(Func *func, Op *grid) {
         if (!is_access(*op) || (*op)->code == OP_GATHER || !long_axes_of(&(*op)->access.shape)) continue;
         Value *tensor = access_source(*op);
         for (int axis = tensor->shape.rank - 1; axis >= 0; axis--)
-            if (long_axes_of(&access_indices(*op)[axis]->shape) && assume_equal(tensor->strides[axis], 1)) break;
+            if (long_axes_of(&access_indices(*op)[axis]->shape) && assume_equal(tensor->strides[axis], 1))
+                break;
     }
 }
 
@@ -35,7 +36,8 @@ bool index_is_in_range(Func *func, Op *access, int index) {
 bool varies_along(Value *value, int axis) {
     if (!is_tile(value) || capacity_of(value, axis) == 1) return false;
     Op *remap = defined_by(value, OP_REMAP);
-    return !remap || (remap->source_axis[axis] >= 0 && varies_along(remap->operands[0], remap->source_axis[axis]));
+    return !remap ||
+           (remap->source_axis[axis] >= 0 && varies_along(remap->operands[0], remap->source_axis[axis]));
 }
 
 // A Sym that changes along `axis` as the i64 `value` does. Terms that depend on data are left out, if they
@@ -111,7 +113,8 @@ static bool find_steps(Func *func, Op *access, int index, int axis, int lanes, i
     Sym *first = index_along(func, access, index, axis, start);
     for (int lane = 1; first && lane < lanes; lane++) {
         Sym *sym = index_along(func, access, index, axis, sym_offset(start, lane));
-        if (!sym || !sym_constant(sym_sub(sym_simplify(sym), sym_simplify(first)), &steps[lane])) return false;
+        if (!sym || !sym_constant(sym_sub(sym_simplify(sym), sym_simplify(first)), &steps[lane]))
+            return false;
         if (steps[lane] <= -MAX_STEP || steps[lane] >= MAX_STEP) return false;
     }
     return first != NULL;
@@ -125,8 +128,10 @@ static void find_pattern(Schedule *schedule, Op *access, int axis, int lanes, Ac
         if (find_steps(schedule->func, access, i, axis, lanes, index->steps)) classify_pattern(index, lanes);
         if (index->is_uniform) continue;
         Sym *stride = source_stride(schedule, source, i);
-        is_known &= index->is_known && sym_is_int(stride) && stride->constant > -MAX_STEP && stride->constant < MAX_STEP;
-        for (int lane = 0; is_known && lane < lanes; lane++) pattern->offset.steps[lane] += index->steps[lane] * stride->constant;
+        is_known &= index->is_known && sym_is_int(stride) && stride->constant > -MAX_STEP &&
+                    stride->constant < MAX_STEP;
+        for (int lane = 0; is_known && lane < lanes; lane++)
+            pattern->offset.steps[lane] += index->steps[lane] * stride->constant;
     }
     if (is_known) classify_pattern(&pattern->offset, lanes);
     pattern->starts_even = dtype_bits(source->dtype) == 4 && starts_even(schedule, access, axis, lanes);
@@ -161,7 +166,8 @@ Op *rows_in_place(Schedule *schedule, Value *value, int *axis) {
     }
     Op *load = defined_by(value, OP_LOAD);
     Scalar fill;
-    if (!load || *axis < 0 || !is_inline(schedule, value) || varies_along(access_mask(load), *axis)) return NULL;
+    if (!load || *axis < 0 || !is_inline(schedule, value) || varies_along(access_mask(load), *axis))
+        return NULL;
     if (!value_constant(access_value(load), &fill) || fill != 0) return NULL;
     Sym *step = sym_int(schedule->func, 0);
     for (int i = 0; i < access_source(load)->shape.rank; i++) {

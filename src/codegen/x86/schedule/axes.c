@@ -1,5 +1,5 @@
-// Chooses the axis of each root's vectors and the layout of each buffer, going forward, and puts in a transposing
-// copy wherever a reader needs another axis than its operand offers.
+// Chooses the axis of each root's vectors and the layout of each buffer, going forward, and puts in a
+// transposing copy wherever a reader needs another axis than its operand offers.
 #include "codegen/x86/schedule/schedule.h"
 
 enum { SHORTEST_TRANSPOSED = 4, SMALL_BODY_COST = 6 };
@@ -24,7 +24,8 @@ static void find_good_axes(Schedule *schedule, Value *value) {
     unsigned good = is_access(op) ? dense_axes(schedule, op) : ~0u;
     if (op->code == OP_REMAP) {
         for (int axis = 0; axis < value->shape.rank; axis++)
-            if (op->source_axis[axis] >= 0 && !has_axis(good_axes(schedule, op->operands[0]), op->source_axis[axis]))
+            if (op->source_axis[axis] >= 0 &&
+                !has_axis(good_axes(schedule, op->operands[0]), op->source_axis[axis]))
                 good &= ~(1u << axis);
     } else {
         for (int i = is_access(op); i < (is_access(op) ? ACCESS_FIRST_INDEX : op->operand_count); i++)
@@ -145,7 +146,8 @@ static void plan_loop_yield(Schedule *schedule, Op *yield, int i) {
     Value *value = yield->operands[i], *argument = yield->parent->arguments[i];
     if (value == argument) return;
     const Plan *plan = plan_of(schedule, value);
-    if (plan->is_stored && value->origin == ORIGIN_RESULT && plan->buffer->inner == usual_inner(argument)) return;
+    if (plan->is_stored && value->origin == ORIGIN_RESULT && plan->buffer->inner == usual_inner(argument))
+        return;
     Builder b = builder_before(schedule->func, yield);
     yield->operands[i] = build_copy(schedule, &b, value);
     plan_fill(schedule, yield->operands[i]->op, usual_inner(argument));

@@ -1,7 +1,7 @@
 // Lays out buffers and gives them places in scratch.
 //
-// Tiles that a loop or a branch passes on share one place wherever their lifetimes allow, so that `acc += ...`
-// updates in place and copies nothing. Buffers that are never live together then reuse the same bytes.
+// Tiles that a loop or a branch passes on share one place wherever their lifetimes allow, so that `acc +=
+// ...` updates in place and copies nothing. Buffers that are never live together then reuse the same bytes.
 #include "codegen/x86/schedule/schedule.h"
 
 #include <limits.h>
@@ -41,7 +41,8 @@ void pack_buffer(Buffer *buffer, int panel, int group, int lanes) {
     buffer->group = group;
     buffer->strides[0] = panel;
     buffer->strides[1] = group;
-    buffer->panel_stride = round_up(capacity_of(buffer->value, 0), (int64_t)lanes * group) * panel + CACHE_LINE / bytes;
+    buffer->panel_stride =
+        round_up(capacity_of(buffer->value, 0), (int64_t)lanes * group) * panel + CACHE_LINE / bytes;
     buffer->bytes = ceil_div(capacity_of(buffer->value, 1), panel) * buffer->panel_stride * bytes;
 }
 
@@ -69,7 +70,8 @@ static int birth_of(Schedule *schedule, Value *value) {
 
 static bool can_write_in_place(Schedule *schedule, Op *root) {
     const Step *step = step_of(schedule, root);
-    if (step->hosts || root->code == OP_REDUCE || !root->result_count || !is_tile(op_result(root))) return false;
+    if (step->hosts || root->code == OP_REDUCE || !root->result_count || !is_tile(op_result(root)))
+        return false;
     return plan_of(schedule, op_result(root))->buffer->inner == step->axis;
 }
 
@@ -78,8 +80,10 @@ static void note_read(Value *stored, bool is_pointwise, void *data) {
     Schedule *schedule = reading->schedule;
     Buffer *buffer = plan_of(schedule, stored)->buffer;
     if (!buffer->lifetimes.count) return;
-    int until = write_time(schedule, reading->root) - (is_pointwise && can_write_in_place(schedule, reading->root));
-    for (Op *loop = enclosing_op(reading->root, OP_LOOP); loop && op_is_inside(loop, schedule->grid) && !value_is_inside(stored, loop);
+    int until =
+        write_time(schedule, reading->root) - (is_pointwise && can_write_in_place(schedule, reading->root));
+    for (Op *loop = enclosing_op(reading->root, OP_LOOP);
+         loop && op_is_inside(loop, schedule->grid) && !value_is_inside(stored, loop);
          loop = enclosing_op(loop, OP_LOOP))
         until = write_time(schedule, last_yield(loop));
     Lifetime *own = &buffer->lifetimes.items[0];
@@ -149,7 +153,8 @@ static int64_t first_fit(Schedule *schedule, int placed, Buffer *buffer) {
     int64_t offset = 0;
     for (int i = 0; i < placed; i++) {
         Buffer *other = schedule->buffers.items[i];
-        if (other->owner || other->offset >= offset + buffer->bytes || offset >= other->offset + other->bytes) continue;
+        if (other->owner || other->offset >= offset + buffer->bytes || offset >= other->offset + other->bytes)
+            continue;
         Lifetime life = whole_life(other);
         if (life.begin > own.end || own.begin > life.end) continue;
         offset = other->offset + other->bytes;
@@ -163,16 +168,19 @@ static Sym *room_for(Func *func, const Shape *shape) {
     Sym *count = sym_int(func, 1);
     for (int axis = 0; axis < shape->rank; axis++) {
         Sym *length = sym_simplify(shape->lengths[axis]);
-        count = sym_mul(count, sym_is_uniform(length) ? sym_max(length, sym_int(func, 0)) : sym_int(func, sym_capacity(length)));
+        count = sym_mul(count, sym_is_uniform(length) ? sym_max(length, sym_int(func, 0))
+                                                      : sym_int(func, sym_capacity(length)));
     }
     return count;
 }
 
 static Sym *private_bytes(Func *func, const Op *op) {
-    if (op->code == OP_ALLOC) return sym_scale(room_for(func, &op_result(op)->shape), dtype_bytes(op_result(op)->dtype));
+    if (op->code == OP_ALLOC)
+        return sym_scale(room_for(func, &op_result(op)->shape), dtype_bytes(op_result(op)->dtype));
     Sym *words = sym_int(func, 1);
     for (int i = 0; i < op->operand_count; i++)
-        words = sym_add(words, sym_offset(room_for(func, &op->operands[i]->shape), op->operands[i]->shape.rank));
+        words =
+            sym_add(words, sym_offset(room_for(func, &op->operands[i]->shape), op->operands[i]->shape.rank));
     return sym_scale(words, sizeof(uint64_t));
 }
 
@@ -197,7 +205,8 @@ static void assign_offsets(Schedule *schedule, OpList ops) {
 void place_buffers(Schedule *schedule) {
     OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
     for (int i = 0; i < ops.count; i++) step_of(schedule, ops.items[i])->time = i;
-    FOR_EACH(buffer, schedule->buffers) add_lifetime(schedule, *buffer, birth_of(schedule, (*buffer)->value), (*buffer)->value);
+    FOR_EACH(buffer, schedule->buffers)
+        add_lifetime(schedule, *buffer, birth_of(schedule, (*buffer)->value), (*buffer)->value);
     FOR_EACH(op, ops)
         if (is_root(schedule, *op)) visit_reads(schedule, *op, note_read, &(Reading){schedule, *op});
     visit_copies(schedule, ops, true);

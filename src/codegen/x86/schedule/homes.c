@@ -1,11 +1,12 @@
-// Decides which tiles are stored. An elementwise tile stays inline unless that would repeat real work, or would
-// move a load past a write.
+// Decides which tiles are stored. An elementwise tile stays inline unless that would repeat real work, or
+// would move a load past a write.
 #include "codegen/x86/schedule/schedule.h"
 
 enum { CHEAP_COST = 3, MAX_COST = 1000 };
 
 static bool can_be_inline(const Op *op) {
-    return op->code == OP_MAP || op->code == OP_REMAP || op->code == OP_IOTA || op->code == OP_LOAD || op->code == OP_GATHER;
+    return op->code == OP_MAP || op->code == OP_REMAP || op->code == OP_IOTA || op->code == OP_LOAD ||
+           op->code == OP_GATHER;
 }
 
 static int count_axes(unsigned axes) { return __builtin_popcount(axes); }
@@ -19,7 +20,8 @@ static int map_cost(const Op *op) {
     if (fn >= FN_FLOOR_DIV && fn <= FN_MOD && !dtype_is_float(op_result(op)->dtype) &&
         value_constant(op->operands[1], &divisor) && is_power_of_two((int64_t)divisor))
         return 0;
-    if (fn == FN_CONVERT) return dtype_is_float(op_result(op)->dtype) && dtype_bits(op_result(op)->dtype) < 32 ? 3 : 1;
+    if (fn == FN_CONVERT)
+        return dtype_is_float(op_result(op)->dtype) && dtype_bits(op_result(op)->dtype) < 32 ? 3 : 1;
     return fn <= FN_POW || (fn >= FN_SQRT && fn <= FN_ATAN2) ? 10 : 1;
 }
 
@@ -66,7 +68,8 @@ static void note_reads(Schedule *schedule, Op *op) {
     int axes = can_be_inline(op) || op->code == OP_STORE ? count_axes(long_axes_of(loop_shape(op))) : 0;
     for (int i = 0; i < op->operand_count; i++) {
         Plan *operand = plan_of(schedule, op->operands[i]);
-        operand->has_many_readers |= own.has_many_readers || (operand->reader && operand->reader != own.reader);
+        operand->has_many_readers |=
+            own.has_many_readers || (operand->reader && operand->reader != own.reader);
         operand->is_repeated |= own.is_repeated || count_axes(operand->long_axes) < axes;
         operand->reader = own.reader;
     }
@@ -77,7 +80,8 @@ void choose_homes(Schedule *schedule) {
     FOR_EACH(place, ops) {
         Op *op = *place;
         if (op->code == OP_GATHER) store_always(schedule, access_source(op));
-        for (int i = 0; op->code == OP_LOOP && i < op->result_count; i++) store_always(schedule, op_body(op)->arguments[i]);
+        for (int i = 0; op->code == OP_LOOP && i < op->result_count; i++)
+            store_always(schedule, op_body(op)->arguments[i]);
         for (int i = 0; i < op->result_count; i++) {
             if (must_be_stored(schedule, op))
                 store_always(schedule, op->results[i]);
@@ -162,15 +166,19 @@ void choose_hosts(Schedule *schedule) {
     OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
     for (int i = ops.count - 1; i >= 0; i--) {
         Op *fill = ops.items[i], *host = fill->next;
-        if (!is_plain_fill(schedule, fill) || must_be_stored(schedule, fill) || step_of(schedule, fill)->hosts) continue;
+        if (!is_plain_fill(schedule, fill) || must_be_stored(schedule, fill) ||
+            step_of(schedule, fill)->hosts)
+            continue;
         Search search = {0};
         while (host && !(search = search_reads(schedule, host, op_result(fill))).found) host = host->next;
-        if (!host || !search.is_pointwise || step_of(schedule, host)->axis != step_of(schedule, fill)->axis) continue;
+        if (!host || !search.is_pointwise || step_of(schedule, host)->axis != step_of(schedule, fill)->axis)
+            continue;
         if (host->code != OP_REDUCE && host->code != OP_STORE && !is_plain_fill(schedule, host)) continue;
         if (!prove_same_shape(loop_shape(host), &op_result(fill)->shape)) continue;
         if (step_of(schedule, host)->axis == NO_AXIS) continue;
         plan_of(schedule, op_result(fill))->host = host;
         step_of(schedule, host)->hosts = true;
-        if (plan_of(schedule, op_result(fill))->fill_cost > CHEAP_COST) step_of(schedule, host)->unroll = (int)min_i64(step_of(schedule, host)->unroll, 2);
+        if (plan_of(schedule, op_result(fill))->fill_cost > CHEAP_COST)
+            step_of(schedule, host)->unroll = (int)min_i64(step_of(schedule, host)->unroll, 2);
     }
 }

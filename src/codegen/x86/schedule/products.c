@@ -1,7 +1,7 @@
 // Chooses the form, instruction and register block of each product, and prepares its operands.
 //
-// A register block keeps rows x columns accumulators. Each step of k loads `columns` vectors of the right side
-// and broadcasts one element of the left for each row, so that loads are fewer than multiplies.
+// A register block keeps rows x columns accumulators. Each step of k loads `columns` vectors of the right
+// side and broadcasts one element of the left for each row, so that loads are fewer than multiplies.
 #include "codegen/x86/schedule/schedule.h"
 
 #include "ir/rewrite.h"
@@ -14,12 +14,13 @@ static bool is_byte(DType dtype) { return dtype == DT_I8 || dtype == DT_U8; }
 
 static bool can_use_quads(const Func *func, Op *dot) {
     unsigned vnni = has_feature(func, FEATURE_AVX512) ? FEATURE_AVX512_VNNI : FEATURE_AVX_VNNI;
-    return has_feature(func, vnni) && is_byte(dot->operands[LEFT]->dtype) && capacity_of(dot->operands[LEFT], 0) > FEW_ROWS &&
+    return has_feature(func, vnni) && is_byte(dot->operands[LEFT]->dtype) &&
+           capacity_of(dot->operands[LEFT], 0) > FEW_ROWS &&
            capacity_of(dot->operands[LEFT], 1) >= SHORTEST_GROUPED;
 }
 
-// vpdpbusd wants one signed side and one unsigned. Flipping the right side's top bits shifts it by 128, and the
-// left side's row sums undo that.
+// vpdpbusd wants one signed side and one unsigned. Flipping the right side's top bits shifts it by 128, and
+// the left side's row sums undo that.
 static void give_opposite_signs(Func *func, Op *dot) {
     Builder b = builder_before(func, dot);
     Value **operands = dot->operands;
@@ -36,7 +37,8 @@ static void transpose_product(Func *func, Op *dot) {
     Builder b = builder_before(func, dot);
     Value **operands = dot->operands;
     Value *addend = is_tile(operands[ADDEND]) ? build_transpose(&b, operands[ADDEND]) : operands[ADDEND];
-    Value *row = build_dot(&b, build_transpose(&b, operands[RIGHT]), build_transpose(&b, operands[LEFT]), addend);
+    Value *row =
+        build_dot(&b, build_transpose(&b, operands[RIGHT]), build_transpose(&b, operands[LEFT]), addend);
     replace_uses(func, op_result(dot), build_transpose(&b, row));
     op_remove(dot);
 }
@@ -53,13 +55,16 @@ void rewrite_products(Func *func, Op *grid) {
     }
 }
 
-static bool is_good(Schedule *schedule, Value *value, int axis) { return has_axis(plan_of(schedule, value)->good_axes, axis); }
+static bool is_good(Schedule *schedule, Value *value, int axis) {
+    return has_axis(plan_of(schedule, value)->good_axes, axis);
+}
 
 static ProductForm choose_form(Schedule *schedule, Op *dot) {
     Value *left = dot->operands[LEFT], *right = dot->operands[RIGHT];
     bool is_deep = capacity_of(left, 1) >= schedule->lanes;
     int64_t rows = capacity_of(left, 0), columns = capacity_of(right, 1);
-    if (is_deep && columns <= FEW_ROWS && (rows <= FEW_ROWS || is_good(schedule, left, 1))) return PRODUCT_INNER;
+    if (is_deep && columns <= FEW_ROWS && (rows <= FEW_ROWS || is_good(schedule, left, 1)))
+        return PRODUCT_INNER;
     if (rows > FEW_ROWS) return PRODUCT_BLOCKS;
     if (is_good(schedule, right, 1)) return PRODUCT_STREAM;
     return is_deep && is_good(schedule, right, 0) ? PRODUCT_INNER : PRODUCT_BLOCKS;
@@ -67,10 +72,12 @@ static ProductForm choose_form(Schedule *schedule, Op *dot) {
 
 static Multiplier choose_multiplier(Func *func, Op *dot, ProductForm form) {
     DType dtype = dot->operands[LEFT]->dtype;
-    if (form == PRODUCT_STREAM || capacity_of(dot->operands[LEFT], 1) < SHORTEST_GROUPED) return MULTIPLY_PLAIN;
+    if (form == PRODUCT_STREAM || capacity_of(dot->operands[LEFT], 1) < SHORTEST_GROUPED)
+        return MULTIPLY_PLAIN;
     if (dtype == DT_BF16 && has_feature(func, FEATURE_AVX512_BF16)) return MULTIPLY_BF16_PAIRS;
     if (can_use_quads(func, dot) && dtype != dot->operands[RIGHT]->dtype) return MULTIPLY_I8_QUADS;
-    return !dtype_is_float(dtype) && (dtype_bits(dtype) < 16 || dtype == DT_I16) ? MULTIPLY_I16_PAIRS : MULTIPLY_PLAIN;
+    return !dtype_is_float(dtype) && (dtype_bits(dtype) < 16 || dtype == DT_I16) ? MULTIPLY_I16_PAIRS
+                                                                                 : MULTIPLY_PLAIN;
 }
 
 // The most rows, from `most` down to about two thirds of that, that waste the least of the last block.
@@ -94,7 +101,10 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
         product->rows = (int)rows;
         product->columns = (int)min_i64(vectors, is_wide || rows <= 2 ? 4 : 2);
     } else {
-        product->columns = (int)(!is_wide ? min_i64(vectors, 2) : vectors <= 5 ? vectors : vectors == 6 ? 3 : 4);
+        product->columns = (int)(!is_wide       ? min_i64(vectors, 2)
+                                 : vectors <= 5 ? vectors
+                                 : vectors == 6 ? 3
+                                                : 4);
         product->rows = fit_rows(rows, (int)min_i64(registers / product->columns - 1, MAX_ROWS));
     }
 }
@@ -102,7 +112,9 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
 static void convert_operand(Schedule *schedule, Op *dot, int side) {
     Multiplier multiplier = step_of(schedule, dot)->product.multiplier;
     Value *value = dot->operands[side];
-    DType dtype = multiplier == MULTIPLY_PLAIN ? op_result(dot)->dtype : multiplier == MULTIPLY_I16_PAIRS ? DT_I16 : value->dtype;
+    DType dtype = multiplier == MULTIPLY_PLAIN       ? op_result(dot)->dtype
+                  : multiplier == MULTIPLY_I16_PAIRS ? DT_I16
+                                                     : value->dtype;
     if (value->dtype == dtype || value->dtype == DT_TF32) return;
     Builder b = builder_near(schedule, value, dot);
     dot->operands[side] = build_convert(&b, value, dtype);
@@ -112,14 +124,16 @@ static void convert_operand(Schedule *schedule, Op *dot, int side) {
 static bool has_inline_access(Schedule *schedule, Value *value) {
     if (!is_inline(schedule, value)) return false;
     bool found = is_access(value->op);
-    for (int i = 0; !found && i < value->op->operand_count; i++) found = has_inline_access(schedule, value->op->operands[i]);
+    for (int i = 0; !found && i < value->op->operand_count; i++)
+        found = has_inline_access(schedule, value->op->operands[i]);
     return found;
 }
 
 // The addend is evaluated once for each accumulator, and past the edge.
 static void prepare_addend(Schedule *schedule, Op *dot) {
     Value **addend = &dot->operands[ADDEND];
-    if (plan_of(schedule, *addend)->cost > CHEAP_ADDEND || has_inline_access(schedule, *addend) || !is_good(schedule, *addend, 1))
+    if (plan_of(schedule, *addend)->cost > CHEAP_ADDEND || has_inline_access(schedule, *addend) ||
+        !is_good(schedule, *addend, 1))
         *addend = insert_copy(schedule, dot, *addend, 1);
 }
 
@@ -128,7 +142,8 @@ static void prepare_blocks(Schedule *schedule, Op *dot, const Product *product) 
     bool is_ragged = !prove_multiple(operands[LEFT]->shape.lengths[1], product->group);
     const Buffer *stored = plan_of(schedule, operands[LEFT])->buffer;
     int axis = 1;
-    if (is_ragged || !(stored ? stored->inner == 1 : rows_in_place(schedule, operands[LEFT], &axis) != NULL)) {
+    if (is_ragged ||
+        !(stored ? stored->inner == 1 : rows_in_place(schedule, operands[LEFT], &axis) != NULL)) {
         operands[LEFT] = insert_copy(schedule, dot, operands[LEFT], 1);
         plan_of(schedule, operands[LEFT])->buffer->zeroes_tail = is_ragged;
     }
@@ -145,7 +160,8 @@ static void prepare_skinny(Schedule *schedule, Op *dot, const Product *product) 
     int depth_axis = right_streams ? 1 : 0;
     if (plan_of(schedule, *reused)->cost > 1 || !is_good(schedule, *reused, depth_axis))
         *reused = insert_copy(schedule, dot, *reused, depth_axis);
-    if (product->form == PRODUCT_INNER) make_good(schedule, dot, &dot->operands[right_streams ? RIGHT : LEFT], 1 - depth_axis);
+    if (product->form == PRODUCT_INNER)
+        make_good(schedule, dot, &dot->operands[right_streams ? RIGHT : LEFT], 1 - depth_axis);
 }
 
 void plan_product(Schedule *schedule, Op *dot) {
@@ -154,7 +170,9 @@ void plan_product(Schedule *schedule, Op *dot) {
     step->axis = 1;
     product->form = choose_form(schedule, dot);
     product->multiplier = choose_multiplier(schedule->func, dot, product->form);
-    product->group = product->multiplier == MULTIPLY_PLAIN ? 1 : product->multiplier == MULTIPLY_I8_QUADS ? 4 : 2;
+    product->group = product->multiplier == MULTIPLY_PLAIN      ? 1
+                     : product->multiplier == MULTIPLY_I8_QUADS ? 4
+                                                                : 2;
     product->lanes = schedule->lanes * 4 / dtype_bytes(op_result(dot)->dtype);
     choose_block(schedule->func, dot, product);
     convert_operand(schedule, dot, LEFT);

@@ -19,7 +19,8 @@ Schedule *schedule_grid(Func *func, Op *grid) {
 
 unsigned long_axes_of(const Shape *shape) {
     unsigned axes = 0;
-    for (int axis = 0; axis < shape->rank; axis++) axes |= (unsigned)(sym_capacity(shape->lengths[axis]) > 1) << axis;
+    for (int axis = 0; axis < shape->rank; axis++)
+        axes |= (unsigned)(sym_capacity(shape->lengths[axis]) > 1) << axis;
     return axes;
 }
 
@@ -41,7 +42,9 @@ Step *step_of(Schedule *schedule, Op *op) {
     return step;
 }
 
-bool is_inline(Schedule *schedule, Value *value) { return is_tile(value) && !plan_of(schedule, value)->is_stored; }
+bool is_inline(Schedule *schedule, Value *value) {
+    return is_tile(value) && !plan_of(schedule, value)->is_stored;
+}
 
 bool is_root(Schedule *schedule, Op *op) {
     if (op->result_count != 1 || !is_tile(op_result(op))) return true;
@@ -72,7 +75,8 @@ static double root_cycles(Schedule *schedule, Op *op) {
     double work = 1;
     for (int i = 0; i < op->operand_count; i++) work += plan_of(schedule, op->operands[i])->cost / 2.0;
     if (op->code == OP_DOT) work = (double)capacity_of(op->operands[0], 1) / 2;
-    return work * element_count(loop_shape(op)) / (step_of(schedule, op)->axis == NO_AXIS ? 1 : schedule->lanes);
+    return work * element_count(loop_shape(op)) /
+           (step_of(schedule, op)->axis == NO_AXIS ? 1 : schedule->lanes);
 }
 
 int64_t estimate_cycles(Schedule *schedule, Block *block) {
@@ -83,7 +87,8 @@ int64_t estimate_cycles(Schedule *schedule, Block *block) {
 }
 
 const char *describe_product(Context *context, const Product *product) {
-    static const char *const forms[] = {"packed register blocks", "streamed register blocks", "inner products"};
+    static const char *const forms[] = {"packed register blocks", "streamed register blocks",
+                                        "inner products"};
     static const char *const multipliers[] = {"", ", vdpbf16ps", ", vpmaddwd", ", vpdpbusd"};
     int columns = product->columns * (product->form == PRODUCT_INNER ? 1 : product->lanes);
     return context_format(context, "%s of %dx%d%s", forms[product->form], product->rows, columns,
@@ -91,8 +96,8 @@ const char *describe_product(Context *context, const Product *product) {
 }
 
 static void print_buffer(Text *text, Schedule *schedule, Buffer *buffer) {
-    text_printf(text, "; buffer %%%d: %ld bytes at %ld, contiguous along axis %d", buffer->value->id, buffer->bytes,
-                owner_of(buffer)->offset, buffer->inner);
+    text_printf(text, "; buffer %%%d: %ld bytes at %ld, contiguous along axis %d", buffer->value->id,
+                buffer->bytes, owner_of(buffer)->offset, buffer->inner);
     if (buffer->panel) text_printf(text, ", in panels of %d", buffer->panel);
     if (buffer->owner) text_printf(text, ", in place of %%%d", owner_of(buffer)->value->id);
     if (plan_of(schedule, buffer->value)->host) text_printf(text, ", filled by its first reader");

@@ -1,9 +1,9 @@
 // Every decision about how one grid runs on a CPU. Emission only follows it.
 //
-// A tile is either stored, in a buffer in the thread's scratch, or inline: recomputed one vector at a time in the
-// loops of whatever reads it. An operation with loops of its own is a root: a store, a fold, a product, or the
-// fill of a buffer. Each root runs its vectors along one axis, chosen so that what it reads is contiguous; where
-// no axis suits everything, a copy that transposes is put in between.
+// A tile is either stored, in a buffer in the thread's scratch, or inline: recomputed one vector at a time in
+// the loops of whatever reads it. An operation with loops of its own is a root: a store, a fold, a product,
+// or the fill of a buffer. Each root runs its vectors along one axis, chosen so that what it reads is
+// contiguous; where no axis suits everything, a copy that transposes is put in between.
 #pragma once
 
 #include "ir/build.h"
@@ -50,7 +50,12 @@ typedef enum ProductForm {
     PRODUCT_INNER,  // vectors along k, summed across lanes at the end
 } ProductForm;
 
-typedef enum Multiplier { MULTIPLY_PLAIN, MULTIPLY_BF16_PAIRS, MULTIPLY_I16_PAIRS, MULTIPLY_I8_QUADS } Multiplier;
+typedef enum Multiplier {
+    MULTIPLY_PLAIN,
+    MULTIPLY_BF16_PAIRS,
+    MULTIPLY_I16_PAIRS,
+    MULTIPLY_I8_QUADS
+} Multiplier;
 
 typedef struct Product {
     ProductForm form;
@@ -93,7 +98,9 @@ bool is_root(Schedule *schedule, Op *op);
 unsigned long_axes_of(const Shape *shape);
 static inline bool has_axis(unsigned axes, int axis) { return axis >= 0 && (axes >> axis & 1); }
 static inline int last_axis(unsigned axes) { return axes ? floor_log2(axes) : NO_AXIS; }
-static inline int64_t capacity_of(const Value *value, int axis) { return sym_capacity(value->shape.lengths[axis]); }
+static inline int64_t capacity_of(const Value *value, int axis) {
+    return sym_capacity(value->shape.lengths[axis]);
+}
 static inline Buffer *owner_of(Buffer *buffer) { return buffer->owner ? owner_of(buffer->owner) : buffer; }
 const Shape *loop_shape(const Op *root);
 
@@ -108,7 +115,7 @@ typedef struct Pattern {
 
 typedef struct AccessPattern {
     Pattern indices[MAX_RANK];
-    Pattern offset;  // known only where it fits a few vectors
+    Pattern offset;   // known only where it fits a few vectors
     bool starts_even; // the first lane's offset, in a tensor of 4-bit elements
 } AccessPattern;
 

@@ -1,8 +1,9 @@
 // Picks tile sizes, as cache blocks.
 //
-// Around a product, the packed right side fills part of L2, and the rows are as many as make packing it cheap.
-// Elsewhere the largest tile fills part of L1, with the contiguous axis grown first. Then tiles shrink until every
-// thread has work. Extents are known only through assume_*, so each question here may split the variants.
+// Around a product, the packed right side fills part of L2, and the rows are as many as make packing it
+// cheap. Elsewhere the largest tile fills part of L1, with the contiguous axis grown first. Then tiles shrink
+// until every thread has work. Extents are known only through assume_*, so each question here may split the
+// variants.
 #include "codegen/x86/schedule/schedule.h"
 
 #include "ir/specialize.h"
@@ -113,11 +114,15 @@ static void size_product(Picker *picker, Op *dot) {
     Sym *columns = dot->operands[1]->shape.lengths[1];
     DType dtype = dot->operands[0]->dtype;
     bool has_few_rows = is_few(extent_of(picker, rows));
-    bool has_few_columns = assume_at_most(extent_of(picker, columns), 2L * target->lanes) && is_few(extent_of(picker, columns));
+    bool has_few_columns =
+        assume_at_most(extent_of(picker, columns), 2L * target->lanes) && is_few(extent_of(picker, columns));
     if (dtype_bits(dtype) < 32) assume_multiple(extent_of(picker, depth), dtype_bits(dtype) == 16 ? 2 : 4);
     if (has_few_rows || has_few_columns) {
         Axis *long_side = axis_of(picker, has_few_rows ? columns : rows);
-        int64_t size = long_side && long_side->roles & ROLE_INNER && !(axis_of(picker, depth) && !has_few_rows) ? knob("SN", 2048) : COLUMN_UNIT;
+        int64_t size =
+            long_side && long_side->roles & ROLE_INNER && !(axis_of(picker, depth) && !has_few_rows)
+                ? knob("SN", 2048)
+                : COLUMN_UNIT;
         limit_size(picker, rows, has_few_rows ? FEW : size);
         limit_size(picker, columns, has_few_columns ? FEW : size);
         limit_size(picker, depth, STREAMED_SIZE);
@@ -127,7 +132,8 @@ static void size_product(Picker *picker, Op *dot) {
     const Axis *depth_axis = axis_of(picker, depth), *column_axis = axis_of(picker, columns);
     bool feeds_more = column_axis && column_axis->domain->op != picker->grid;
     int64_t side = target->l2_bytes >= 1 << 20 ? 256 : 128;
-    bool is_grouped = dtype == DT_BF16 ? target->features & FEATURE_AVX512_BF16 : !dtype_is_float(dtype) && dtype_bits(dtype) < 32;
+    bool is_grouped = dtype == DT_BF16 ? target->features & FEATURE_AVX512_BF16
+                                       : !dtype_is_float(dtype) && dtype_bits(dtype) < 32;
     int64_t bytes = is_grouped ? dtype_bytes(dtype) : dtype_bytes(dtype_wide(dtype));
     (void)depth_axis;
     limit_size(picker, rows, feeds_more ? knob("AM", 192) : knob("GM", 528));
@@ -167,13 +173,16 @@ static void size_the_rest(Picker *picker) {
         grow(picker, axis, budget, inner_count > 1 && !outer_count ? TRANSPOSED_SIDE : STREAMED_SIZE);
     }
     for (int i = picker->axes.count - 1; i >= 0; i--)
-        if (!is_in_product(&picker->axes.items[i])) grow(picker, &picker->axes.items[i], budget, STREAMED_SIZE);
+        if (!is_in_product(&picker->axes.items[i]))
+            grow(picker, &picker->axes.items[i], budget, STREAMED_SIZE);
 }
 
 // Shrinking
 
 static int64_t unit_of(const Axis *axis) {
-    int64_t unit = axis->roles & (ROLE_COLUMNS | ROLE_DEPTH | ROLE_INNER) ? COLUMN_UNIT : axis->roles ? ROW_UNIT : 1;
+    int64_t unit = axis->roles & (ROLE_COLUMNS | ROLE_DEPTH | ROLE_INNER) ? COLUMN_UNIT
+                   : axis->roles                                          ? ROW_UNIT
+                                                                          : 1;
     return axis->domain->size > unit ? unit : 1;
 }
 
@@ -184,17 +193,21 @@ static bool halve(Picker *picker, Axis *axis) {
 }
 
 static void fit_limits(Picker *picker) {
-    for (bool shrunk = true; shrunk && largest_tile_bytes(picker) > knob("MT", picker->func->target->max_tile_bytes);) {
+    for (bool shrunk = true;
+         shrunk && largest_tile_bytes(picker) > knob("MT", picker->func->target->max_tile_bytes);) {
         Axis *largest = NULL;
         FOR_EACH(axis, picker->axes)
-            if (axis->domain->size > axis->domain->multiple && (!largest || axis->domain->size > largest->domain->size)) largest = axis;
+            if (axis->domain->size > axis->domain->multiple &&
+                (!largest || axis->domain->size > largest->domain->size))
+                largest = axis;
         shrunk = largest && halve(picker, largest);
     }
 }
 
 static Sym *task_count(const Picker *picker) {
     Sym *tasks = sym_int(picker->func, 1);
-    for (int i = 0; i < picker->grid->loop.domain_count; i++) tasks = sym_mul(tasks, domain_trips(picker->grid->loop.domains[i]));
+    for (int i = 0; i < picker->grid->loop.domain_count; i++)
+        tasks = sym_mul(tasks, domain_trips(picker->grid->loop.domains[i]));
     return tasks;
 }
 
@@ -203,19 +216,12 @@ static void spread_over_threads(Picker *picker) {
     while (cores > 1 && sym_example(task_count(picker), &example)) {
         Axis *widest = NULL;
         FOR_EACH(axis, picker->axes) {
-            if (axis->domain->op != picker->grid || !is_in_product(axis) || axis->domain->size <= 2L * COLUMN_UNIT) continue;
+            if (axis->domain->op != picker->grid || !is_in_product(axis) ||
+                axis->domain->size <= 2L * COLUMN_UNIT)
+                continue;
             if (!widest || axis->domain->size > widest->domain->size) widest = axis;
         }
         if (!widest || assume_at_least(task_count(picker), 2 * cores) || !halve(picker, widest)) return;
-    }
-}
-
-static void pick_odd_sizes(Picker *picker) {
-    static const int64_t sizes[] = {3, 19, 1, 48, 7, 33, 16, 5, 100, 2, 67};
-    uint32_t state = (uint32_t)picker->func->options->size_seed;
-    FOR_EACH(axis, picker->axes) {
-        state = state * 1664525 + 1013904223;
-        set_size(picker, axis, sizes[(state >> 8) % COUNT_OF(sizes)]);
     }
 }
 
@@ -223,11 +229,6 @@ void pick_cpu_sizes(Func *func, Op *grid) {
     Picker picker = {.func = func, .grid = grid, .ops = collect_ops(func, op_body(grid))};
     collect_axes(&picker, grid);
     FOR_EACH(op, picker.ops) collect_axes(&picker, *op);
-    if (func->options->size_seed) {
-        pick_odd_sizes(&picker);
-        fit_limits(&picker);
-        return;
-    }
     assume_unit_strides(func, grid);
     find_roles(&picker);
     FOR_EACH(op, picker.ops)
