@@ -32,7 +32,8 @@ typedef enum BindingKind {
 // Types, constants, ranks and the absence of optional tensors are compiled in. Everything else is only an
 // example (ir/specialize.h), and may be left out: a tensor's lengths, strides and address, a dimension, a
 // run-time integer. A tensor that has no binding is taken as contiguous and aligned if its dimensions are
-// bound, and as unknown if they are not.
+// bound, and as unknown if they are not. An optional tensor is present unless it is bound to BINDING_NONE.
+// Leading axes are the dimensions lead0, lead1, ...: as many as a tensor has, else as are bound, else one.
 typedef struct Binding {
     const char *name;
     BindingKind kind;
@@ -57,7 +58,8 @@ typedef struct ParameterInfo {
     BindingKind constant_kind; // of a constant
     const char *type_variable; // NULL if `dtype` is fixed
     DType dtype;
-    int rank;
+    int rank;              // less any leading axes
+    bool has_leading_axes; // `T[..., N]`
     bool is_inout, is_optional, has_default;
     Binding default_value;
 } ParameterInfo;
@@ -100,5 +102,6 @@ typedef enum CaseKind { CASE_CHECK, CASE_BENCH } CaseKind;
 Cases entry_cases(Context *context, const Definition *entry, CaseKind kind);
 
 // A function for the interpreter with no parameters and one output, which has the parameter's type and
-// shape: the tensor that a keyword gives for it. NULL if no keyword does, and so the tensor is random.
+// shape: the tensor that a keyword gives for it. NULL if no keyword does, and so the tensor is random,
+// or after an error. Keywords may use each other, so give every parameter of a case the same seed.
 Func *case_tensor(Context *context, const Case *test, const char *parameter, uint64_t seed);
