@@ -43,8 +43,20 @@ Value *writable_tensor(Elaborator *e, const Place *place) {
     return source->value;
 }
 
+// An `array` has no way to name a dimension, so where it fills one, the launch checks the length.
+static void check_table_at_launch(Elaborator *e, const Shape *table, const Shape *shape) {
+    for (int back = 1; back <= table->rank && back <= shape->rank; back++) {
+        Sym *own = table->lengths[table->rank - back], *length = shape->lengths[shape->rank - back];
+        if (sym_equals(own, 1) || prove_equal(own, length) || !is_made_of_dimensions(length)) continue;
+        require_at_launch(e, apply_pair(e, FN_EQ, size_object(e, length), size_object(e, own)),
+                          context_format(e->context, "an array of shape %s cannot fill %s",
+                                         shape_string(e->context, table), shape_string(e->context, shape)));
+    }
+}
+
 Value *operand_for_place(Elaborator *e, const Place *place, Object *x, DType dtype) {
     Value *value = to_stored(e, x, dtype);
+    if (x->value && defined_by(x->value, OP_ARRAY)) check_table_at_launch(e, &value->shape, &place->shape);
     if (!fits_shape(e, &value, &place->shape))
         reject(e, "the shape %s does not broadcast to %s, which is what the subscript of `%s` selects",
                shape_string(e->context, &value->shape), shape_string(e->context, &place->shape),
