@@ -1,8 +1,9 @@
 #include "tilecc/inputs.h"
 
-#include "runtime/tensor.h"
+#include "runtime/placement.h"
 
 #include <math.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -128,8 +129,8 @@ Placed place_tensor(Context *context, const char *name, const HostTensor *tensor
     if (seed && dtype_bits(tensor->dtype) >= 8) arrangement = MISALIGNED + next_random(&seed) % REVERSED;
     Placed placed = {.name = name, .tensor = *tensor};
     arrange_strides(&placed.tensor, arrangement);
-    Extent extent =
-        layout_extent(dtype_bits(tensor->dtype), tensor->rank, tensor->lengths, placed.tensor.strides);
+    Extent extent = placement_extent(
+        &(Placement){0, dtype_bits(tensor->dtype), tensor->rank, tensor->lengths, placed.tensor.strides});
     bool misaligns = arrangement == MISALIGNED || arrangement == ODD_ROWS;
     size_t before = ALIGNMENT + (misaligns ? (size_t)dtype_bytes(tensor->dtype) : 0);
     placed.block_size = before + (size_t)(extent.high - extent.low);
