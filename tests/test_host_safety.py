@@ -10,8 +10,9 @@ import traceback
 
 import numpy as np
 import pytest
-import tilecc
 from harness import ROOT, target_options
+
+import tilecc
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-enum { SAMPLE_PATCHES = 16 };
+enum { SAMPLE_PATCHES = 16, KEYWORD_SEED = 1 };
 static const int64_t SAMPLE_WORK_LIMIT = 30000000000;
 
 // Cases
@@ -53,7 +53,7 @@ cJSON *bindings_json(Context *context, const Bindings *bindings) {
 static bool add_keyword_tensor(Trial *trial, const char *name) {
     Context *context = trial->context;
     int errors = context->error_count;
-    const Func *func = case_tensor(context, &trial->test, name, seed_from_name(name));
+    const Func *func = case_tensor(context, &trial->test, name, KEYWORD_SEED);
     if (!func) return context->error_count == errors;
     HostTensor tensor;
     if (!interp_output_shapes(context, func, NULL, &tensor)) return false;

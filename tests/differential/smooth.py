@@ -85,7 +85,7 @@ class Smooth:
             others = [
                 axis
                 for axis in axes
-                if axis != axes[place] and axis.length == axis.dimension or not axis.fixed
+                if (axis != axes[place] and axis.length == axis.dimension) or not axis.fixed
             ]
             query = expand(others[-1].positions, others[-1:], axes) if others else "3"
             last = f"({keys} == {expand(axes[place].positions, [], axes)}[{axes[place].length} - 1])"
