@@ -9,4 +9,7 @@ target_link_libraries(tile PRIVATE tile_frontend $<TARGET_NAME_IF_EXISTS:tile_pa
 set_target_properties(tile PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/libtile.map CONTENT "{ global: tile_*; local: *; };\n")
 target_link_options(tile PRIVATE LINKER:--version-script=${CMAKE_BINARY_DIR}/libtile.map LINKER:-z,nodelete
-                    LINKER:--no-undefined LINKER:--build-id LINKER:-Bsymbolic LINKER:-u,tile_program LINKER:-u,lower_program LINKER:-u,x86_backend LINKER:-u,nvidia_backend)
+                    LINKER:--build-id LINKER:-Bsymbolic LINKER:-u,tile_program LINKER:-u,lower_program LINKER:-u,x86_backend LINKER:-u,nvidia_backend)
+if(NOT TILE_SANITIZED)
+  target_link_options(tile PRIVATE LINKER:--no-undefined)
+endif()

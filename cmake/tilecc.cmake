@@ -8,3 +8,4 @@ add_executable(tilecc ${tilecc_sources} src/libtile/bindings.c src/runtime/place
 target_link_libraries(tilecc PRIVATE tile tile_frontend $<TARGET_NAME_IF_EXISTS:tile_passes> ${CJSON_LIBRARY})
 target_link_options(tilecc PRIVATE LINKER:--gc-sections)
 set_target_properties(tilecc PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
+add_dependencies(tilecc tile_rt) # --emit shared links it

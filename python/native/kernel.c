@@ -70,7 +70,7 @@ static const tile_tensor *borrow(Invocation *invocation, PyObject *object, const
                        &invocation->tensors[index]))
         return NULL;
     if (is_written && invocation->borrowed[index].is_read_only) {
-        raise_argument_error(state, "%s: argument '%s' is written, but is read-only", name_of(invocation),
+        raise_argument_error(state, "%s: argument `%s` is written, but is read-only", name_of(invocation),
                              label);
         return NULL;
     }
@@ -89,7 +89,7 @@ static bool convert_integer(const Invocation *invocation, const tile_parameter *
         *value = tile_arg_float(PyFloat_AsDouble(object));
         return !PyErr_Occurred();
     }
-    return raise_argument_error(invocation->self->state, "%s: argument '%s' is %R, which does not fit %s",
+    return raise_argument_error(invocation->self->state, "%s: argument `%s` is %R, which does not fit %s",
                                 name_of(invocation), parameter->name, object, parameter->annotation);
 }
 

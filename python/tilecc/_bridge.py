@@ -85,7 +85,7 @@ def _dlpack_capsule(tensor: Any) -> object:
 
 def export(value: Any, kernel: str, parameter: str) -> object:
     """A `Description` or a DLPack capsule."""
-    subject = f"{kernel}: argument '{parameter}'"
+    subject = f"{kernel}: argument `{parameter}`"
     if isinstance(value, Description):
         return value
     if _is_instance(value, "numpy", "ndarray"):
@@ -107,7 +107,7 @@ def plain_number(value: Any, kernel: str, parameter: str) -> int | float:
     except TypeError:
         if hasattr(value, "__float__") and not getattr(value, "shape", ()):
             return float(value)
-    raise ArgumentError(f"{kernel}: argument '{parameter}' must be a scalar, not {type(value).__name__}")
+    raise ArgumentError(f"{kernel}: argument `{parameter}` must be a scalar, not {type(value).__name__}")
 
 
 def dtype_name(dtype: object) -> str | None:
@@ -119,7 +119,7 @@ def dtype_name(dtype: object) -> str | None:
 def dtype_number(dtype: object, kernel: str, parameter: str) -> int:
     name = dtype_name(dtype)
     if name is None:
-        raise ArgumentError(f"{kernel}: argument '{parameter}' must be a type such as 'bf16', not {dtype!r}")
+        raise ArgumentError(f"{kernel}: argument `{parameter}` must be a type such as 'bf16', not {dtype!r}")
     return NUMBER_OF_DTYPE[name]
 
 

@@ -122,5 +122,5 @@ tile_status tile_module_kernel(tile_module *module, const char *name, tile_kerne
         return fail(TILE_ERROR_ARGUMENT, "tile_module_kernel: an argument is null");
     for (int i = 0; (*kernel = tile_module_kernel_at(module, i)); i++)
         if (strcmp(tile_kernel_name(*kernel), name) == 0) return NULL;
-    return fail(TILE_ERROR_NOT_FOUND, "%s has no entry point '%s'", module->path, name);
+    return fail(TILE_ERROR_NOT_FOUND, "%s has no entry point `%s`", module->path, name);
 }

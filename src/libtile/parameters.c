@@ -70,7 +70,7 @@ tile_status check_argument_kinds(const Signature *signature, const Parameters *p
         DType dtype;
         char text[NAME_TEXT_BYTES];
         if (!dtype_of_element(value.tensor->dtype, &dtype))
-            return fail(TILE_ERROR_ARGUMENT, "%s: argument '%s' has %s, which is not a type of Tile's",
+            return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` has %s, which is not a type of Tile's",
                         signature->name, parameter->name, element_text(text, value.tensor->dtype));
     }
     return NULL;

@@ -88,11 +88,11 @@ static const char *kind_name(tile_value_kind kind) {
 tile_status fail_wrong_kind(const char *kernel, const char *parameter, tile_value_kind wanted,
                             tile_value given) {
     if (given.kind == TILE_VALUE_DEFAULT)
-        return fail(TILE_ERROR_ARGUMENT, "%s: argument '%s' is missing", kernel, parameter);
+        return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` is missing", kernel, parameter);
     if (given.kind == wanted)
-        return fail(TILE_ERROR_ARGUMENT, "%s: argument '%s' is not valid as %s", kernel, parameter,
+        return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` is not valid as %s", kernel, parameter,
                     kind_name(wanted));
-    return fail(TILE_ERROR_ARGUMENT, "%s: argument '%s' must be %s, not %s", kernel, parameter,
+    return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` must be %s, not %s", kernel, parameter,
                 kind_name(wanted), kind_name(given.kind));
 }
 
@@ -103,14 +103,14 @@ tile_status fail_too_many_arguments(const char *kernel, int wanted, int given) {
 
 tile_status check_descriptor(const char *kernel, const char *parameter, const tile_tensor *tensor) {
     if (tensor->ndim < 0 || tensor->ndim > TILE_MAX_RANK)
-        return fail(TILE_ERROR_ARGUMENT, "%s: argument '%s' has rank %d, and the limit is %d", kernel,
+        return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` has rank %d, and the limit is %d", kernel,
                     parameter, tensor->ndim, TILE_MAX_RANK);
     if (tensor->ndim && !tensor->shape)
-        return fail(TILE_ERROR_ARGUMENT, "%s: argument '%s' has a null shape", kernel, parameter);
+        return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` has a null shape", kernel, parameter);
     for (int axis = 0; axis < tensor->ndim; axis++)
         if ((uint64_t)tensor->shape[axis] > PLAN_LENGTH_LIMIT)
             return fail(TILE_ERROR_ARGUMENT,
-                        "%s: argument '%s' has length %lld on axis %d, which is not from 0 to 2^48", kernel,
+                        "%s: argument `%s` has length %lld on axis %d, which is not from 0 to 2^48", kernel,
                         parameter, (long long)tensor->shape[axis], axis);
     return NULL;
 }
@@ -120,7 +120,7 @@ enum { LABEL_BYTES = 160 };
 
 static const char *label_of(char label[LABEL_BYTES], const Plan *plan, const PlanParameter *parameter) {
     if (parameter->name)
-        snprintf(label, LABEL_BYTES, "argument '%.128s'", plan_string(plan, parameter->name));
+        snprintf(label, LABEL_BYTES, "argument `%.128s`", plan_string(plan, parameter->name));
     else
         snprintf(label, LABEL_BYTES, "result %d",
                  (int)(parameter - PLAN_ITEMS(plan, PlanParameter, plan->results)));
@@ -160,13 +160,13 @@ COLD static tile_status explain_argument(const Frame *frame, const PlanParameter
     if (!value_as_kind(value, parameter->value_kind, &converted))
         return fail_wrong_kind(kernel, name, parameter->value_kind, value);
     if (parameter->role == ROLE_SCALAR)
-        return fail(TILE_ERROR_ARGUMENT, "%s: argument '%s' is %lld, which does not fit %s", kernel, name,
+        return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` is %lld, which does not fit %s", kernel, name,
                     (long long)value.integer, dtype_name(parameter->dtype));
     if (parameter->role == ROLE_TENSOR) {
         TRY(check_descriptor(kernel, name, value.tensor));
         TRY(explain_tensor(frame, parameter, value.tensor));
     }
-    return fail(TILE_ERROR_ARGUMENT, "%s: argument '%s' is not what the kernel was compiled for", kernel,
+    return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` is not what the kernel was compiled for", kernel,
                 name);
 }
 
@@ -259,13 +259,13 @@ tile_status fail_with_message(const Plan *plan, tile_code code, const PlanMessag
     SourceLine place = {plan_string(plan, message->path), plan_string(plan, message->source_line),
                         message->line, message->column, message->length};
     const char *kernel = plan_string(plan, plan->name), *text = plan_string(plan, message->text);
-    if (message->parameter < 0) return fail_at(code, place, "%s: %s", kernel, text);
-    const char *name =
-        plan_string(plan, PLAN_ITEMS(plan, PlanParameter, plan->parameters)[message->parameter].name);
-    if (message->axis < 0) return fail_at(code, place, "%s: argument '%s': %s", kernel, name, text);
-    return fail_at(code, place,
-                   "%s: argument '%s' has the wrong shape: axis %d has length %lld, not %lld (%s)", kernel,
-                   name, message->axis, (long long)actual, (long long)declared, text);
+    if (message->axis < 0) return fail_at(code, place, "%s: %s", kernel, text);
+    // The text ends with the declared length, which may be a number already.
+    char value[NAME_TEXT_BYTES];
+    size_t size = (size_t)snprintf(value, sizeof value, "length %lld", (long long)declared);
+    bool is_number = strlen(text) >= size && strcmp(text + strlen(text) - size, value) == 0;
+    snprintf(value, sizeof value, " = %lld", (long long)declared);
+    return fail_at(code, place, "%s: wrong shape: %s%s, not %lld", kernel, text, is_number ? "" : value, (long long)actual);
 }
 
 // Memory

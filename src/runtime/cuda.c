@@ -19,7 +19,7 @@ static struct {
 #undef X
     int device_count, devices[MAX_DEVICES];
     void *_Atomic primary_contexts[MAX_DEVICES];
-    char problem[512]; // why the driver cannot be used, or empty
+    char problem[1024]; // why the driver cannot be used, or empty
 } cuda;
 
 static const char *error_text(int result) {

@@ -63,7 +63,7 @@ typedef struct PlanParameter {
 typedef struct PlanMessage {
     PlanString text, path, source_line;
     int32_t line, column, length;
-    int32_t parameter, axis; // to blame, or -1
+    int32_t axis; // whose actual and declared lengths the check compares, or -1
 } PlanMessage;
 
 typedef struct PlanTensorMap {

@@ -6,6 +6,7 @@
 #include "support/source_line.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -178,6 +179,13 @@ void command_say(Command *command, const char *format, ...) {
     va_end(arguments);
     putchar('\n');
     fflush(stdout);
+}
+
+const char *beside_library(Context *context, const char *name) {
+    Dl_info library;
+    const char *path = dladdr(tile_version(), &library) ? library.dli_fname : "";
+    const char *slash = strrchr(path, '/');
+    return context_format(context, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
 }
 
 bool write_whole_file(Context *context, const char *path, const void *data, size_t size) {

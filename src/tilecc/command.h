@@ -70,5 +70,8 @@ const char *coloured(Context *context, Colour colour, const char *text);
 // The document's array `key`, which is added if it is missing.
 cJSON *command_array(Command *command, const char *key);
 
+// The path of a file that is installed in libtile's folder.
+const char *beside_library(Context *context, const char *name);
+
 // Replaces the file whole or not at all. False after an error.
 bool write_whole_file(Context *context, const char *path, const void *data, size_t size);

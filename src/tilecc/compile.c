@@ -45,12 +45,11 @@ Bindings example_bindings(Command *command, const Definition *entry) {
     return bindings;
 }
 
-Func *elaborate_entry(Command *command, const Definition *entry, const Bindings *bindings, bool is_aligned) {
+Func *elaborate_entry(Command *command, const Definition *entry, const Bindings *bindings) {
     Target *target = context_copy(command->context, command_target(command, 0), sizeof(Target));
     if (command->options.cores) target->cores = command->options.cores;
     Func *func = elaborate(command->context, entry, bindings, target, &command->options, NULL);
     stop_on_error(command);
-    FOR_EACH(output, func->outputs) (*output)->address->has_example = is_aligned;
     return func;
 }
 
@@ -81,24 +80,25 @@ void run_tool(Command *command, const char *purpose, Strings words) {
         report_fatal(context, NO_LOCATION, "'%s' failed", words.items[0]);
 }
 
-static void assemble_cubin(Command *command, const Func *func, const char *ptx, Text *cubin) {
-    Context *context = command->context;
-    const char *input = temporary_path(command, "kernel.ptx"),
-               *output = temporary_path(command, "kernel.cubin");
-    if (!write_whole_file(context, input, ptx, strlen(ptx))) context_abort(context);
+Text read_tool_output(Command *command, const char *path) {
+    Text text = {.context = command->context};
+    int error = file_read(path, INT32_MAX, &text.data, &text.size);
+    if (error) report_fatal(command->context, NO_LOCATION, "cannot read '%s': %s", path, strerror(error));
+    context_defer(command->context, free, text.data);
+    return text;
+}
+
+static Text assemble_cubin(Command *command, const Func *func, const char *ptx) {
+    const char *input = temporary_path(command, "kernel.ptx"), *output = temporary_path(command, "kernel.cubin");
+    if (!write_whole_file(command->context, input, ptx, strlen(ptx))) context_abort(command->context);
     const char *words[] = {"ptxas", "-arch", func->target->name, input, "-o", output};
     run_tool(command, "a cubin", (Strings){words, COUNT_OF(words), COUNT_OF(words)});
-    char *data;
-    size_t size;
-    int error = file_read(output, INT32_MAX, &data, &size);
-    if (error) report_fatal(context, NO_LOCATION, "cannot read what ptxas wrote: %s", strerror(error));
-    context_defer(context, free, data);
-    text_append(cubin, data, size);
+    return read_tool_output(command, output);
 }
 
 static void emit_entry(Command *command, const Definition *entry, Kind kind, Text *text) {
     Bindings bindings = example_bindings(command, entry);
-    Func *func = elaborate_entry(command, entry, &bindings, true);
+    Func *func = elaborate_entry(command, entry, &bindings);
     if (func->target->kind == TARGET_INTERP && kind == EMIT_IR) {
         print_func(text, func, NULL);
         return;
@@ -120,7 +120,7 @@ static void emit_entry(Command *command, const Definition *entry, Kind kind, Tex
     if (kind != EMIT_BIN)
         text_append(text, program->code, strnlen(program->code, program->code_size));
     else if (func->target->kind == TARGET_CUDA)
-        assemble_cubin(command, func, program->code, text);
+        *text = assemble_cubin(command, func, program->code);
     else
         text_append(text, program->code, program->code_size);
 }
@@ -160,6 +160,6 @@ void command_compile(Command *command) {
     stop_on_error(command);
     if (kind < EMIT_OBJ)
         emit_stage(command, entries, kind);
-    else if (write_objects)
+    else
         write_objects(command, module, entries, kind == EMIT_SHARED);
 }

@@ -6,8 +6,8 @@
 // -D, and for what it leaves unbound the first @bench, or else the first @check.
 Bindings example_bindings(Command *command, const Definition *entry);
 
-// Elaborates for -t, with aligned results if `is_aligned`. It ends the command after any error.
-Func *elaborate_entry(Command *command, const Definition *entry, const Bindings *bindings, bool is_aligned);
+// Elaborates for -t. It ends the command after any error.
+Func *elaborate_entry(Command *command, const Definition *entry, const Bindings *bindings);
 
 // Ends the command if an error has been reported.
 void stop_on_error(Command *command);
@@ -15,9 +15,10 @@ void stop_on_error(Command *command);
 // Runs a program, found on the PATH, to its end. It ends the command unless that succeeds.
 void run_tool(Command *command, const char *purpose, Strings words);
 
+Text read_tool_output(Command *command, const char *path);
+
 // A path in a folder that is removed when the command ends.
 const char *temporary_path(Command *command, const char *name);
 
 // --emit obj and --emit shared.
-void write_objects(Command *command, const Module *module, Definitions entries, bool is_shared)
-    __attribute__((weak));
+void write_objects(Command *command, const Module *module, Definitions entries, bool is_shared);

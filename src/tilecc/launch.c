@@ -3,6 +3,8 @@
 #include "libtile/bindings.h"
 #include "runtime/placement.h"
 #include "runtime/tensor.h"
+#include "tilecc/inputs.h"
+#include "tilecc/interpret.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -101,15 +103,9 @@ static bool make_results(Launch *launch) {
     tile_tensor *results = NEW_ARRAY(context, tile_tensor, count);
     if (!report_status(context, tile_kernel_shapes(launch->kernel, &launch->call, shapes))) return false;
     for (int i = 0; i < count; i++) {
-        char *memory = allocate(context, tile_device_of(TILE_CPU, 0), shapes[i].bytes);
-        if (!memory) return false;
-        Binding output = {.name = context_format(context, "%d", i),
-                          .kind = BINDING_TENSOR,
-                          .dtype = (DType)shapes[i].dtype,
-                          .rank = shapes[i].rank,
-                          .address = (uintptr_t)memset(memory, POISON, shapes[i].bytes)};
-        memcpy(output.lengths, shapes[i].lengths, sizeof output.lengths);
-        tensor_strides(&(tile_tensor){.ndim = output.rank, .shape = output.lengths}, output.strides);
+        HostTensor tensor = aligned_tensor(context, (DType)shapes[i].dtype, shapes[i].rank, shapes[i].lengths);
+        memset(tensor.data, POISON, shapes[i].bytes);
+        Binding output = tensor_binding(context_format(context, "%d", i), &tensor);
         PUSH(context, launch->outputs, output);
         value_on_device(launch, &output, true, &results[i]);
     }

@@ -2,7 +2,6 @@
 #include "libtile/bindings.h"
 #include "tilecc/command.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <getopt.h>
 #include <signal.h>
@@ -164,14 +163,14 @@ static void check_usage(Invocation *invocation, const Subcommand *subcommand) {
         usage_error(command, "%s takes one target", name);
 }
 
-// The stand-in drivers lie beside libtile.
-static void use_simulators(Context *context) {
-    Dl_info library;
-    const char *path = dladdr(tile_version(), &library) ? library.dli_fname : "";
-    const char *slash = strrchr(path, '/');
-    int folder = slash ? (int)(slash + 1 - path) : 0;
-    setenv("TILE_CUDA_DRIVER", context_format(context, "%.*slibtile_cuda_sim.so", folder, path), 1);
-    setenv("TILE_HIP_DRIVER", context_format(context, "%.*slibtile_hip_sim.so", folder, path), 1);
+// Each simulator plays the chip that the first -t of its kind names.
+static void use_simulators(Command *command) {
+    setenv("TILE_CUDA_DRIVER", beside_library(command->context, "libtile_cuda_sim.so"), 1);
+    setenv("TILE_HIP_DRIVER", beside_library(command->context, "libtile_hip_sim.so"), 1);
+    FOR_EACH(name, command->target_names) {
+        if (strncmp(*name, "sm_", 3) == 0) setenv("TILE_SIM_CUDA", *name, 0);
+        if (strncmp(*name, "gfx", 3) == 0) setenv("TILE_SIM_HIP", *name, 0);
+    }
 }
 
 static void invoke(void *data) {
@@ -188,7 +187,7 @@ static void invoke(void *data) {
     }
     const Subcommand *subcommand = find_subcommand(command);
     check_usage(invocation, subcommand);
-    if (command->simulate) use_simulators(command->context);
+    if (command->simulate) use_simulators(command);
     subcommand->run(command);
 }
 

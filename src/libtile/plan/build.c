@@ -94,21 +94,18 @@ static void write_guards(PlanWriter *w) {
 static PlanMessage plan_message(PlanWriter *w, Location location, const char *text) {
     SourceLine place = source_line_of(w->context, location);
     PlanMessage message = {
-        .line = place.line, .column = place.column, .length = place.length, .parameter = -1, .axis = -1};
+        .line = place.line, .column = place.column, .length = place.length, .axis = -1};
     message.text = write_string(w, text && *text ? text : "an assert failed");
     message.path = write_string(w, place.path);
     message.source_line = write_string(w, place.text);
     return message;
 }
 
-static PlanArray write_checks(PlanWriter *w, const Parameters *declared) {
+static PlanArray write_checks(PlanWriter *w) {
     PlanMessages messages = {0};
     FOR_EACH(check, w->func->checks) {
         PlanMessage message = plan_message(w, check->location, check->message);
-        if (check->parameter >= 0) {
-            message.parameter = parameter_place(declared, w->func->parameters.items[check->parameter].name);
-            message.axis = check->condition ? -1 : check->axis;
-        }
+        if (check->parameter >= 0 && !check->condition) message.axis = check->axis;
         if (check->condition) write_host_block(w, check->condition, NULL);
         Register left = check->condition ? register_of_value(w, block_yield(check->condition)->operands[0])
                                          : register_of_sym(w, check->left);
@@ -252,7 +249,7 @@ const Plan *build_plan(const KernelRecipe *recipe, const Bindings *bindings, Fun
     plan.parameters = write_parameters(w, &declared, bindings);
     plan.results = write_results(w);
     write_guards(w);
-    plan.checks = write_checks(w, &declared);
+    plan.checks = write_checks(w);
     write_result_lengths(w);
     if (program) write_program(w, &plan);
     end_section(w);
