@@ -4,6 +4,7 @@
 >>> y = ops.softmax(x)
 """
 
+from tilecc import ops
 from tilecc._errors import (
     ArgumentError,
     CompileError,
@@ -32,4 +33,5 @@ __all__ = [
     "TileError",
     "compile",
     "load",
+    "ops",
 ]

@@ -1,5 +1,4 @@
 // The way from elaborated IR to a launch plan.
-#include "codegen/llvm/compile.h"
 #include "ir/verify.h"
 #include "libtile/plan/build.h"
 #include "libtile/tooling.h"
@@ -31,9 +30,4 @@ Program *tile_tool_generate(Func *func, Stage stage) { return backend_of(func)->
 const Plan *tile_tool_plan(const KernelRecipe *recipe, const Bindings *bindings, Func *func,
                            const Program *program) {
     return build_plan(recipe, bindings, func, program);
-}
-
-void tile_tool_host_object(Context *context, const char *text, Program *object) {
-    MachineOptions options = {.triple = "x86_64-unknown-linux-gnu", .cpu = "x86-64", .level = 1};
-    compile_llvm_text(context, text, &options, STAGE_BINARY, object);
 }

@@ -46,6 +46,3 @@ TILE_API tile_status tile_tool_time(tile_kernel *kernel, const tile_call *call, 
 // this one, for which the guards hold. sizes[i] is argument i's shape or integer. The caller frees it.
 TILE_API tile_status tile_tool_result_formulas(const tile_kernel *kernel, const tile_call *call,
                                                char **formulas);
-
-// LLVM IR, as text, to a position-independent object for any x86-64 machine.
-TILE_API void tile_tool_host_object(Context *context, const char *text, Program *object);

@@ -1,5 +1,5 @@
 // --emit obj and --emit shared: names and writes the files. Nothing is written until all has compiled.
-#include "libtile/tooling.h"
+#include "libtile/host_object.h"
 #include "tilecc/object/object.h"
 
 #include <string.h>
@@ -12,7 +12,8 @@ static const char *without_suffix(Context *context, const char *path) {
 }
 
 static void append_for_make(Text *text, const char *path) {
-    for (; *path; path++) text_printf(text, "%s%c", *path == '$' ? "$" : strchr(" #", *path) ? "\\" : "", *path);
+    for (; *path; path++)
+        text_printf(text, "%s%c", *path == '$' ? "$" : strchr(" #", *path) ? "\\" : "", *path);
 }
 
 static void write_dependencies(Command *command, const Module *module, const char *output) {
@@ -29,17 +30,23 @@ static void write_dependencies(Command *command, const Module *module, const cha
 
 static Text link_shared(Command *command, const Program *object) {
     const char *input = temporary_path(command, "kernels.o"), *output = temporary_path(command, "kernels.so");
-    if (!write_whole_file(command->context, input, object->code, object->code_size)) context_abort(command->context);
-    const char *words[] = {"cc", "-shared", "-o", output, input, beside_library(command->context, "libtile_rt.a"), "-lm", "-lpthread", "-ldl",
-                           "-Wl,--gc-sections,-Bsymbolic,-z,nodelete"};
+    if (!write_whole_file(command->context, input, object->code, object->code_size))
+        context_abort(command->context);
+    const char *words[] = {"cc",   "-shared",
+                           "-o",   output,
+                           input,  beside_library(command->context, "libtile_rt.a"),
+                           "-lm",  "-lpthread",
+                           "-ldl", "-Wl,--gc-sections,-Bsymbolic,-z,nodelete"};
     run_tool(command, "--emit shared", (Strings){words, COUNT_OF(words), COUNT_OF(words)});
     return read_tool_output(command, output);
 }
 
 void write_objects(Command *command, const Module *module, Definitions entries, bool is_shared) {
     Context *context = command->context;
-    const char *name = command->kernel ? command->kernel : without_suffix(context, base_name(command->operands.items[0]));
-    const char *output = command->output ? command->output : context_format(context, "%s.%s", name, is_shared ? "so" : "o");
+    const char *name =
+        command->kernel ? command->kernel : without_suffix(context, base_name(command->operands.items[0]));
+    const char *output =
+        command->output ? command->output : context_format(context, "%s.%s", name, is_shared ? "so" : "o");
     const char *stem = without_suffix(context, output), *header_path = context_format(context, "%s.h", stem);
     if (strcmp(output, header_path) == 0 || strcmp(output + strlen(stem), ".tile") == 0)
         usage_error(command, "-o names the object, such as %s.%s", stem, is_shared ? "so" : "o");
@@ -55,9 +62,12 @@ void write_objects(Command *command, const Module *module, Definitions entries, 
     Program object = {0};
     tile_tool_host_object(context, wrappers_as_llvm(context, &compiled), &object);
     stop_on_error(command);
-    Text code = is_shared ? link_shared(command, &object) : (Text){.data = (char *)object.code, .size = object.code_size};
+    Text code = is_shared ? link_shared(command, &object)
+                          : (Text){.data = (char *)object.code, .size = object.code_size};
     const char *header = wrappers_as_header(context, &compiled, prefix);
-    if (!write_whole_file(context, output, code.data, code.size) || !write_whole_file(context, header_path, header, strlen(header))) return;
+    if (!write_whole_file(context, output, code.data, code.size) ||
+        !write_whole_file(context, header_path, header, strlen(header)))
+        return;
     if (command->depfile) write_dependencies(command, module, output);
     cJSON_AddStringToObject(command->document, "output", output);
     cJSON_AddStringToObject(command->document, "header", header_path);
