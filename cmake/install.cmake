@@ -1,8 +1,5 @@
 # What `cmake --install` and CPack give, and the two other layouts: the wheel's and the bundle's. Each is
 # relocatable, with bin/, lib/ and include/ side by side.
-if(NOT TARGET tile)
-  return()
-endif()
 include(CMakePackageConfigHelpers)
 
 set(stand_in_drivers)

@@ -1,7 +1,4 @@
 # Clients of tile.h: the examples in C, and the benchmark of launch overhead.
-if(NOT TARGET tile)
-  return()
-endif()
 
 function(tile_program name folder)
   add_executable(${name} ${ARGN})

@@ -1,6 +1,6 @@
 # The Python package, as build/python/tilecc: the extension, and links to the sources beside it.
 option(TILE_PYTHON "Build the Python package" ON)
-if(NOT TILE_PYTHON OR NOT TARGET tile)
+if(NOT TILE_PYTHON)
   return()
 endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

@@ -64,7 +64,7 @@ static void write_formulas(void *data) {
 }
 
 tile_status tile_tool_result_formulas(const tile_kernel *kernel, const tile_call *call, char **formulas) {
-    TRY(check_argument_kinds(kernel->signature, &kernel->parameters, call));
+    TRY(check_argument_kinds(kernel->signature, &kernel->parameters, &kernel->recipe.defines, call));
     Writing writing = {{.context = context_create()}, kernel, call, NULL};
     tile_status status = run_for_status(writing.text.context, TILE_ERROR_PROGRAM, write_formulas, &writing);
     *formulas = status ? NULL : strdup(text_string(&writing.text));

@@ -55,23 +55,59 @@ static tile_value argument_or_default(const tile_call *call, const Parameters *p
     return given ? call->arguments[index] : parameters->items[index].default_value;
 }
 
+// The type that a tensor must have, if anything before it settles that, and what settles it.
+static bool settled_type(const Signature *signature, const Bindings *defines, const tile_call *call,
+                         int index, DType *dtype, const char **source) {
+    const ParameterInfo *infos = signature->parameters.items;
+    const char *variable = infos[index].type_variable;
+    const Binding *defined = variable ? bindings_find(defines, variable) : NULL;
+    *dtype = defined ? defined->dtype : infos[index].dtype;
+    if (!variable || defined) return !variable || defined->kind == BINDING_DTYPE;
+    for (int i = 0; i < index; i++) {
+        if (call->arguments[i].kind != TILE_VALUE_TENSOR || !infos[i].type_variable ||
+            strcmp(infos[i].type_variable, variable) != 0)
+            continue;
+        *source = infos[i].name;
+        return dtype_of_element(call->arguments[i].tensor->dtype, dtype);
+    }
+    return false;
+}
+
+static tile_status check_tensor(const Signature *signature, const Bindings *defines, const tile_call *call,
+                                int index) {
+    const ParameterInfo *info = &signature->parameters.items[index];
+    const tile_tensor *tensor = call->arguments[index].tensor;
+    const char *kernel = signature->name, *source = NULL;
+    TRY(check_descriptor(kernel, info->name, tensor));
+    DType dtype;
+    char text[NAME_TEXT_BYTES];
+    const char *given = element_text(text, tensor->dtype);
+    if (!dtype_of_element(tensor->dtype, &dtype))
+        return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` has %s, which is not a type of Tile's", kernel,
+                    info->name, given);
+    if (info->has_leading_axes ? tensor->ndim < info->rank : tensor->ndim != info->rank)
+        return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` is %s, so it must have rank %d%s, not %d", kernel,
+                    info->name, info->annotation, info->rank, info->has_leading_axes ? " or more" : "",
+                    tensor->ndim);
+    if (!settled_type(signature, defines, call, index, &dtype, &source) ||
+        same_element(tile_dtype_element((tile_dtype)dtype), tensor->dtype))
+        return NULL;
+    return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` must have type %s%s%s%s, not %s", kernel, info->name,
+                dtype_name(dtype), source ? ", as `" : "", source ? source : "", source ? "` has" : "",
+                given);
+}
+
 tile_status check_argument_kinds(const Signature *signature, const Parameters *parameters,
-                                 const tile_call *call) {
+                                 const Bindings *defines, const tile_call *call) {
     if (call->argument_count > parameters->count)
         return fail_too_many_arguments(signature->name, parameters->count, call->argument_count);
     for (int i = 0; i < parameters->count; i++) {
         const tile_parameter *parameter = &parameters->items[i];
         tile_value value = argument_or_default(call, parameters, i), converted;
-        if (value.kind == TILE_VALUE_DEFAULT && parameter->has_default) continue;
-        if (!value_as_kind(value, parameter->kind, &converted))
+        bool is_none = value.kind == TILE_VALUE_DEFAULT && parameter->has_default;
+        if (!is_none && !value_as_kind(value, parameter->kind, &converted))
             return fail_wrong_kind(signature->name, parameter->name, parameter->kind, value);
-        if (value.kind != TILE_VALUE_TENSOR) continue;
-        TRY(check_descriptor(signature->name, parameter->name, value.tensor));
-        DType dtype;
-        char text[NAME_TEXT_BYTES];
-        if (!dtype_of_element(value.tensor->dtype, &dtype))
-            return fail(TILE_ERROR_ARGUMENT, "%s: argument `%s` has %s, which is not a type of Tile's",
-                        signature->name, parameter->name, element_text(text, value.tensor->dtype));
+        if (value.kind == TILE_VALUE_TENSOR) TRY(check_tensor(signature, defines, call, i));
     }
     return NULL;
 }

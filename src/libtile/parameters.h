@@ -13,9 +13,9 @@ int parameter_place(const Parameters *parameters, const char *name); // or -1
 // The binding of a scalar or a constant, as the kind of value that the parameter takes if it can be one.
 tile_value parameter_value(Context *context, const tile_parameter *parameter, const Binding *binding);
 
-// Refuses arguments that no binding can describe: missing, of the wrong kind, or of a type that Tile lacks.
+// Refuses arguments that are missing, or that have the wrong kind, type or rank.
 tile_status check_argument_kinds(const Signature *signature, const Parameters *parameters,
-                                 const tile_call *call);
+                                 const Bindings *defines, const tile_call *call);
 
 // The defines, and then the arguments, which must have passed check_argument_kinds.
 Bindings call_bindings(Context *context, const Signature *signature, const Parameters *parameters,

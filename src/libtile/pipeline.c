@@ -3,9 +3,6 @@
 #include "libtile/plan/build.h"
 #include "libtile/tooling.h"
 
-#pragma weak tile_program
-#pragma weak lower_program
-#pragma weak x86_backend
 #pragma weak nvidia_backend
 
 static const Backend *backend_of(Func *func) {

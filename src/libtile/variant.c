@@ -158,7 +158,7 @@ static tile_status keep_variant(Job *job, Variant **kept) {
 }
 
 tile_status variant_create(const tile_kernel *kernel, const Request *request, Variant **variant) {
-    TRY(check_argument_kinds(kernel->signature, &kernel->parameters, request->call));
+    TRY(check_argument_kinds(kernel->signature, &kernel->parameters, &kernel->recipe.defines, request->call));
     Job job = {.context = context_create(), .kernel = kernel, .request = request};
     tile_status status = run_for_status(job.context, TILE_ERROR_PROGRAM, compile_variant, &job);
     if (!status) status = job.refusal ? job.refusal : keep_variant(&job, variant);
