@@ -26,3 +26,9 @@ endif()
 target_include_directories(tile_codegen SYSTEM PUBLIC ${TILE_LLVM_ROOT}/include)
 target_link_libraries(tile_codegen PUBLIC -Wl,@${CMAKE_BINARY_DIR}/llvm_archives.txt stdc++ z zstd m pthread dl)
 target_link_options(tile_codegen PUBLIC -B${TILE_LLVM_ROOT}/bin -fuse-ld=lld -Wl,--gc-sections)
+
+# lld links AMD code objects. src/codegen/amd/lld.cpp explains the wrapped symbol.
+target_sources(tile_codegen PRIVATE ${PROJECT_SOURCE_DIR}/src/codegen/amd/lld.cpp)
+set_target_properties(tile_codegen PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(tile_codegen PUBLIC ${TILE_LLVM_ROOT}/lib/liblldELF.a ${TILE_LLVM_ROOT}/lib/liblldCommon.a)
+target_link_options(tile_codegen PUBLIC LINKER:--wrap=_ZN4llvm2cl25ResetAllOptionOccurrencesEv)

@@ -15,3 +15,8 @@ function(tile_simulator vendor lanes)
 endfunction()
 
 tile_simulator(cuda 32)
+
+# The HIP one compiles LLVM IR, so it needs the shared LLVM, and stays out of bundles.
+tile_simulator(hip 64 ${TILE_LLVM_ROOT}/lib/libLLVM.so)
+target_sources(tile_hip_sim PRIVATE ${PROJECT_SOURCE_DIR}/src/codegen/amd/code_object.c)
+target_include_directories(tile_hip_sim SYSTEM PRIVATE ${TILE_LLVM_ROOT}/include)

@@ -11,6 +11,7 @@ enum { REMEMBERED_DEVICES = 64, HOST_ALIGNMENT = 256 };
 
 tile_status gpu_driver(tile_device_type type, const Gpu **gpu) {
     if (type == TILE_CUDA) return cuda_driver(gpu);
+    if (type == TILE_HIP) return hip_driver(gpu);
     char name[NAME_TEXT_BYTES];
     return fail(TILE_ERROR_DEVICE, "Tile has no driver for %s", device_text(name, tile_device_of(type, 0)));
 }

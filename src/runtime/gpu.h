@@ -62,4 +62,5 @@ typedef struct Gpu {
 
 // Each opens its driver on first use, or says why it cannot.
 tile_status cuda_driver(const Gpu **gpu);
+tile_status hip_driver(const Gpu **gpu);
 tile_status gpu_driver(tile_device_type type, const Gpu **gpu);

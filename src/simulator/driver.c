@@ -99,7 +99,7 @@ int driver_fill(uint64_t address, int byte, size_t bytes) {
 }
 
 // Kernels need IEEE arithmetic, whatever the host program has asked of its own.
-static int run_locked(Context *context, int failure, void (*work)(void *), void *data) {
+int driver_run(Context *context, int failure, void (*work)(void *), void *data) {
     if (!context) return driver_fail(RESULT_OUT_OF_MEMORY, "out of memory");
     unsigned float_control = _mm_getcsr();
     _mm_setcsr(DEFAULT_FLOAT_CONTROL);
@@ -130,7 +130,7 @@ static int destroy_locked(Context *context, int result) {
 
 int driver_load(Module **module, const char *ptx) {
     Load load = {context_create(), ptx, NULL};
-    int result = run_locked(load.context, RESULT_INVALID_PTX, load_module, &load);
+    int result = driver_run(load.context, RESULT_INVALID_PTX, load_module, &load);
     *module = load.module;
     return result ? destroy_locked(load.context, result) : result;
 }
@@ -191,7 +191,7 @@ int driver_launch(const Function *function, const LaunchShape *shape, void *cons
     if (function->parameters.count && !parameters)
         return driver_fail(RESULT_INVALID_VALUE, "the parameters are missing");
     Run launch = {context_create(), function, shape, parameters};
-    int result = run_locked(launch.context, RESULT_LAUNCH_FAILED, run, &launch);
+    int result = driver_run(launch.context, RESULT_LAUNCH_FAILED, run, &launch);
     context_destroy(launch.context);
     return result;
 }

@@ -24,7 +24,7 @@ enum {
     RESULT_INVALID_DEVICE = 101,
     RESULT_INVALID_IMAGE = 200,
     RESULT_INVALID_CONTEXT = 201,
-    RESULT_NO_BINARY_FOR_GPU = 209,
+
     RESULT_INVALID_PTX = 218,
     RESULT_INVALID_HANDLE = 400,
     RESULT_NOT_FOUND = 500,
@@ -49,6 +49,8 @@ int driver_upload(uint64_t to, const void *from, size_t bytes);
 int driver_download(void *to, uint64_t from, size_t bytes);
 int driver_fill(uint64_t address, int byte, size_t bytes);
 
+// Runs `work` under the lock and context_run. An error that it reports gives `failure`.
+int driver_run(Context *context, int failure, void (*work)(void *), void *data);
 int driver_load(Module **module, const char *ptx);
 int driver_unload(Module *module);
 int driver_find(Function **function, const Module *module, const char *name);

@@ -63,6 +63,16 @@ static Step run_await_release(Warp *warp, const Instruction *instruction, LaneMa
     return STEP_NEXT;
 }
 
+static void arrive_and_await(Decoder *decoder, BarrierUse use) {
+    decoder->instruction.variant = (int)use;
+    decoder->instruction.control = CONTROL_WARP;
+    decoder->instruction.run = run_arrive;
+    if (use == BARRIER_ARRIVE) return;
+    finish_instruction(decoder);
+    decoder->instruction.variant = (int)use;
+    decoder->instruction.run = run_await_release;
+}
+
 static void decode_block_barrier(Decoder *decoder) {
     take(decoder, "cta");
     BarrierUse use = (BarrierUse)expect_one_of(decoder, "arrive sync red");
@@ -75,14 +85,14 @@ static void decode_block_barrier(Decoder *decoder) {
     else
         add_constant(decoder, 0, TYPE_U32);
     if (reduces) next_source(decoder, TYPE_PRED);
-    decoder->instruction.variant = (int)use;
-    decoder->instruction.control = CONTROL_WARP;
-    decoder->instruction.run = run_arrive;
-    if (use == BARRIER_ARRIVE) return;
-    finish_instruction(decoder);
+    arrive_and_await(decoder, use);
     if (reduces) add_result(decoder, result, take_type(decoder));
-    decoder->instruction.variant = (int)use;
-    decoder->instruction.run = run_await_release;
+}
+
+void decode_plain_barrier(Decoder *decoder) {
+    add_constant(decoder, 0, TYPE_U32);
+    add_constant(decoder, 0, TYPE_U32);
+    arrive_and_await(decoder, BARRIER_SYNC);
 }
 
 // A warp that has arrived and then exited must not be counted twice, so this asks each live warp.

@@ -15,6 +15,8 @@ double clamp_float(const Instruction *instruction, double value);
 
 // Takes the cache and prefetch hints, and says whether a cache policy is among the operands.
 bool take_cache_hints(Decoder *decoder);
+// As `bar.sync 0`.
+void decode_plain_barrier(Decoder *decoder);
 int take_pending_groups(Decoder *decoder);
 // Operand `index` is the base of an address.
 Place locate_mbarrier(Warp *warp, const Instruction *instruction, int lane, int index, int64_t displacement);

@@ -1,0 +1,36 @@
+// lld expects a process of its own, and two of its habits are undone here.
+#include "codegen/amd/lld.h"
+
+#include <cstdio>
+#include <lld/Common/Driver.h>
+#include <mutex>
+
+LLD_HAS_DRIVER(elf)
+
+// It resets LLVM's options, which other threads' compilations are using. The build sends that call here.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" void __wrap__ZN4llvm2cl25ResetAllOptionOccurrencesEv() {}
+
+// It starts every target for the sake of link-time optimisation, which would put them all in a static build.
+#define LEAVE_OUT(target)                                   \
+    extern "C" void LLVMInitialize##target##TargetInfo() {} \
+    extern "C" void LLVMInitialize##target##Target() {}     \
+    extern "C" void LLVMInitialize##target##TargetMC() {}   \
+    extern "C" void LLVMInitialize##target##AsmPrinter() {} \
+    extern "C" void LLVMInitialize##target##AsmParser() {}
+#define UNUSED_TARGETS(X)                                                                               \
+    X(AArch64)                                                                                          \
+    X(ARM) X(AVR) X(BPF) X(Hexagon) X(Lanai) X(LoongArch) X(M68k) X(MSP430) X(Mips) X(PowerPC) X(RISCV) \
+        X(SPIRV) X(Sparc) X(SystemZ) X(VE) X(WebAssembly) X(XCore) X(Xtensa)
+UNUSED_TARGETS(LEAVE_OUT)
+
+bool lld_link_shared(const char *input, const char *output, char *errors, size_t size) {
+    static std::mutex lock; // lld keeps its state in globals
+    const std::lock_guard<std::mutex> guard(lock);
+    std::string messages;
+    llvm::raw_string_ostream stream(messages);
+    const char *arguments[] = {"ld.lld", "-shared", "--no-undefined", "--threads=1", input, "-o", output};
+    const lld::Result result = lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}});
+    std::snprintf(errors, size, "%s", messages.c_str());
+    return result.retCode == 0;
+}
