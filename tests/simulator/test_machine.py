@@ -55,7 +55,8 @@ shfl.sync.bfly.b32 %r0, %r1, 1, 31, -1; {STORE}"""
 
 
 def test_a_lock_passes_among_lanes_warps_and_blocks(driver):
-    body = """lock: atom.acquire.gpu.global.cas.b32 %r1, [%out+4], 0, 1; setp.ne.u32 %p0, %r1, 0; @%p0 bra lock;
+    body = """lock: atom.acquire.gpu.global.cas.b32 %r1, [%out+4], 0, 1; setp.ne.u32 %p0, %r1, 0;
+@%p0 bra lock;
 ld.volatile.global.u32 %r2, [%out]; add.u32 %r2, %r2, 1; st.volatile.global.u32 [%out], %r2;
 st.release.gpu.global.u32 [%out+4], 0;"""
     assert words(driver, simple(body, blocks=3))[0, 0] == 192
@@ -117,7 +118,8 @@ def test_threads_may_write_the_same_value(driver):
 
 
 def test_a_barrier_counts_and_ignores_warps_that_exited(driver):
-    body = f"setp.ge.u32 %p0, %thread, 64; @%p0 exit; setp.lt.u32 %p1, %thread, 41; bar.red.popc.u32 %r0, 1, %p1; {STORE}"
+    body = f"""setp.ge.u32 %p0, %thread, 64; @%p0 exit;
+setp.lt.u32 %p1, %thread, 41; bar.red.popc.u32 %r0, 1, %p1; {STORE}"""
     assert (words(driver, simple(body, threads=96))[0, :64] == 41).all()
 
 
@@ -162,22 +164,26 @@ LEFT, RIGHT = (
 
 
 def pipeline():
-    """A ring of two slots in each of two blocks. Each block's producer multicasts half of A; B is stored by hand."""
+    """Two blocks, each with a ring of two slots. Each producer multicasts half of A; threads store B."""
     full, empty, right = "%r21+4096", "%r21+4112", 4352
     slot = "and.b32 %r22, %r20, 1; mad.lo.u32 %r21, %r22, 8, %shared; bfe.u32 %r23, %r20, 1, 1;"
     again = f"add.u32 %r20, %r20, 1; setp.lt.u32 %p1, %r20, {STEPS}; @%p1 bra"
     body = f"""mov.u32 %r20, 0; mov.u32 %r30, %cluster_ctarank;
 @%first mbarrier.init.shared.b64 [%shared+4096], 1; @%first mbarrier.init.shared.b64 [%shared+4104], 1;
 @%first mbarrier.init.shared.b64 [%shared+4112], 2; @%first mbarrier.init.shared.b64 [%shared+4120], 2;
-setp.lt.u32 %p2, %thread, {16 * STEPS}; mad.wide.u32 %at, %thread, 16, %in; mad.lo.u32 %place, %thread, 16, %shared;
-@%p2 ld.global.v4.b32 {registers(8, 4)}, [%at+{LEFT.nbytes}]; @%p2 st.shared.v4.b32 [%place+{right}], {registers(8, 4)};
+setp.lt.u32 %p2, %thread, {16 * STEPS}; mad.wide.u32 %at, %thread, 16, %in;
+mad.lo.u32 %place, %thread, 16, %shared;
+@%p2 ld.global.v4.b32 {registers(8, 4)}, [%at+{LEFT.nbytes}];
+@%p2 st.shared.v4.b32 [%place+{right}], {registers(8, 4)};
 fence.proxy.async; /* ready */ {CLUSTER_SYNC}
 setp.lt.u32 %p0, %thread, 128; @%p0 bra consumer;
 setmaxnreg.dec.sync.aligned.u32 40; setp.ne.u32 %p0, %thread, 128; @%p0 bra done;
 produce: {slot} xor.b32 %r23, %r23, 1; {wait_for(empty, "%r23")}
 mbarrier.arrive.expect_tx.shared.b64 _, [{full}], 2048;
-mad.lo.u32 %r24, %r22, 2, %r30; mad.lo.u32 %r24, %r24, 1024, %shared; shl.b32 %r25, %r20, 4; shl.b32 %r26, %r30, 5;
-mov.b16 %h0, 3; cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster
+mad.lo.u32 %r24, %r22, 2, %r30; mad.lo.u32 %r24, %r24, 1024, %shared;
+shl.b32 %r25, %r20, 4; shl.b32 %r26, %r30, 5;
+mov.b16 %h0, 3;
+cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster
     [%r24], [%map, {{%r25, %r26}}], [{full}], %h0;
 {again} produce; bra done;
 consumer: setmaxnreg.inc.sync.aligned.u32 216;
