@@ -16,8 +16,7 @@ Point remap_point(const Op *remap, const Point *point) {
     return inner;
 }
 
-// The point in a tile that broadcasts to the point's shape.
-static Point own_point(Generator *g, Value *value, const Point *point) {
+Point own_point(Generator *g, Value *value, const Point *point) {
     unsigned long_axes = plan_of(g->schedule, value)->long_axes;
     Point own = has_axis(long_axes, point->axis) ? *point : scalar_point(point);
     for (int axis = 0; axis < MAX_RANK; axis++)
@@ -64,6 +63,8 @@ Reg compute_element(Generator *g, Op *op, const Point *point) {
         return element(g, op->operands[0], &inner);
     }
     case OP_MAP: {
+        Value *key = g->table_key ? NULL : lookup_key(g->schedule, op_result(op), point->axis, point->lanes);
+        if (key) return look_up(g, op, point, key);
         FnCall call = {op->map.fn,
                        op_result(op)->dtype,
                        op->operands[op->operand_count - 1]->dtype,
@@ -83,8 +84,9 @@ static bool is_computed_here(Generator *g, Value *value) {
 
 Reg element(Generator *g, Value *value, const Point *point) {
     if (!is_tile(value)) return reg_of(g, value);
+    if (value == g->table_key) return emit_from_memory(g->e, value->dtype, lane_numbers(g, type_int(g->e, 8), point->lanes));
     Point own = own_point(g, value, point);
-    Reg reg = recall(g, value, &own);
+    Reg reg = g->table_key && plan_of(g->schedule, value)->has_nibbles ? NULL : recall(g, value, &own);
     if (reg) return reg;
     Buffer *buffer = buffer_of(g, value);
     if (is_computed_here(g, value)) {

@@ -33,6 +33,7 @@ typedef struct Generator {
     Map regs;                // of scalars and tensors by Value, and of launch values by Atom
     VEC(KnownElement) known; // cut back as each loop ends
     Op *root;
+    Value *table_key; // while a lookup's table is computed, the tile that stands for 0 to 15
 } Generator;
 
 // scalars.c
@@ -48,9 +49,13 @@ Reg element_vector(Generator *g, Value *value, const Point *point);    // always
 Reg compute_element(Generator *g, Op *op, const Point *point);         // even if its result is stored
 void hoist_invariants(Generator *g, Value *value, const Point *point); // what does not vary along its axis
 Point remap_point(const Op *remap, const Point *point);
+Point own_point(Generator *g, Value *value, const Point *point); // in a tile that broadcasts to the point's shape
 Point scalar_point(const Point *point);
 Reg lane_numbers(Generator *g, Type element, int lanes);
 Reg lanes_below(Generator *g, Reg count, int lanes);
+
+// lookups.c
+Reg look_up(Generator *g, Op *map, const Point *point, Value *key);
 
 // lanes.c: vectors in memory. A NULL mask is all lanes, and other lanes are read as 0.
 Reg stack_space(Generator *g);

@@ -5,7 +5,7 @@
 #include "codegen/x86/emit/generator.h"
 
 enum { LEFT, RIGHT, ADDEND };
-enum { MAX_ROWS = 8, MAX_COLUMNS = 8, STREAMED_ROWS = 8 };
+enum { MAX_ROWS = 8, MAX_COLUMNS = 8};
 
 typedef struct Multiplication {
     Op *dot;
@@ -151,27 +151,34 @@ static void emit_blocks(Generator *g, Multiplication *m) {
 
 // Streams. A few rows of the right side are read together, each from end to end, as memory likes.
 
+static void stream_row(Generator *g, const Multiplication *m, Point point, Reg step, Reg *sums) {
+    point.at[0] = step;
+    Reg right = element_vector(g, m->dot->operands[RIGHT], &point);
+    for (int i = 0; i < m->product->rows; i++) {
+        Point left = point_at(m->rows[i], step, NO_AXIS, 0);
+        sums[i] = multiply_add(g, m, element(g, m->dot->operands[LEFT], &left), right, sums[i]);
+    }
+}
+
+// Written out, the rows share whatever a group of them has in common: a packed word, a scale.
 static void stream_vector(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
     (void)slot, (void)carried;
     Emitter *e = g->e;
     const Multiplication *m = data;
-    int count = m->product->rows, known = g->known.count;
+    int count = m->product->rows;
     Reg sums[MAX_ROWS];
     Point points[MAX_ROWS];
     for (int i = 0; i < count; i++) {
         points[i] = point_at(m->rows[i], point->at[1], 1, point->lanes);
         sums[i] = read_buffer(g, m->result, &points[i]);
     }
-    Loop *loop = emit_for(e, m->first_step, m->last_step, emit_i64(e, 1), count, sums);
-    Point at = *point;
-    at.at[0] = loop_index(loop);
-    Reg right = element_vector(g, m->dot->operands[RIGHT], &at);
-    for (int i = 0; i < count; i++) {
-        Point left = point_at(m->rows[i], loop_index(loop), NO_AXIS, 0);
-        sums[i] = multiply_add(g, m, element(g, m->dot->operands[LEFT], &left), right, sums[i]);
+    if (!point->mask && prove_multiple(m->dot->operands[LEFT]->shape.lengths[1], STREAMED_ROWS)) {
+        for (int k = 0; k < STREAMED_ROWS; k++) stream_row(g, m, *point, emit_add_int(e, m->first_step, k), sums);
+    } else {
+        Loop *loop = emit_for(e, m->first_step, m->last_step, emit_i64(e, 1), count, sums);
+        stream_row(g, m, *point, loop_index(loop), sums);
+        emit_end_loop(e, loop, sums);
     }
-    emit_end_loop(e, loop, sums);
-    g->known.count = known;
     for (int i = 0; i < count; i++) write_buffer(g, m->result, &points[i], sums[i]);
 }
 
@@ -207,13 +214,14 @@ static Reg depth_vector(Generator *g, const Multiplication *m, int side, int ind
 static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *sums, void *data) {
     (void)slot;
     const Multiplication *m = data;
-    int rows = m->product->rows, columns = m->product->columns;
+    int rows = m->product->rows, columns = m->product->columns, width = m->product->lanes * m->product->group;
     Reg lefts[MAX_ROWS];
     for (int i = 0; i < rows; i++) lefts[i] = depth_vector(g, m, LEFT, i, point);
     for (int j = 0; j < columns; j++) {
         Reg right = depth_vector(g, m, RIGHT, j, point);
-        for (int i = 0; i < rows; i++)
-            sums[i * columns + j] = multiply_add(g, m, lefts[i], right, sums[i * columns + j]);
+        for (int first = 0; first < point->lanes; first += width)
+            for (int i = 0; i < rows; i++)
+                sums[i * columns + j] = multiply_add(g, m, emit_slice(g->e, lefts[i], first, width), emit_slice(g->e, right, first, width), sums[i * columns + j]);
     }
 }
 
@@ -228,7 +236,7 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
     int rows = m->product->rows, columns = m->product->columns, count = rows * columns;
     Reg sums[MAX_ROWS * MAX_COLUMNS];
     Point points[MAX_ROWS * MAX_COLUMNS],
-        along = point_at(NULL, NULL, 0, m->product->lanes * m->product->group);
+        along = point_at(NULL, NULL, 0, m->product->stride);
     Loop *row_loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, rows), 0, NULL);
     Loop *column_loop = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, columns), 0, NULL);
     clamp_indices(e, loop_index(row_loop), m->row_count, rows, m->rows);

@@ -11,6 +11,7 @@
 #include "support/integers.h"
 
 enum { NO_AXIS = -1, MAX_LANES = 64, CACHE_LINE = 64 };
+enum { STREAMED_ROWS = 8 }; // of a product's right side, that are read together
 
 // When a buffer holds `content`. The operation at time t reads at 2t, and writes at 2t + 1.
 typedef struct Lifetime {
@@ -39,6 +40,7 @@ typedef struct Plan {
     int fill_cost;      // what `cost` was before the tile was stored
     Op *reader;         // the first root that evaluates it
     bool has_many_readers, is_repeated, is_stored;
+    bool has_nibbles; // there is a load of 4-bit elements under it
     Buffer *buffer;
     Op *host; // a later root that fills the buffer on its way, or NULL
     int visit;
@@ -63,6 +65,7 @@ typedef struct Product {
     int group;         // steps of k that one instruction takes in each lane
     int lanes;         // of an accumulator
     int rows, columns; // of a register block, in accumulators
+    int stride; // steps of k in each round of an inner product
 } Product;
 
 // How one root runs.
@@ -145,6 +148,11 @@ void plan_inline(Schedule *schedule, Value *value);
 void make_good(Schedule *schedule, Op *reader, Value **operand, int axis);
 Builder builder_near(Schedule *schedule, Value *value, Op *reader);
 Value *insert_copy(Schedule *schedule, Op *reader, Value *value, int inner);
+
+// lookups.c
+enum { LOOKUP_LANES = 32 };
+Value *lookup_key(Schedule *schedule, Value *value, int axis, int lanes); // the 4-bit load, or NULL
+bool depends_on(Schedule *schedule, Value *value, const Value *key);
 
 // products.c
 void rewrite_products(Func *func, Op *grid);
