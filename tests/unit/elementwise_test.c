@@ -1,10 +1,9 @@
 // Compiles every Fn for this machine, and sweeps it: exact functions against support/scalar.h, and the others
 // against long double, in ulp. An argument multiplies the number of samples, and prints the worst errors.
-#include "codegen/elementwise/elementwise.h"
-#include "codegen/llvm/compile.h"
+#include "codegen/x86/instructions.h"
+#include "runtime/elf.h"
+#include "runtime/host.h"
 
-#include <llvm-c/Core.h>
-#include <llvm-c/LLJIT.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,7 +20,7 @@ typedef struct Test {
     Context *context;
     VEC(Case) cases;
     int lanes, rounds, failures;
-    const char *cpu;
+    Target target;
     bool verbose;
     uint64_t random;
     uint64_t inputs[3 * BATCH], outputs[BATCH];
@@ -144,7 +143,8 @@ static bool agrees(Case c, const Scalar *arguments, Scalar got) {
     Scalar expected = scalar_apply(c.fn, c.result, c.operand, arguments);
     if (got == expected || !dtype_is_float(c.result) || c.fn == FN_BITCAST) return got == expected;
     double a = scalar_to_double(c.result, got), b = scalar_to_double(c.result, expected);
-    return (isnan(a) && isnan(b)) || (a == b && (c.fn == FN_MIN || c.fn == FN_MAX));
+    bool is_flushed = c.result == DT_BF16 && a == 0 && fabs(b) <= 0x1p-126;
+    return is_flushed || (isnan(a) && isnan(b)) || (a == b && (c.fn == FN_MIN || c.fn == FN_MAX));
 }
 
 static void check_case(Test *t, Case c, Sweep sweep) {
@@ -162,7 +162,7 @@ static void check_case(Test *t, Case c, Sweep sweep) {
                                                                  : INFINITY;
             worst = fmax(worst, error);
             if (error <= MAX_ULP) continue;
-            printf("%s, %d lanes: %s(%s %#lx, %#lx) gave %s %#lx, %.1f ulp off\n", t->cpu, t->lanes,
+            printf("%s, %d lanes: %s(%s %#lx, %#lx) gave %s %#lx, %.1f ulp off\n", t->target.name, t->lanes,
                    fn_name(c.fn), dtype_name(c.operand), arguments[0], arguments[1], dtype_name(c.result),
                    t->outputs[i], error);
             t->failures++;
@@ -170,29 +170,27 @@ static void check_case(Test *t, Case c, Sweep sweep) {
         }
     }
     if (t->verbose && is_inexact(c))
-        printf("%s, %d lanes: %s %s: %.2f ulp\n", t->cpu, t->lanes, dtype_name(c.operand), fn_name(c.fn),
+        printf("%s, %d lanes: %s %s: %.2f ulp\n", t->target.name, t->lanes, dtype_name(c.operand), fn_name(c.fn),
                worst);
 }
 
+// Scalars take the shared forms alone, as a GPU does; vectors take the x86 back end's too.
 static void run(void *data) {
     Test *t = data;
-    Elementwise math = {.emitter = emitter_create(t->context)};
-    for (int i = 0; i < t->cases.count; i++)
-        emit_case(&math, t->cases.items[i], t->lanes, context_format(t->context, "case%d", i));
+    Elementwise math = x86_elementwise(emitter_create(t->context), &t->target, false);
+    if (!t->lanes) math = (Elementwise){.emitter = math.emitter};
+    for (int i = 0; i < t->cases.count; i++) emit_case(&math, t->cases.items[i], t->lanes, context_format(t->context, "case%d", i));
     Program program = {0};
-    MachineOptions options = {
-        "x86_64-unknown-linux-gnu", t->cpu, NULL, "function(instcombine<no-verify-fixpoint>)", 2, true};
+    MachineOptions options = x86_machine(t->context, &t->target);
     compile_module(math.emitter, &options, STAGE_BINARY, &program);
-    LLVMOrcLLJITRef jit;
-    LLVMOrcCreateLLJIT(&jit, NULL);
-    LLVMOrcLLJITAddObjectFile(
-        jit, LLVMOrcLLJITGetMainJITDylib(jit),
-        LLVMCreateMemoryBufferWithMemoryRangeCopy(program.code, program.code_size, "x"));
+    LoadedObject object = {0};
+    REQUIRE(t->context, !object_load(program.code, program.code_size, &object));
     for (int i = 0; i < t->cases.count; i++) {
-        LLVMOrcExecutorAddress address;
-        LLVMOrcLLJITLookup(jit, &address, context_format(t->context, "case%d", i));
+        void *address;
+        REQUIRE(t->context, !object_find(&object, context_format(t->context, "case%d", i), &address));
         check_case(t, t->cases.items[i], (Sweep)address);
     }
+    object_unload(&object);
 }
 
 int main(int argc, char **argv) {
@@ -202,8 +200,9 @@ int main(int argc, char **argv) {
     t.rounds = t.verbose ? (int)strtol(argv[1], NULL, 10) : 1;
     list_cases(&t);
     for (t.lanes = 0; t.lanes <= 16; t.lanes += 8) {
-        t.cpu = t.lanes == 16 ? "x86-64-v4" : "x86-64-v3";
-        if (t.lanes == 16 && !__builtin_cpu_supports("avx512bw")) continue;
+        target_from_name(t.lanes == 16 ? "avx512" : "avx2", &t.target);
+        if (t.target.features & ~host()->features) continue;
+        if (t.lanes == 16) t.target.features = host()->features;
         if (!context_run(t.context, run, &t)) t.failures++;
     }
     for (Diagnostic *d = t.context->diagnostics; d; d = d->next) puts(d->message);

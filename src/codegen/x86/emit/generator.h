@@ -126,6 +126,3 @@ void emit_assert(Generator *g, Op *assertion);
 
 // control.c
 void emit_kernel(Generator *g);
-
-// instructions.c
-Reg override_for_x86(const Elementwise *math, const FnCall *call); // `math->data` is the Target's features

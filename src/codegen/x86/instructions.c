@@ -1,12 +1,13 @@
 // Elementwise functions for which x86 has something better than the shared form.
-#include "codegen/x86/emit/generator.h"
+#include "codegen/x86/instructions.h"
 
 #include "codegen/elementwise/internal.h"
+#include "support/integers.h"
 
 enum { WIDE_LANES = 16, CURRENT_ROUNDING = 4, TO_NEAREST_QUIETLY = 8 };
 
 static bool has_feature(const Elementwise *math, unsigned feature) {
-    return *(const unsigned *)math->data & feature;
+    return ((const Target *)math->data)->features & feature;
 }
 static Reg all_sixteen(Emitter *e) { return emit_int(e, type_int(e, WIDE_LANES), -1); }
 
@@ -94,9 +95,40 @@ static Reg divide_vectors(const Elementwise *math, const FnCall *call) {
     return result;
 }
 
-Reg override_for_x86(const Elementwise *math, const FnCall *call) {
+static Reg override(const Elementwise *math, const FnCall *call) {
     if (!call->arguments[0]->type->lanes) return NULL;
     if (call->fn >= FN_FLOOR_DIV && call->fn <= FN_MOD && dtype_is_integer(call->operand))
         return divide_vectors(math, call);
     return call->operand == DT_F32 && has_feature(math, FEATURE_AVX512) ? wide_f32_fn(math, call) : NULL;
+}
+
+Elementwise x86_elementwise(Emitter *e, const Target *target, bool strict) {
+    return (Elementwise){.emitter = e, .strict = strict, .override = override, .exp_through_exp2 = true, .data = (void *)target};
+}
+
+// Emission has already vectorised and blocked everything, so LLVM only tidies and hoists.
+static const char passes[] = "function(simplifycfg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
+                             "loop-mssa(licm<allowspeculation>),early-cse)";
+
+static const char *feature_list(Context *context, unsigned features) {
+    static const struct {
+        unsigned feature;
+        const char *name;
+    } names[] = {{FEATURE_AVX512_BF16, "avx512bf16"},
+                 {FEATURE_AVX512_VNNI, "avx512vnni"},
+                 {FEATURE_AVX512_VBMI, "avx512vbmi"},
+                 {FEATURE_AVX_VNNI, "avxvnni"}};
+    Text text = {.context = context};
+    text_printf(&text, "+fast-gather");
+    for (int i = 0; i < COUNT_OF(names); i++)
+        if (features & names[i].feature) text_printf(&text, ",+%s", names[i].name);
+    return text_string(&text);
+}
+
+MachineOptions x86_machine(Context *context, const Target *target) {
+    return (MachineOptions){.triple = "x86_64-unknown-linux-gnu",
+                            .cpu = target->features & FEATURE_AVX512 ? "x86-64-v4" : "x86-64-v3",
+                            .features = feature_list(context, target->features),
+                            .passes = passes,
+                            .level = 2};
 }
