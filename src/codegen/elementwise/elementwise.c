@@ -139,7 +139,7 @@ Reg emit_convert(const Elementwise *math, Reg x, DType from, DType to) {
     return emit_fn(math, (FnCall){.fn = FN_CONVERT, .result = to, .operand = from, .arguments = {x}});
 }
 
-Reg emit_step(const Elementwise *math, Fn fn, bool approximate, Reg x, Reg y) {
+Reg emit_real_fn(const Elementwise *math, Fn fn, bool approximate, Reg x, Reg y) {
     DType dtype = format_of(x).dtype;
     return emit_fn(math, (FnCall){fn, dtype, dtype, approximate, {x, y}});
 }

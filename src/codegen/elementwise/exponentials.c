@@ -56,7 +56,7 @@ Reg emit_exp_of_sum(Emitter *e, Reg high, Reg low) {
 // The product with log2(e) is within the one ulp that the language allows the argument.
 Reg emit_exp(const Elementwise *math, Reg x, bool approximate) {
     if (x->type->bits == 32 && (approximate || math->exp_through_exp2))
-        return emit_step(math, FN_EXP2, approximate, mul_real(math->emitter, x, M_LOG2E), NULL);
+        return emit_real_fn(math, FN_EXP2, approximate, mul_real(math->emitter, x, M_LOG2E), NULL);
     return emit_exp_of_sum(math->emitter, x, NULL);
 }
 
@@ -70,16 +70,16 @@ Reg emit_expm1(Emitter *e, Reg x) {
 
 Reg emit_sigmoid(const Elementwise *math, Reg x, bool approximate) {
     Emitter *e = math->emitter;
-    Reg power = emit_step(math, FN_EXP, approximate, emit_neg(e, x), NULL);
-    return emit_step(math, FN_DIV, approximate, real_like(e, x, 1), add_real(e, power, 1));
+    Reg power = emit_real_fn(math, FN_EXP, approximate, emit_neg(e, x), NULL);
+    return emit_real_fn(math, FN_DIV, approximate, real_like(e, x, 1), add_real(e, power, 1));
 }
 
 Reg emit_tanh(const Elementwise *math, Reg x, bool approximate) {
     Emitter *e = math->emitter;
     Reg size = emit_abs(e, x), square = emit_mul(e, x, x);
     Reg near = emit_fma(e, emit_mul(e, size, square), evaluate(e, tanh_polynomials, square), size);
-    Reg power = emit_step(math, FN_EXP2, approximate, mul_real(e, size, 2 * M_LOG2E), NULL);
-    Reg inverse = emit_step(math, FN_DIV, approximate, real_like(e, x, 1), add_real(e, power, 1));
+    Reg power = emit_real_fn(math, FN_EXP2, approximate, mul_real(e, size, 2 * M_LOG2E), NULL);
+    Reg inverse = emit_real_fn(math, FN_DIV, approximate, real_like(e, x, 1), add_real(e, power, 1));
     Reg far = fma_real(e, inverse, -2, real_like(e, x, 1));
     return copy_sign(e, emit_select(e, compare_real(e, CMP_LT, size, 0.625), near, far), x);
 }
@@ -88,7 +88,7 @@ Reg emit_erf(const Elementwise *math, Reg x) {
     Emitter *e = math->emitter;
     Reg size = at_most(e, emit_abs(e, x), by_width(x, 4, 6));
     Reg near = emit_fma(e, size, evaluate(e, erf_polynomials, emit_mul(e, x, x)), size);
-    Reg tail = emit_step(math, FN_EXP2, false, evaluate(e, erfc_polynomials, add_real(e, size, -1)), NULL);
+    Reg tail = emit_real_fn(math, FN_EXP2, false, evaluate(e, erfc_polynomials, add_real(e, size, -1)), NULL);
     Reg far = emit_sub(e, real_like(e, x, 1), tail);
     return copy_sign(e, emit_select(e, compare_real(e, CMP_LT, size, 1), near, far), x);
 }

@@ -100,7 +100,7 @@ static void add_index(Generator *g, Op *access, int i, const Point *point, Place
     Point first_lane = scalar_point(point);
     Reg first = element(g, index, pattern->is_known ? &first_lane : point), each = first;
     if (pattern->is_known && !pattern->is_uniform) each = step_lanes(g, first, pattern, point->lanes);
-    Reg stride = emit_sym(g, source_stride(g->schedule, source, i));
+    Reg stride = sym_reg(g, source_stride(g->schedule, source, i));
     place->offset =
         emit_add(e, place->offset, emit_mul(e, place->pattern->offset.is_known ? first : each, stride));
     if (index_is_in_range(g->func, access, i)) return;

@@ -7,11 +7,11 @@ static void emit_block(Generator *g, Block *block);
 
 static void enter_domain(Generator *g, Domain *domain, Reg trip) {
     Emitter *e = g->e;
-    Reg stride = domain->step ? emit_sym(g, domain->step) : emit_i64(e, domain->size);
-    Reg position = emit_add(e, emit_sym(g, domain->low), emit_mul(e, trip, stride));
+    Reg stride = domain->step ? sym_reg(g, domain->step) : emit_i64(e, domain->size);
+    Reg position = emit_add(e, sym_reg(g, domain->low), emit_mul(e, trip, stride));
     set_reg(g, domain->position, position);
     if (domain->length)
-        set_reg(g, domain->length, emit_smin(e, emit_sub(e, emit_sym(g, domain->high), position), stride));
+        set_reg(g, domain->length, emit_smin(e, emit_sub(e, sym_reg(g, domain->high), position), stride));
 }
 
 // Copies the tiles among `from`'s operands to the buffers of `control`'s results, and collects the scalars.
@@ -38,7 +38,7 @@ static void emit_ir_loop(Generator *g, Op *op) {
     Op *yield = block_yield(op_body(op));
     Reg *carried = NEW_ARRAY(g->func->context, Reg, op->result_count);
     int count = pass_values(g, op, op, carried);
-    Loop *loop = domain ? emit_for(e, emit_i64(e, 0), emit_sym(g, domain_trips(domain)), emit_i64(e, 1),
+    Loop *loop = domain ? emit_for(e, emit_i64(e, 0), sym_reg(g, domain_trips(domain)), emit_i64(e, 1),
                                    count, carried)
                         : emit_loop(e, count, carried);
     if (domain) enter_domain(g, domain, loop_index(loop));
@@ -75,7 +75,7 @@ static void emit_root(Generator *g, Op *op) {
     case OP_ASSERT: emit_assert(g, op); break;
     case OP_ALLOC:
         set_reg(g, op_result(op),
-                emit_offset(g->e, g->scratch, emit_sym(g, step_of(g->schedule, op)->offset)));
+                emit_offset(g->e, g->scratch, sym_reg(g, step_of(g->schedule, op)->offset)));
         break;
     default:
         if (is_tile(op_result(op))) {
@@ -100,7 +100,7 @@ static void emit_block(Generator *g, Block *block) {
 // The last domain varies fastest.
 static void enter_task(Generator *g, Op *grid, Reg task) {
     for (int i = grid->loop.domain_count - 1; i > 0; i--) {
-        Reg trips = emit_sym(g, domain_trips(grid->loop.domains[i]));
+        Reg trips = sym_reg(g, domain_trips(grid->loop.domains[i]));
         trips = emit_umax(g->e, trips, emit_i64(g->e, 1));
         enter_domain(g, grid->loop.domains[i], emit_urem(g->e, task, trips));
         task = emit_udiv(g->e, task, trips);

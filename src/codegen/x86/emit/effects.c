@@ -78,7 +78,7 @@ static Reg append_word(Emitter *e, Reg cursor, Reg word) {
 
 void emit_print(Generator *g, Op *print) {
     Emitter *e = g->e;
-    Reg record = emit_offset(e, g->scratch, emit_sym(g, step_of(g->schedule, print)->offset));
+    Reg record = emit_offset(e, g->scratch, sym_reg(g, step_of(g->schedule, print)->offset));
     Reg cursor = append_word(e, record, emit_i64(e, g->program->prints.count));
     PUSH(g->func->context, g->program->prints, print);
     for (int i = 0; i < print->operand_count; i++) {

@@ -52,7 +52,7 @@ Reg lanes_below(Generator *g, Reg count, int lanes) {
 Reg compute_element(Generator *g, Op *op, const Point *point) {
     switch (op->code) {
     case OP_CONST: return emit_scalar(g->e, op_result(op)->dtype, op->constant);
-    case OP_INDEX: return emit_sym(g, op->sym);
+    case OP_INDEX: return sym_reg(g, op->sym);
     case OP_IOTA:
         return point->lanes ? emit_add(g->e, point->at[0], lane_numbers(g, type_int(g->e, 64), point->lanes))
                             : point->at[0];
@@ -119,7 +119,7 @@ static void hoist_under(Generator *g, Value *value, const Point *point) {
     for (int i = is_access(op); i < op->operand_count; i++) hoist_under(g, op->operands[i], &own);
 }
 
-void hoist_invariants(Generator *g, Value *value, const Point *point) {
+void hoist_elements(Generator *g, Value *value, const Point *point) {
     g->schedule->visit += 2;
     if (point->axis != NO_AXIS && has_axis(plan_of(g->schedule, value)->long_axes, point->axis))
         hoist_under(g, value, point);

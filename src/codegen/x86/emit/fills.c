@@ -19,7 +19,7 @@ static Reg source_at(Generator *g, const Fill *fill, const Point *point) {
 
 static void hoist_operands(Generator *g, Op *op, const Point *point) {
     Point inner = op->code == OP_REMAP ? remap_point(op, point) : *point;
-    for (int i = is_access(op); i < op->operand_count; i++) hoist_invariants(g, op->operands[i], &inner);
+    for (int i = is_access(op); i < op->operand_count; i++) hoist_elements(g, op->operands[i], &inner);
 }
 
 static void fill_vector(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
@@ -34,7 +34,7 @@ static void fill_plainly(Generator *g, Fill *fill) {
     if (fill->source == fill->target->value)
         hoist_operands(g, fill->source->op, &point);
     else
-        hoist_invariants(g, fill->source, &point);
+        hoist_elements(g, fill->source, &point);
     sweep_axis(g, shape->lengths[max_i64(fill->axis, 0)], point, &(Sweep){.body = fill_vector, .data = fill});
     close_loops(g, &nest, NULL);
 }

@@ -40,14 +40,14 @@ typedef struct Generator {
 Reg kernel_slot(Generator *g, KernelArgument argument);
 Reg reg_of(Generator *g, Value *value); // a scalar, or a tensor's address
 void set_reg(Generator *g, Value *value, Reg reg);
-Reg emit_sym(Generator *g, Sym *sym);
+Reg sym_reg(Generator *g, Sym *sym);
 Reg emit_length(Generator *g, Sym *length); // never negative
 
 // elements.c. A result is a scalar wherever all lanes are equal.
 Reg element(Generator *g, Value *value, const Point *point);
 Reg element_vector(Generator *g, Value *value, const Point *point);    // always with the point's lanes
 Reg compute_element(Generator *g, Op *op, const Point *point);         // even if its result is stored
-void hoist_invariants(Generator *g, Value *value, const Point *point); // what does not vary along its axis
+void hoist_elements(Generator *g, Value *value, const Point *point); // what does not vary along its axis
 Point remap_point(const Op *remap, const Point *point);
 Point own_point(Generator *g, Value *value, const Point *point); // in a tile that broadcasts to the point's shape
 Point scalar_point(const Point *point);

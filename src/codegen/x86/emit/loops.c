@@ -13,7 +13,7 @@ Nest open_loops(Generator *g, const Shape *shape, unsigned axes, Point *point, i
     for (int axis = 0; axis < shape->rank; axis++) {
         if (!has_axis(axes, axis) || sym_equals(sym_simplify(shape->lengths[axis]), 1)) continue;
         Loop *loop =
-            emit_for(e, emit_i64(e, 0), emit_sym(g, shape->lengths[axis]), emit_i64(e, 1), count, carried);
+            emit_for(e, emit_i64(e, 0), sym_reg(g, shape->lengths[axis]), emit_i64(e, 1), count, carried);
         nest.loops[nest.count++] = loop;
         point->at[axis] = loop_index(loop);
     }

@@ -243,7 +243,7 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
     clamp_indices(e, loop_index(column_loop), m->column_count, columns, m->columns);
     for (int i = 0; i < rows + columns; i++) {
         Point point = depth_point(m, i < rows ? LEFT : RIGHT, i < rows ? i : i - rows, &along);
-        hoist_invariants(g, m->dot->operands[i < rows ? LEFT : RIGHT], &point);
+        hoist_elements(g, m->dot->operands[i < rows ? LEFT : RIGHT], &point);
     }
     clear(g, m, count, sums);
     sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along,

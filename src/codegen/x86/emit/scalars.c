@@ -20,7 +20,7 @@ Reg reg_of(Generator *g, Value *value) {
     if (reg) return reg;
     if (defined_by(value, OP_CONST)) return emit_scalar(g->e, value->dtype, value->op->constant);
     REQUIRE(g->func->context, !value_is_inside(value, g->kernel->grid));
-    if (value->dtype == DT_I64 && is_scalar(value)) return emit_sym(g, sym_value(g->func, value));
+    if (value->dtype == DT_I64 && is_scalar(value)) return sym_reg(g, sym_value(g->func, value));
     reg = kernel_slot(
         g, (KernelArgument){.kind = is_tensor(value) ? ARGUMENT_POINTER : ARGUMENT_SCALAR, .value = value});
     set_reg(g, value, reg);
@@ -47,13 +47,13 @@ static Reg emit_atom(Generator *g, Atom *atom) {
         return reg;
     }
     if (atom->kind == ATOM_VALUE) return emit_to_word(g->e, atom->value->dtype, reg_of(g, atom->value));
-    Reg a = emit_sym(g, atom->left), b = emit_sym(g, atom->right);
+    Reg a = sym_reg(g, atom->left), b = sym_reg(g, atom->right);
     if (atom->kind == ATOM_MIN || atom->kind == ATOM_MAX)
         return (atom->kind == ATOM_MIN ? emit_smin : emit_smax)(g->e, a, b);
     return emit_division(g, atom, a, b);
 }
 
-Reg emit_sym(Generator *g, Sym *sym) {
+Reg sym_reg(Generator *g, Sym *sym) {
     sym = sym_simplify(sym);
     Reg sum = emit_i64(g->e, 0);
     for (const Term *term = sym->terms; term < sym->terms + sym->term_count; term++) {
@@ -66,6 +66,6 @@ Reg emit_sym(Generator *g, Sym *sym) {
 }
 
 Reg emit_length(Generator *g, Sym *length) {
-    Reg reg = emit_sym(g, length);
+    Reg reg = sym_reg(g, length);
     return prove_nonnegative(length) ? reg : emit_smax(g->e, reg, emit_i64(g->e, 0));
 }
