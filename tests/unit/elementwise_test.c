@@ -170,8 +170,8 @@ static void check_case(Test *t, Case c, Sweep sweep) {
         }
     }
     if (t->verbose && is_inexact(c))
-        printf("%s, %d lanes: %s %s: %.2f ulp\n", t->target.name, t->lanes, dtype_name(c.operand), fn_name(c.fn),
-               worst);
+        printf("%s, %d lanes: %s %s: %.2f ulp\n", t->target.name, t->lanes, dtype_name(c.operand),
+               fn_name(c.fn), worst);
 }
 
 // Scalars take the shared forms alone, as a GPU does; vectors take the x86 back end's too.
@@ -179,7 +179,8 @@ static void run(void *data) {
     Test *t = data;
     Elementwise math = x86_elementwise(emitter_create(t->context), &t->target, false);
     if (!t->lanes) math = (Elementwise){.emitter = math.emitter};
-    for (int i = 0; i < t->cases.count; i++) emit_case(&math, t->cases.items[i], t->lanes, context_format(t->context, "case%d", i));
+    for (int i = 0; i < t->cases.count; i++)
+        emit_case(&math, t->cases.items[i], t->lanes, context_format(t->context, "case%d", i));
     Program program = {0};
     MachineOptions options = x86_machine(t->context, &t->target);
     compile_module(math.emitter, &options, STAGE_BINARY, &program);

@@ -63,7 +63,8 @@ extern const uint64_t two_over_pi_words[TWO_OVER_PI_WORDS];
 
 Reg evaluate(Emitter *e, const Polynomial pair[2], Reg x);
 Reg any_lane(Emitter *e, Reg condition);
-Reg emit_real_fn(const Elementwise *math, Fn fn, bool approximate, Reg x, Reg y); // on f32 or f64; y may be NULL
+Reg emit_real_fn(const Elementwise *math, Fn fn, bool approximate, Reg x,
+                 Reg y); // on f32 or f64; y may be NULL
 
 // A slow routine on f64 scalars, for inputs that are seldom met. It is emitted once, as its own function.
 typedef struct RareRoutine {

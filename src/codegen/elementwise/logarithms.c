@@ -80,8 +80,8 @@ static Pair precise_logarithm(Emitter *e, Reg x) {
 static Reg power_of_magnitude(const Elementwise *math, Reg size, Reg y, bool approximate) {
     Emitter *e = math->emitter;
     if (approximate)
-        return emit_real_fn(math, FN_EXP2, true, emit_mul(e, y, emit_real_fn(math, FN_LOG2, true, size, NULL)),
-                         NULL);
+        return emit_real_fn(math, FN_EXP2, true,
+                            emit_mul(e, y, emit_real_fn(math, FN_LOG2, true, size, NULL)), NULL);
     Pair logarithm = precise_logarithm(e, size);
     logarithm.high = with_special_cases(e, size, logarithm.high);
     Pair exponent = pair_multiply(e, (Pair){y, NULL}, logarithm);

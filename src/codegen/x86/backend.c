@@ -20,10 +20,11 @@ static Kernel *add_kernel(Program *program, Schedule *schedule) {
 
 static Program *compile(Func *func, Stage stage) {
     Context *context = func->context;
-    
+
     Program *program = NEW(context, Program);
     Text text = {.context = context};
-    Elementwise math = x86_elementwise(stage == STAGE_SCHEDULE ? NULL : emitter_create(context), func->target, func->options->strict);
+    Elementwise math = x86_elementwise(stage == STAGE_SCHEDULE ? NULL : emitter_create(context), func->target,
+                                       func->options->strict);
     OpList ops = collect_ops(func, func->body);
     FOR_EACH(op, ops) {
         if ((*op)->code != OP_GRID) continue;

@@ -103,7 +103,11 @@ static Reg override(const Elementwise *math, const FnCall *call) {
 }
 
 Elementwise x86_elementwise(Emitter *e, const Target *target, bool strict) {
-    return (Elementwise){.emitter = e, .strict = strict, .override = override, .exp_through_exp2 = true, .data = (void *)target};
+    return (Elementwise){.emitter = e,
+                         .strict = strict,
+                         .override = override,
+                         .exp_through_exp2 = true,
+                         .data = (void *)target};
 }
 
 // Emission has already vectorised and blocked everything, so LLVM only tidies and hoists.

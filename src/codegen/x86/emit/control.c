@@ -38,9 +38,9 @@ static void emit_ir_loop(Generator *g, Op *op) {
     Op *yield = block_yield(op_body(op));
     Reg *carried = NEW_ARRAY(g->func->context, Reg, op->result_count);
     int count = pass_values(g, op, op, carried);
-    Loop *loop = domain ? emit_for(e, emit_i64(e, 0), sym_reg(g, domain_trips(domain)), emit_i64(e, 1),
-                                   count, carried)
-                        : emit_loop(e, count, carried);
+    Loop *loop =
+        domain ? emit_for(e, emit_i64(e, 0), sym_reg(g, domain_trips(domain)), emit_i64(e, 1), count, carried)
+               : emit_loop(e, count, carried);
     if (domain) enter_domain(g, domain, loop_index(loop));
     bind_scalars(g, op->result_count, op_body(op)->arguments, carried);
     emit_block(g, op_body(op));

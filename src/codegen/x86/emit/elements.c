@@ -64,7 +64,7 @@ Reg compute_element(Generator *g, Op *op, const Point *point) {
     }
     case OP_MAP: {
         Value *key = g->table_key ? NULL : lookup_key(g->schedule, op_result(op), point->axis, point->lanes);
-        if (key) return look_up(g, op, point, key);
+        if (key) return emit_lookup(g, op, point, key);
         FnCall call = {op->map.fn,
                        op_result(op)->dtype,
                        op->operands[op->operand_count - 1]->dtype,
@@ -84,7 +84,8 @@ static bool is_computed_here(Generator *g, Value *value) {
 
 Reg element(Generator *g, Value *value, const Point *point) {
     if (!is_tile(value)) return reg_of(g, value);
-    if (value == g->table_key) return emit_from_memory(g->e, value->dtype, lane_numbers(g, type_int(g->e, 8), point->lanes));
+    if (value == g->table_key)
+        return emit_from_memory(g->e, value->dtype, lane_numbers(g, type_int(g->e, 8), point->lanes));
     Point own = own_point(g, value, point);
     Reg reg = g->table_key && plan_of(g->schedule, value)->has_nibbles ? NULL : recall(g, value, &own);
     if (reg) return reg;

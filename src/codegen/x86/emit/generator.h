@@ -45,17 +45,18 @@ Reg emit_length(Generator *g, Sym *length); // never negative
 
 // elements.c. A result is a scalar wherever all lanes are equal.
 Reg element(Generator *g, Value *value, const Point *point);
-Reg element_vector(Generator *g, Value *value, const Point *point);    // always with the point's lanes
-Reg compute_element(Generator *g, Op *op, const Point *point);         // even if its result is stored
+Reg element_vector(Generator *g, Value *value, const Point *point);  // always with the point's lanes
+Reg compute_element(Generator *g, Op *op, const Point *point);       // even if its result is stored
 void hoist_elements(Generator *g, Value *value, const Point *point); // what does not vary along its axis
 Point remap_point(const Op *remap, const Point *point);
-Point own_point(Generator *g, Value *value, const Point *point); // in a tile that broadcasts to the point's shape
+Point own_point(Generator *g, Value *value,
+                const Point *point); // in a tile that broadcasts to the point's shape
 Point scalar_point(const Point *point);
 Reg lane_numbers(Generator *g, Type element, int lanes);
 Reg lanes_below(Generator *g, Reg count, int lanes);
 
 // lookups.c
-Reg look_up(Generator *g, Op *map, const Point *point, Value *key);
+Reg emit_lookup(Generator *g, Op *map, const Point *point, Value *key);
 
 // lanes.c: vectors in memory. A NULL mask is all lanes, and other lanes are read as 0.
 Reg stack_space(Generator *g);

@@ -28,25 +28,28 @@ static void load_keys(Generator *g, Op *op, const Point *point, const Value *key
             }
     }
     Place place = locate(g, op, point);
-    bool is_plain = place.pattern->offset.is_known && place.pattern->offset.is_contiguous && place.pattern->starts_even &&
-                    !place.mask && reg_equals(place.valid, 1);
+    bool is_plain = place.pattern->offset.is_known && place.pattern->offset.is_contiguous &&
+                    place.pattern->starts_even && !place.mask && reg_equals(place.valid, 1);
     Reg elements = is_plain ? NULL : emit_splat(g->e, emit_read(g, op, point), point->lanes);
     for (int first = 0; first < point->lanes; first += type->lanes)
         *keys++ = elements ? emit_zext(g->e, emit_slice(g->e, elements, first, type->lanes), type)
-                           : unpack_keys(g, emit_offset_int(g->e, place_address(g, &place, DT_U4), first / 2), type);
+                           : unpack_keys(g, emit_offset_int(g->e, place_address(g, &place, DT_U4), first / 2),
+                                         type);
 }
 
 static Reg permute(Generator *g, Reg table, Reg keys) {
     Emitter *e = g->e;
     Type type = keys->type;
-    if (type->bits == 16) return emit_intrinsic(e, "llvm.x86.avx512.permvar.hi.512", type, REGS(emit_concat(e, table, table), keys));
+    if (type->bits == 16)
+        return emit_intrinsic(e, "llvm.x86.avx512.permvar.hi.512", type,
+                              REGS(emit_concat(e, table, table), keys));
     if (g->is_wide) return emit_intrinsic(e, "llvm.x86.avx512.permvar.si.512", type, REGS(table, keys));
     Reg low = emit_intrinsic(e, "llvm.x86.avx2.permd", type, REGS(emit_slice(e, table, 0, 8), keys));
     Reg high = emit_intrinsic(e, "llvm.x86.avx2.permd", type, REGS(emit_slice(e, table, 8, 8), keys));
     return emit_select(e, emit_compare_int(e, CMP_LT, emit_shl_int(e, keys, 28), 0), high, low);
 }
 
-Reg look_up(Generator *g, Op *map, const Point *point, Value *key) {
+Reg emit_lookup(Generator *g, Op *map, const Point *point, Value *key) {
     Emitter *e = g->e;
     DType dtype = op_result(map)->dtype;
     Point entries = *point;

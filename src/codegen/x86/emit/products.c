@@ -5,7 +5,7 @@
 #include "codegen/x86/emit/generator.h"
 
 enum { LEFT, RIGHT, ADDEND };
-enum { MAX_ROWS = 8, MAX_COLUMNS = 8};
+enum { MAX_ROWS = 8, MAX_COLUMNS = 8 };
 
 typedef struct Multiplication {
     Op *dot;
@@ -173,7 +173,8 @@ static void stream_vector(Generator *g, const Point *point, int slot, Reg *carri
         sums[i] = read_buffer(g, m->result, &points[i]);
     }
     if (!point->mask && prove_multiple(m->dot->operands[LEFT]->shape.lengths[1], STREAMED_ROWS)) {
-        for (int k = 0; k < STREAMED_ROWS; k++) stream_row(g, m, *point, emit_add_int(e, m->first_step, k), sums);
+        for (int k = 0; k < STREAMED_ROWS; k++)
+            stream_row(g, m, *point, emit_add_int(e, m->first_step, k), sums);
     } else {
         Loop *loop = emit_for(e, m->first_step, m->last_step, emit_i64(e, 1), count, sums);
         stream_row(g, m, *point, loop_index(loop), sums);
@@ -221,7 +222,9 @@ static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *su
         Reg right = depth_vector(g, m, RIGHT, j, point);
         for (int first = 0; first < point->lanes; first += width)
             for (int i = 0; i < rows; i++)
-                sums[i * columns + j] = multiply_add(g, m, emit_slice(g->e, lefts[i], first, width), emit_slice(g->e, right, first, width), sums[i * columns + j]);
+                sums[i * columns + j] =
+                    multiply_add(g, m, emit_slice(g->e, lefts[i], first, width),
+                                 emit_slice(g->e, right, first, width), sums[i * columns + j]);
     }
 }
 
@@ -235,8 +238,7 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
     int rows = m->product->rows, columns = m->product->columns, count = rows * columns;
     Reg sums[MAX_ROWS * MAX_COLUMNS];
-    Point points[MAX_ROWS * MAX_COLUMNS],
-        along = point_at(NULL, NULL, 0, m->product->stride);
+    Point points[MAX_ROWS * MAX_COLUMNS], along = point_at(NULL, NULL, 0, m->product->stride);
     Loop *row_loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, rows), 0, NULL);
     Loop *column_loop = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, columns), 0, NULL);
     clamp_indices(e, loop_index(row_loop), m->row_count, rows, m->rows);

@@ -29,10 +29,10 @@ void measure_tile(Schedule *schedule, Value *value) {
     Op *op = value->op;
     Plan *plan = plan_of(schedule, value);
     int cost = op->code == OP_MAP ? map_cost(op) : is_access(op);
- plan->has_nibbles = op->code == OP_LOAD && dtype_bits(value->dtype) == 4;
+    plan->has_nibbles = op->code == OP_LOAD && dtype_bits(value->dtype) == 4;
     for (int i = is_access(op); i < (is_access(op) ? ACCESS_FIRST_INDEX : op->operand_count); i++) {
         const Plan *operand = plan_of(schedule, op->operands[i]);
- plan->has_nibbles |= operand->has_nibbles;
+        plan->has_nibbles |= operand->has_nibbles;
         if (count_axes(operand->long_axes) == count_axes(plan->long_axes)) cost += operand->cost;
     }
     plan->cost = plan->is_stored ? 1 : (int)min_i64(cost, MAX_COST);

@@ -176,7 +176,8 @@ void plan_product(Schedule *schedule, Op *dot) {
     product->lanes = schedule->lanes * 4 / dtype_bytes(op_result(dot)->dtype);
     choose_block(schedule->func, dot, product);
     product->stride = product->lanes * product->group;
- if (plan_of(schedule, dot->operands[RIGHT])->has_nibbles && product->lanes >= schedule->lanes) product->stride = (int)max_i64(product->stride, LOOKUP_LANES);
+    if (plan_of(schedule, dot->operands[RIGHT])->has_nibbles && product->lanes >= schedule->lanes)
+        product->stride = (int)max_i64(product->stride, LOOKUP_LANES);
     convert_operand(schedule, dot, LEFT);
     convert_operand(schedule, dot, RIGHT);
     (product->form == PRODUCT_BLOCKS ? prepare_blocks : prepare_skinny)(schedule, dot, product);

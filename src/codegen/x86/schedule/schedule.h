@@ -65,7 +65,7 @@ typedef struct Product {
     int group;         // steps of k that one instruction takes in each lane
     int lanes;         // of an accumulator
     int rows, columns; // of a register block, in accumulators
-    int stride; // steps of k in each round of an inner product
+    int stride;        // steps of k in each round of an inner product
 } Product;
 
 // How one root runs.

@@ -118,7 +118,7 @@ static void size_product(Picker *picker, Op *dot) {
         assume_at_most(extent_of(picker, columns), 2L * target->lanes) && is_few(extent_of(picker, columns));
     if (dtype_bits(dtype) < 32) assume_multiple(extent_of(picker, depth), dtype_bits(dtype) == 16 ? 2 : 4);
     if (has_few_rows || has_few_columns) {
- assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
+        assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
         Axis *long_side = axis_of(picker, has_few_rows ? columns : rows);
         int64_t size =
             long_side && long_side->roles & ROLE_INNER && !(axis_of(picker, depth) && !has_few_rows)
