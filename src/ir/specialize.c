@@ -49,6 +49,11 @@ bool assume_at_most(Sym *a, int64_t bound) {
     return example <= bound;
 }
 
+void guard_at_most(Sym *a, int64_t bound) {
+    int64_t example;
+    if (sym_example(a, &example) && example <= bound) add_guard(sym_simplify(a), INT64_MIN, bound);
+}
+
 bool assume_at_least(Sym *a, int64_t bound) {
     int64_t example;
     if (sym_interval(a).low >= bound) return true;

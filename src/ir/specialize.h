@@ -16,6 +16,10 @@ bool assume_at_least(Sym *a, int64_t bound);
 bool assume_equal(Sym *a, int64_t value);
 bool assume_multiple(Sym *a, int64_t divisor);
 
+// Makes the variant depend on a <= bound, which the example satisfies, and tells the prover nothing: for a
+// choice that affects only speed.
+void guard_at_most(Sym *a, int64_t bound);
+
 // One variant for each value. False if it is unknown.
 bool assume_exact(Sym *a, int64_t *value);
 

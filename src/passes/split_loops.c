@@ -70,20 +70,18 @@ static bool masks_short_tiles(const Op *op, const Value *length) {
 }
 
 // Asks whether the parts of `extent` that are known at launch make it a multiple of `size`.
-static void assume_whole_tiles(Sym *extent, int64_t size) {
+static bool assume_whole_tiles(Sym *extent, int64_t size) {
     Func *func = extent->func;
     extent = sym_simplify(extent);
-    Sym *uniform = sym_int(func, extent->constant);
+    if (sym_is_uniform(extent)) return assume_multiple(extent, size);
     for (const Term *term = extent->terms; term < extent->terms + extent->term_count; term++) {
         const Value *value = term->degree == 1 ? term->factors[0]->value : NULL;
-        if (sym_is_uniform(sym_term(func, term)))
-            uniform = sym_add(uniform, sym_term(func, term));
-        else if (value && value->origin == ORIGIN_SPAN && value->domain->size % size == 0)
-            assume_whole_tiles(sym_sub(value->domain->high, value->domain->low), size);
-        else if (!prove_multiple(sym_term(func, term), size))
-            return;
+        bool is_span = value && value->origin == ORIGIN_SPAN && value->domain->size % size == 0;
+        if (is_span ? !assume_whole_tiles(sym_sub(value->domain->high, value->domain->low), size)
+                    : !assume_multiple(sym_term(func, term), size))
+            return false;
     }
-    assume_multiple(uniform, size);
+    return true;
 }
 
 static void copy_body(Func *func, Op *loop, Op *copy, Mapping *mapping, const Map *outcomes) {

@@ -1,0 +1,57 @@
+// Schedules and emits each grid of a function.
+#include "codegen/gpu/emit/generator.h"
+#include "ir/print.h"
+
+#include <ctype.h>
+
+// Users' names may hold letters that assemblers refuse.
+static const char *kernel_symbol(Func *func, int index) {
+    char *symbol = context_format(func->context, "tile_%s_%d", func->name, index);
+    for (char *letter = symbol; *letter; letter++)
+        if ((unsigned char)*letter >= 128 || !isalnum((unsigned char)*letter)) *letter = '_';
+    return symbol;
+}
+
+static Schedule *schedule_kernel(const Vendor *vendor, Func *func, Program *program, Op *grid) {
+    Kernel *kernel = NEW(func->context, Kernel);
+    *kernel = (Kernel){.grid = grid, .symbol = kernel_symbol(func, program->kernels.count)};
+    PUSH(func->context, program->kernels, kernel);
+    func->context->current = grid->location;
+    Schedule *s = schedule_for_gpu(vendor, func, program, kernel);
+    kernel->tasks = sym_simplify(s->walk.blocks);
+    kernel->scratch_bytes = s->scratch_bytes;
+    kernel->threads = s->total_threads;
+    kernel->shared_bytes = (int)s->shared_bytes;
+    note(s, "%d threads, %d bytes of shared memory", kernel->threads, kernel->shared_bytes);
+    return s;
+}
+
+Program *gpu_compile(const Vendor *vendor, Func *func, Stage stage) {
+    Context *context = func->context;
+    Program *program = NEW(context, Program);
+    OpList ops = collect_ops(func, func->body);
+    FOR_EACH(op, ops) {
+        if ((*op)->code == OP_ASSERT) PUSH(context, program->asserts, *op);
+        if ((*op)->code == OP_PRINT) PUSH(context, program->prints, *op);
+    }
+    Text text = {.context = context};
+    Emitter *e = stage == STAGE_SCHEDULE ? NULL : emitter_create(context);
+    FOR_EACH(op, ops) {
+        if ((*op)->code != OP_GRID) continue;
+        Schedule *s = schedule_kernel(vendor, func, program, *op);
+        if (e) {
+            generate_kernel(e, s);
+            continue;
+        }
+        FOR_EACH(line, s->kernel->notes) text_printf(&text, "# %s\n", *line);
+        print_op(&text, s->grid, &(PrintHooks){layout_print});
+    }
+    program->code = text_string(&text);
+    program->code_size = text.size;
+    if (e) {
+        MachineOptions options = vendor->machine_options(func);
+        options.verify = func->options->verify;
+        compile_module(e, &options, stage, program);
+    }
+    return program;
+}

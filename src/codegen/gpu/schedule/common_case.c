@@ -1,0 +1,47 @@
+// Specialises a grid on what nearly every call has: extents that fit in 32 bits, a unit stride, and rows that
+// start at multiples of 16 bytes.
+#include "codegen/gpu/schedule/schedule.h"
+
+static void assume_small(Sym *a) {
+    if (assume_at_least(a, 0)) assume_at_most(a, SMALL_EXTENT);
+}
+
+static void assume_small_scalar(Func *func, Value *value) {
+    if (value->origin == ORIGIN_DIMENSION) assume_small(sym_value(func, value));
+    bool is_integer = value->origin == ORIGIN_PARAMETER && is_scalar(value) && value->dtype == DT_I64;
+    if (is_integer && assume_at_least(sym_value(func, value), -SMALL_EXTENT))
+        assume_at_most(sym_value(func, value), SMALL_EXTENT);
+}
+
+static void assume_tidy_tensor(Func *func, Value *tensor) {
+    int rank = tensor->shape.rank, inner = rank - 1;
+    while (inner >= 0 && !assume_equal(tensor->strides[inner], 1)) inner--;
+    for (int axis = 0; axis < rank; axis++) {
+        assume_small(tensor->shape.lengths[axis]);
+        assume_small(tensor->strides[axis]);
+    }
+    if (inner < 0 || !assume_aligned(func, tensor, 16)) return;
+    int vector = 128 / dtype_bits(tensor->dtype);
+    for (int axis = 0; axis < rank; axis++)
+        if (axis != inner && !assume_multiple(tensor->strides[axis], vector)) return;
+    assume_multiple(tensor->shape.lengths[inner], vector);
+}
+
+static void assume_small_domains(const Op *op) {
+    for (int i = 0; i < op->loop.domain_count; i++) assume_at_most(op->loop.domains[i]->high, SMALL_EXTENT);
+}
+
+void assume_common_case(Func *func, Op *grid) {
+    ValueList captured = captured_values(func, grid);
+    FOR_EACH(value, captured) {
+        if (is_tensor(*value))
+            assume_tidy_tensor(func, *value);
+        else
+            assume_small_scalar(func, *value);
+    }
+    FOR_EACH(dimension, func->dimensions) assume_small_scalar(func, *dimension);
+    assume_small_domains(grid);
+    OpList ops = collect_ops(func, op_body(grid));
+    FOR_EACH(op, ops)
+        if ((*op)->code == OP_LOOP) assume_small_domains(*op);
+}

@@ -1,0 +1,214 @@
+// Plans each DOT: the instruction, the accumulator's layout, and how its factors reach it. The products also
+// settle how many threads a block has.
+#include "codegen/gpu/schedule/schedule.h"
+#include "support/integers.h"
+
+Value *factor_source(Value *factor, bool *transposed) {
+    const Op *remap = defined_by(factor, OP_REMAP);
+    *transposed = remap && remap->operands[0]->shape.rank == 2 && remap->source_axis[0] == 1 &&
+                  remap->source_axis[1] == 0;
+    return *transposed ? remap->operands[0] : factor;
+}
+
+static bool reaches_product(Context *context, Value *value, Map *seen) {
+    if (!is_tile(value) || map_get(seen, value)) return false;
+    map_put(context, seen, value, value);
+    Op *op = value->origin == ORIGIN_RESULT ? value->op : NULL;
+    if (!op || op->block_count) {
+        Op *owner = op ? op : value->block->parent;
+        bool carries = owner->code == OP_LOOP || owner->code == OP_IF;
+        return carries && reaches_product(context, block_yield(op_body(owner))->operands[value->index], seen);
+    }
+    if (op->code == OP_DOT || has_product(op)) return true;
+    for (int i = 0; op->code == OP_MAP && i < op->operand_count; i++)
+        if (reaches_product(context, op->operands[i], seen)) return true;
+    return false;
+}
+
+bool depends_on_product(Func *func, Value *value) { return reaches_product(func->context, value, &(Map){0}); }
+
+// The narrowest type that holds every value of the factors and has an instruction; else the widened one.
+static void convert_factors(Schedule *s, Op *dot) {
+    DType left = dot->operands[0]->dtype, right = dot->operands[1]->dtype;
+    if (s->vendor->matrix_instruction(s->func, left, right)) return;
+    DType common = dtype_wide(left);
+    if (dtype_bits(left) <= 8 && left != DT_F8E8M0 && right != DT_F8E8M0)
+        common = dtype_is_float(left) ? DT_F16 : dtype_bits(left) == 4 || left == DT_BOOL ? DT_I8 : common;
+    if (!s->vendor->matrix_instruction(s->func, common, common)) common = dtype_wide(left);
+    Builder b = builder_before(s->func, dot);
+    for (int side = 0; side < 2; side++) dot->operands[side] = build_convert(&b, dot->operands[side], common);
+}
+
+// A load under a REMAP that adds or drops axes becomes a load of rank 2, which can be prefetched.
+static void flatten_factor(Schedule *s, Op *dot, int side) {
+    Op *remap = defined_by(dot->operands[side], OP_REMAP),
+       *load = remap ? defined_by(remap->operands[0], OP_LOAD) : NULL;
+    if (!load || load->access.shape.rank == 2 || op_writes_tensor(s->grid, access_source(load))) return;
+    Builder b = builder_before(s->func, remap);
+    Op *copy = clone_op(&b, load, &(Mapping){.func = s->func});
+    Builder before = builder_before(s->func, copy);
+    copy->access.shape = op_result(copy)->shape = op_result(remap)->shape;
+    for (int i = ACCESS_MASK; i < copy->operand_count; i++) {
+        Value *x = copy->operands[i];
+        if (is_scalar(x)) continue;
+        Shape shape = {.rank = 2};
+        for (int axis = 0; axis < 2; axis++)
+            shape.lengths[axis] = remap->source_axis[axis] < 0 ? sym_int(s->func, 1)
+                                                               : x->shape.lengths[remap->source_axis[axis]];
+        copy->operands[i] = build_remap(&before, x, shape, remap->source_axis);
+    }
+    replace_uses(s->func, op_result(remap), op_result(copy));
+}
+
+static int warps_for_tiles(const Schedule *s, OpList ops) {
+    int64_t largest = 1;
+    FOR_EACH(item, ops) {
+        const Op *op = *item;
+        const Shape *shape = is_access(op)                                ? &op->access.shape
+                             : op->result_count && is_tile(op_result(op)) ? &op_result(op)->shape
+                                                                          : NULL;
+        // Integer arithmetic on coordinates takes no registers until something uses it.
+        if (shape) largest = max_i64(largest, element_capacity(shape));
+    }
+    // Small tiles get 8 elements for each thread, and large ones up to 64.
+    int64_t elements = next_power_of_two(largest), threads = elements <= 1024    ? elements / 8
+                                                             : elements <= 4096  ? elements / 16
+                                                             : elements <= 16384 ? elements / 32
+                                                                                 : elements / 64;
+    return (int)clamp_i64(threads / s->lanes, 1, 1024 / s->lanes);
+}
+
+static int choose_warps(Schedule *s, OpList ops, OpList dots) {
+    if (s->hints.warps > 0)
+        return (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), (dots.count ? 512 : 1024) / s->lanes);
+    int warps = dots.count && s->vendor->group_warps && s->ambition < AMBITION_SPILL
+                    ? s->vendor->group_warps(s, dots)
+                    : 0;
+    if (warps) return warps;
+    warps = warps_for_tiles(s, ops);
+    return dots.count ? (int)min_i64(warps, 256 / s->lanes) : warps;
+}
+
+// The layout of a factor's fragments: the instruction's, spread over the warps as the result is.
+static const Layout *fragment_layout(Context *context, const Layout *unit, int side, const int *warp_axes,
+                                     int warp_digits, int extent, int k) {
+    Layout layout = *unit;
+    for (int i = 0; i < warp_digits; i++)
+        layout_add_threads(&layout, side < 0 || warp_axes[i] == side ? warp_axes[i] : REPLICATED, 2);
+    layout_cover(&layout, side == 1, extent);
+    layout_cover(&layout, side != 1, k);
+    return layout_finish(context, &layout);
+}
+
+static void plan_matrix_product(Schedule *s, Op *dot, Product *product, bool by_rows) {
+    const MatrixInstruction *instruction = product->instruction;
+    int warp_axes[MAX_THREAD_DIGITS], digits = 0, covered[2] = {instruction->m, instruction->n};
+    int extents[2] = {extent_of(op_result(dot), 0), extent_of(op_result(dot), 1)};
+    int warps = s->threads / s->lanes;
+    for (; warps % 2 == 0; warps /= 2) {
+        int64_t rows = ceil_div(extents[0], covered[0]), columns = ceil_div(extents[1], covered[1]);
+        int axis = rows > 1 && (by_rows || rows * instruction->m >= columns * instruction->n) ? 0
+                   : columns > 1                                                              ? 1
+                   : rows > 1                                                                 ? 0
+                                                                                              : REPLICATED;
+        if (axis != REPLICATED) covered[axis] *= 2;
+        warp_axes[digits++] = axis;
+    }
+    product->step = &step_matrix_product;
+    product->m = (int)round_up(extents[0], covered[0]);
+    product->n = (int)round_up(extents[1], covered[1]);
+    product->k = (int)round_up(extent_of(dot->operands[0], 1), instruction->k);
+    product->factors[0].in_registers = depends_on_product(s->func, dot->operands[0]);
+    product->k_step =
+        product->factors[0].in_registers ? product->k : (int)gcd_i64(product->k, 2 * (int64_t)instruction->k);
+    const Layout *layouts[3] = {
+        fragment_layout(s->context, &instruction->left, 0, warp_axes, digits, product->m, product->k_step),
+        fragment_layout(s->context, &instruction->right, 1, warp_axes, digits, product->n, product->k_step),
+        fragment_layout(s->context, &instruction->result, -1, warp_axes, digits, product->m, product->n)};
+    for (int i = 0; i < 3; i++) {
+        Layout whole = *layouts[i];
+        layout_add_threads(&whole, REPLICATED, warps);
+        *(i < 2 ? &product->factors[i].layout : &product->result) = layout_finish(s->context, &whole);
+    }
+    note(s, "product %dx%dx%d: %s", product->m, product->n, product->k, instruction->name);
+}
+
+// Each thread takes a block of the result that is as square as it can be, to load the least.
+static void plan_scalar_product(Schedule *s, Op *dot, Product *product) {
+    int extents[2] = {extent_of(op_result(dot), 0), extent_of(op_result(dot), 1)},
+        vector = 16 / dtype_bytes(op_result(dot)->dtype);
+    Layout layout = {.rank = 2};
+    layout_add_registers(&layout, 1,
+                         (int)clamp_i64(next_power_of_two((int64_t)extents[0] * extents[1]) / s->threads, 1,
+                                        min_i64(vector, next_power_of_two(extents[1]))));
+    int threads = s->threads;
+    for (; threads % 2 == 0; threads /= 2) {
+        int64_t rows = ceil_div(extents[0], layout_coverage(&layout, 0)),
+                columns = ceil_div(extents[1], layout_coverage(&layout, 1));
+        bool is_early_lane = layout_thread_count(&layout) < 8;
+        layout_add_threads(&layout,
+                           columns > 1 && (is_early_lane || columns * vector > rows) ? 1
+                           : rows > 1                                                ? 0
+                           : columns > 1                                             ? 1
+                                                                                     : REPLICATED,
+                           2);
+    }
+    layout_add_threads(&layout, REPLICATED, threads);
+    for (int axis = 0; axis < 2; axis++) layout_cover(&layout, axis, extents[axis]);
+    product->step = &step_scalar_product;
+    product->result = layout_finish(s->context, &layout);
+    product->m = layout_coverage(&layout, 0);
+    product->n = layout_coverage(&layout, 1);
+    product->k_step = vector;
+    product->k = (int)round_up(extent_of(dot->operands[0], 1), vector);
+    for (int side = 0; side < 2; side++) {
+        Layout fragment = *layout_drop(s->context, &layout, 1u << !side);
+        layout_cover(&fragment, !side, vector);
+        product->factors[side].layout = layout_finish(s->context, &fragment);
+    }
+    note(s, "product %dx%dx%d: scalar multiply-adds", product->m, product->n, product->k);
+}
+
+static void plan_product(Schedule *s, Op *dot, bool by_rows) {
+    Product *product = NEW(s->context, Product);
+    for (int side = 0; side < 2; side++)
+        product->factors[side] =
+            (Factor){.dtype = dot->operands[side]->dtype, .any_major = true, .max_swizzle = 128};
+    product->instruction =
+        s->vendor->matrix_instruction(s->func, product->factors[0].dtype, product->factors[1].dtype);
+    bool by_group = s->vendor->plan_group_product && s->ambition < AMBITION_SPILL &&
+                    s->vendor->plan_group_product(s, dot, product);
+    if (!by_group && product->instruction)
+        plan_matrix_product(s, dot, product, by_rows);
+    else if (!by_group)
+        plan_scalar_product(s, dot, product);
+
+    Builder b = builder_before(s->func, dot);
+    Value *addend = dot->operands[2], *old = op_result(dot);
+    Value *operands[] = {dot->operands[0], dot->operands[1],
+                         product->adds_apart ? build_const(&b, old->dtype, 0) : addend};
+    Value *result =
+        op_add_result(s->func, build_step(&b, product->step, product, 3, operands), old->dtype, old->shape);
+    result->layout = product->result;
+    Scalar constant;
+    if (product->adds_apart && !(value_constant(addend, &constant) && !constant))
+        result = build_binary(&b, FN_ADD, result, addend);
+    result->name = old->name;
+    replace_uses(s->func, old, result);
+    op_remove(dot);
+}
+
+void plan_products(Schedule *s) {
+    OpList ops = collect_ops(s->func, op_body(s->grid)), dots = {0};
+    // Whole rows in a warp keep a chain of products, and the reductions between them, in registers.
+    bool by_rows = false;
+    FOR_EACH(op, ops) {
+        if ((*op)->code != OP_DOT) continue;
+        convert_factors(s, *op);
+        for (int side = 0; side < 2; side++) flatten_factor(s, *op, side);
+        by_rows |= depends_on_product(s->func, (*op)->operands[0]);
+        PUSH(s->context, dots, *op);
+    }
+    s->threads = choose_warps(s, ops, dots) * s->lanes;
+    FOR_EACH(dot, dots) plan_product(s, *dot, by_rows);
+}

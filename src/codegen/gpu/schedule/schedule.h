@@ -1,0 +1,97 @@
+// Turns one grid into scheduled IR (gpu/steps.h). Every decision is made here; emission makes none.
+#pragma once
+
+#include "codegen/gpu/vendor.h"
+#include "ir/prover.h"
+#include "ir/rewrite.h"
+#include "ir/specialize.h"
+
+// The order in which blocks take the grid's iterations. The last domain runs fastest.
+typedef struct Walk {
+    Sym *iterations, *blocks;
+    bool loops; // a block takes several iterations
+    int band;   // above 1: the last two domains run down bands of this many rows, which share operands in L2
+    int uneven; // the domain along which the work grows, or -1
+    bool in_pairs; // a block takes a long iteration of that domain and then a short one
+} Walk;
+
+// What to try. Each level needs less shared memory than the one before.
+typedef enum Ambition { AMBITION_FULL, AMBITION_NO_PREFETCH, AMBITION_SPILL } Ambition;
+
+struct Schedule {
+    Func *func;
+    Context *context;
+    const Vendor *vendor;
+    Program *program;
+    Kernel *kernel;
+    Op *grid; // a copy of the kernel's
+    Hints hints;
+    Ambition ambition;
+    int lanes;
+    int threads; // of the role that computes
+    int total_threads;
+    int blocks_per_core; // above 0: the kernel is persistent
+    int64_t shared_bytes;
+    Sym *scratch_bytes;
+    Walk walk;
+    void *vendor_state;
+};
+
+Schedule *schedule_for_gpu(const Vendor *vendor, Func *func, Program *program, Kernel *kernel);
+void note(Schedule *s, const char *format, ...) PRINTF_LIKE(2); // for `explain`
+
+// Extents and strides up to this let indices be 32-bit, with room for a sum of two.
+enum { SMALL_EXTENT = (1 << 30) - 1 };
+
+// The passes, in order.
+void assume_common_case(Func *func, Op *grid);
+void plan_products(Schedule *s); // and the number of threads
+void lower_accesses(Schedule *s);
+void stage_factors(Schedule *s);
+Op *add_role(Schedule *s, Role role);
+void assign_layouts(Schedule *s, Op *role);
+void mask_edges(Schedule *s);
+void add_fold_buffers(Schedule *s);
+bool allocate_buffers(Schedule *s); // false if they do not fit
+void plan_walk(Schedule *s);
+void insert_barriers(Schedule *s, Op *role);
+void verify_schedule(Schedule *s);
+
+// Shapes
+
+static inline int extent_of(const Value *value, int axis) {
+    return (int)sym_capacity(value->shape.lengths[axis]);
+}
+int64_t element_capacity(const Shape *shape);
+
+// Accesses
+
+// The axis along which a LOAD, STORE or ATOMIC steps through memory by one element, or -1.
+int contiguous_axis(Func *func, const Op *op);
+// An access of all of `tensor`, a buffer, from `start` (NULL for the origin), with `shape` as its result's.
+Op *build_buffer_access(Builder *b, const Step *step, Value *tensor, Shape shape, Sym *const *start,
+                        Value *value);
+void access_add_condition(Func *func, Op *op, Sym *nonnegative);
+Access *access_edit(Func *func, Op *op); // its own copy
+// Whether each axis of the access runs along its own axis of the tensor, one element at a time. If so, gives
+// the first element's indices, and the tensor's axis for each of the access's (-1 for those of length 1).
+bool access_as_box(Func *func, const Op *op, Sym **start, int *tensor_axis);
+// Copies `value` through a buffer.
+Value *build_relayout(Builder *b, Value *value, const Layout *layout);
+
+// Products
+
+// The value under a factor's transposition, if it has one.
+Value *factor_source(Value *factor, bool *transposed);
+// A buffer for factor `side` of `product`, with its source's axes. `inner_axis` is the preferred one, or -1.
+Value *build_factor_buffer(Builder *b, const Product *product, int side, bool transposed, int inner_axis);
+// Of the factor's source.
+static inline int contracted_axis(int side, bool transposed) { return (side == 0) != transposed; }
+bool depends_on_product(Func *func, Value *value);
+
+// Layouts and folds
+
+// What `op` needs of its operand's layout; NULL for a scalar or a tensor.
+const Layout *operand_layout(Context *context, const Op *op, int operand, int threads);
+// Where partial results of a REDUCE or SCAN meet, or NULL.
+Value *fold_buffer(const Op *op);

@@ -1,0 +1,106 @@
+// Puts the factors of products in buffers, and loads fragments from there for instructions that want them in
+// registers. Factors that a vendor has prefetched are in buffers already.
+#include "codegen/gpu/schedule/schedule.h"
+#include "support/integers.h"
+
+Value *build_factor_buffer(Builder *b, const Product *product, int side, bool transposed, int inner_axis) {
+    const Factor *factor = &product->factors[side];
+    int contracted = contracted_axis(side, transposed), extents[2], bytes = dtype_bytes(factor->dtype);
+    extents[contracted] = product->k;
+    extents[!contracted] = side ? product->n : product->m;
+    if (inner_axis < 0 || !factor->any_major) inner_axis = contracted;
+    extents[inner_axis] = (int)round_up(extents[inner_axis], 32 / bytes);
+    extents[!inner_axis] = (int)round_up(extents[!inner_axis], 8);
+    int swizzle = (int)gcd_i64((int64_t)extents[inner_axis] * bytes,
+                               inner_axis == contracted ? 128 : factor->max_swizzle);
+    Value *buffer = build_buffer(b, factor->dtype, 2, extents, inner_axis, swizzle);
+    buffer_of(buffer)->read_async = !factor->layout;
+    return buffer;
+}
+
+// The axis along which the largest load behind `value` is contiguous.
+static int natural_inner_axis(const Value *value, int depth) {
+    const Op *op = value->origin == ORIGIN_RESULT && is_tile(value) ? value->op : NULL;
+    if (op && has_access(op)) return access_of(op)->inner_axis;
+    for (int i = 0; op && op->code == OP_MAP && depth && i < op->operand_count; i++) {
+        int axis = shape_identical(&op->operands[i]->shape, &value->shape)
+                       ? natural_inner_axis(op->operands[i], depth - 1)
+                       : -1;
+        if (axis >= 0) return axis;
+    }
+    return op && has_product(op) ? 1 : -1;
+}
+
+// Where the source is made, so that a factor from outside a loop is staged once.
+static Builder builder_at_source(Func *func, Value *source, Op *user) {
+    while (user->parent != value_block(source) && !is_step(op_parent(user), &step_role))
+        user = op_parent(user);
+    return builder_before(func, user);
+}
+
+static void stage_factor(Schedule *s, Op *op, Product *product, int side) {
+    Factor *factor = &product->factors[side];
+    Value *source = factor_source(op->operands[side], &factor->transposed);
+    Builder b = builder_at_source(s->func, source, op);
+    Value *buffer = build_factor_buffer(&b, product, side, factor->transposed, natural_inner_axis(source, 8));
+    Op *store = build_buffer_access(&b, &step_store, buffer, source->shape, NULL, source);
+    Access *access = access_edit(s->func, store);
+    int contracted = contracted_axis(side, factor->transposed);
+    access->cover[contracted] = product->k;
+    access->zeroed_axes = 1u << contracted;
+    op->operands[side] = buffer;
+}
+
+static Value *load_fragment(Builder *b, const Op *op, int side, Sym *k) {
+    const Product *product = product_of(op);
+    const Factor *factor = &product->factors[side];
+    int contracted = contracted_axis(side, factor->transposed);
+    Shape shape = {.rank = 2};
+    Sym *start[2];
+    shape.lengths[contracted] = sym_int(b->func, product->k_step);
+    shape.lengths[!contracted] = sym_int(b->func, side ? product->n : product->m);
+    start[contracted] = k;
+    start[!contracted] = sym_int(b->func, 0);
+    Value *fragment = op_result(build_buffer_access(b, &step_load, op->operands[side], shape, start, NULL));
+    fragment->layout = factor->transposed ? layout_rename(b->func->context, factor->layout, 2, (int[]){1, 0})
+                                          : factor->layout;
+    if (factor->transposed) fragment = build_transpose(b, fragment);
+    fragment->layout = factor->layout;
+    return fragment;
+}
+
+// Wraps the product in a loop along the inner axis, whose every trip loads its fragments.
+static void load_fragments(Schedule *s, Op *op) {
+    Func *func = s->func;
+    const Product *product = product_of(op);
+    Builder b = builder_before(func, op);
+    Sym *k = sym_int(func, 0);
+    if (product->k_step < product->k) {
+        Domain *domain = range_domain(func, k, sym_int(func, product->k), sym_int(func, product->k_step));
+        Value *addend = build_broadcast(&b, op->operands[2], op_result(op)->shape);
+        Op *loop = build_loop(&b, domain, 1, &addend);
+        replace_uses(func, op_result(op), op_result(loop));
+        b = builder_in(&b, op_body(loop));
+        op_remove(op);
+        op_insert(op, b.block, NULL);
+        build_yield(&b, 1, op->results);
+        op->operands[2] = op_body(loop)->arguments[0];
+        b.before = op;
+        k = sym_value(func, domain->position);
+    }
+    for (int side = 0; side < 2; side++)
+        if (is_tensor(op->operands[side])) op->operands[side] = load_fragment(&b, op, side, k);
+}
+
+void stage_factors(Schedule *s) {
+    OpList ops = collect_ops(s->func, op_body(s->grid));
+    FOR_EACH(item, ops) {
+        Op *op = *item;
+        if (!has_product(op)) continue;
+        Product *product = (Product *)product_of(op);
+        for (int side = 0; side < 2; side++)
+            if (!is_tensor(op->operands[side]) && !product->factors[side].in_registers)
+                stage_factor(s, op, product, side);
+        if (product->factors[1].layout) load_fragments(s, op);
+    }
+}

@@ -1,0 +1,59 @@
+// Chooses how many blocks run, and the order in which they take the grid's iterations.
+#include "codegen/gpu/schedule/schedule.h"
+#include "support/integers.h"
+
+#include <math.h>
+
+enum { THREADS_PER_CORE = 2048 };
+
+// Whether the trips of some loop rise with the domain's position, as under a causal mask.
+static bool work_grows_along(Func *func, OpList ops, const Domain *domain) {
+    Atom *position = sym_as_atom(sym_value(func, domain->position));
+    FOR_EACH(item, ops) {
+        if ((*item)->code != OP_LOOP || !(*item)->loop.domain_count) continue;
+        const Domain *inner = (*item)->loop.domains[0];
+        Sym *extent = sym_simplify(sym_sub(inner->high, inner->low));
+        if (sym_mentions(extent, position)) return true;
+    }
+    return false;
+}
+
+// A band that makes the tiles in flight cover a square of the result, which needs the fewest operands.
+static int choose_band(const Schedule *s, OpList ops) {
+    if (s->grid->loop.domain_count < 2) return 1;
+    if (s->hints.swizzle > 0) return (int)min_i64(s->hints.swizzle, 1024);
+    FOR_EACH(op, ops) {
+        if (!has_product(*op) || !enclosing_op(*op, OP_LOOP)) continue;
+        if (product_of(*op)->factors[0].in_registers) return 1;
+    }
+    FOR_EACH(op, ops)
+        if (has_product(*op))
+            return (int)next_power_of_two((int64_t)sqrt(64.0 * product_of(*op)->n / product_of(*op)->m));
+    return 1;
+}
+
+void plan_walk(Schedule *s) {
+    Func *func = s->func;
+    Walk *walk = &s->walk;
+    OpList ops = collect_ops(func, op_body(s->grid));
+    *walk = (Walk){.iterations = sym_int(func, 1), .uneven = -1};
+    for (int i = 0; i < s->grid->loop.domain_count; i++) {
+        walk->iterations = sym_mul(walk->iterations, domain_trips(s->grid->loop.domains[i]));
+        if (work_grows_along(func, ops, s->grid->loop.domains[i])) walk->uneven = i;
+    }
+    walk->band = walk->uneven < 0 ? choose_band(s, ops) : 1;
+
+    // Scratch memory is sized by the number of blocks, which must therefore stay small.
+    bool must_loop = !assume_at_most(walk->iterations, SMALL_EXTENT) || !sym_equals(s->scratch_bytes, 0);
+    walk->loops = must_loop || s->hints.persistent > 0 || (s->blocks_per_core && s->hints.persistent == 0);
+    walk->blocks = walk->iterations;
+    if (!walk->loops) return;
+    int per_core = s->blocks_per_core       ? s->blocks_per_core
+                   : s->hints.occupancy > 0 ? s->hints.occupancy
+                                            : (int)clamp_i64(THREADS_PER_CORE / s->total_threads, 1, 8);
+    Sym *most = sym_scale(sym_value(func, func->cores), per_core);
+    walk->blocks = sym_min(walk->iterations, most);
+    walk->in_pairs = walk->uneven == s->grid->loop.domain_count - 1 &&
+                     assume_at_least(sym_sub(walk->iterations, sym_scale(most, 2)), 0);
+    note(s, "persistent, %d blocks for each multiprocessor", per_core);
+}

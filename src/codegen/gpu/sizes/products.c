@@ -1,0 +1,242 @@
+// Sizes for kernels with products. Every combination that fits in registers and shared memory is priced in
+// cycles for one iteration, times the waves of iterations that the machine runs. The launch's own sizes pick
+// the winner, and "it beats each of the others" becomes the variant's guard.
+#include "codegen/gpu/sizes/sizes.h"
+#include "support/integers.h"
+
+enum {
+    MAX_FREE_DOMAINS = 4,
+    NOMINAL_EXTENT = 4096, // of a loop, whose real extent is not worth a variant
+    NOMINAL_TRIPS = 4,
+    TRIP_CYCLES = 60,
+    CHAINED_TRIP_CYCLES = 250, // when the next product waits for this one
+    ITERATION_CYCLES = 1200,
+    BYTES_PER_CYCLE = 125, // the cost of operand traffic that overlaps the product, fitted on an H100
+    OUTPUTS_PER_CYCLE = 24,
+};
+
+typedef struct Candidate {
+    int64_t sizes[MAX_FREE_DOMAINS];
+    Sym *cost;
+    int64_t cycles, example;
+} Candidate;
+
+typedef struct Search {
+    Sizer *z;
+    OpList dots;
+    ProductModel model;
+    int count;
+    Domain *domains[MAX_FREE_DOMAINS];
+    unsigned roles[MAX_FREE_DOMAINS]; // a bit for m, n and k
+    int64_t sizes[MAX_FREE_DOMAINS];
+    VEC(Candidate) candidates;
+} Search;
+
+enum { ROLE_M = 1, ROLE_N = 2, ROLE_K = 4 };
+
+static Sym *dot_length(const Op *dot, int axis) {
+    return axis < 2 ? op_result(dot)->shape.lengths[axis] : dot->operands[0]->shape.lengths[1];
+}
+
+static int64_t size_of(const Search *search, const Domain *domain) {
+    for (int i = 0; i < search->count; i++)
+        if (search->domains[i] == domain) return search->sizes[i];
+    return domain->size;
+}
+
+static int64_t capacity_of(const Search *search, Sym *length) {
+    int64_t capacity = sym_capacity(length);
+    for (int i = 0; i < search->count; i++) {
+        const Domain *domain = search->domains[i];
+        if (sym_mentions_value(length, domain->length))
+            capacity = ceil_div(capacity * search->sizes[i], domain->size);
+    }
+    return capacity;
+}
+
+static int64_t nominal_trips(const Search *search, const Op *op) {
+    int64_t trips = 1;
+    for (const Op *loop = enclosing_op(op, OP_LOOP); loop && op_is_inside(loop, search->z->grid);
+         loop = enclosing_op(loop, OP_LOOP)) {
+        const Domain *domain = loop->loop.domain_count ? loop->loop.domains[0] : NULL;
+        bool is_tiles = domain && !domain->step;
+        trips *= is_tiles
+                     ? ceil_div(min_i64(sym_capacity(sym_sub(domain->high, domain->low)), NOMINAL_EXTENT),
+                                size_of(search, domain))
+                     : NOMINAL_TRIPS;
+    }
+    return min_i64(trips, 1 << 16);
+}
+
+static bool is_plain_load(Func *func, Value *source) {
+    const Op *load = defined_by(source, OP_LOAD);
+    if (!load || contiguous_axis(func, load) < 0) return false;
+    Value *tensor = access_source(load), *address = tensor_root(tensor)->address;
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        if (!prove_equal(tensor->strides[axis], sym_int(func, 1)) &&
+            !prove_multiple(sym_scale(tensor->strides[axis], dtype_bits(tensor->dtype)), 128))
+            return false;
+    return !address || prove_multiple(sym_value(func, address), 16);
+}
+
+typedef struct Price {
+    int64_t cycles, registers, shared_bytes;
+} Price;
+
+// What does not depend on the sizes.
+typedef struct DotFacts {
+    bool is_chained[2], is_plain[2], in_loop[2];
+} DotFacts;
+
+static void price_dot(const Search *search, const Op *dot, const DotFacts *facts, Price *price) {
+    const ProductModel *model = &search->model;
+    int64_t m = round_up(capacity_of(search, dot_length(dot, 0)), model->rows),
+            n = round_up(capacity_of(search, dot_length(dot, 1)), 16);
+    int64_t k = round_up(capacity_of(search, dot_length(dot, 2)), 8),
+            element = dtype_bytes(dot->operands[0]->dtype);
+    // A narrow result leaves the instruction waiting for its left factor.
+    int64_t cycles =
+        2 * m * max_i64(n + 4, model->rows / 2 + n / 2) * k / model->flops_per_cycle + TRIP_CYCLES;
+    if (!defined_by(dot->operands[2], OP_DOT))
+        price->registers += m * n * (dtype_bytes(op_result(dot)->dtype) / 4 + (model->adds_apart ? 1 : 0));
+    for (int side = 0; side < 2; side++) {
+        int64_t elements = (side ? n : m) * k;
+        if (facts->is_chained[side]) cycles += CHAINED_TRIP_CYCLES;
+        if (facts->is_chained[side])
+            price->registers += elements * element / 4;
+        else if (!facts->is_plain[side] && facts->in_loop[side])
+            price->registers += elements;
+        if (side == 0 && facts->is_chained[side]) continue;
+        price->shared_bytes +=
+            elements * element *
+            (facts->is_plain[side] && facts->in_loop[side] ? (search->dots.count > 1 ? 2 : model->stages)
+                                                           : 1);
+        if (facts->in_loop[side]) cycles += elements * element / BYTES_PER_CYCLE;
+    }
+    price->cycles += cycles * nominal_trips(search, dot) + m * n / OUTPUTS_PER_CYCLE;
+    const Target *target = search->z->func->target;
+    if (m * n > target->max_dot_outputs || max_i64(k, max_i64(m, n)) > target->max_dot_length)
+        price->registers += model->max_accumulators;
+}
+
+static bool tiles_fit(const Search *search) {
+    FOR_EACH(shape, search->z->shapes) {
+        int64_t bytes = 4;
+        for (int axis = 0; axis < (*shape)->rank; axis++)
+            bytes *= capacity_of(search, (*shape)->lengths[axis]);
+        if (bytes > search->z->func->target->max_tile_bytes) return false;
+    }
+    return true;
+}
+
+static void add_candidate(Search *search, const DotFacts *facts) {
+    Func *func = search->z->func;
+    Price price = {.cycles = ITERATION_CYCLES};
+    for (int i = 0; i < search->dots.count; i++) price_dot(search, search->dots.items[i], &facts[i], &price);
+    bool fits = price.registers <= search->model.max_accumulators &&
+                price.shared_bytes <= func->target->shared_bytes - 2048 && tiles_fit(search);
+    // The smallest sizes come first, and stand in if nothing fits.
+    if (!fits && search->candidates.count) return;
+    const Op *grid = search->z->grid;
+    Sym *iterations = sym_int(func, 1);
+    int64_t nominal = 64;
+    for (int i = 0; i < grid->loop.domain_count; i++) {
+        Domain domain = *grid->loop.domains[i];
+        domain.size = size_of(search, grid->loop.domains[i]);
+        iterations = sym_mul(iterations, domain_trips(&domain));
+        if (!domain.step)
+            nominal *= ceil_div(min_i64(sym_capacity(sym_sub(domain.high, domain.low)), NOMINAL_EXTENT),
+                                domain.size);
+    }
+    Sym *waves =
+        sym_ceil_div(iterations, sym_scale(sym_value(func, func->cores), search->model.blocks_per_core));
+    if (!fits) price.cycles *= 64;
+    Candidate candidate = {.cost = sym_scale(waves, price.cycles), .cycles = price.cycles};
+    if (!sym_example(candidate.cost, &candidate.example)) candidate.example = nominal * price.cycles;
+    for (int i = 0; i < search->count; i++) candidate.sizes[i] = search->sizes[i];
+    // Of candidates that launch the same iterations, only the cheapest can win.
+    FOR_EACH(rival, search->candidates) {
+        bool same_grid = true;
+        for (int i = 0; i < search->count; i++)
+            same_grid &= search->domains[i]->op != grid || rival->sizes[i] == candidate.sizes[i];
+        if (!same_grid) continue;
+        if (candidate.cycles < rival->cycles) *rival = candidate;
+        return;
+    }
+    PUSH(func->context, search->candidates, candidate);
+}
+
+static void enumerate(Search *search, const DotFacts *facts, int index) {
+    if (index == search->count) {
+        add_candidate(search, facts);
+        return;
+    }
+    static const int64_t ladder[] = {16, 32, 64, 128, 192, 256};
+    const Domain *domain = search->domains[index];
+    unsigned roles = search->roles[index];
+    int64_t k = search->model.k_bytes / dtype_bytes(search->dots.items[0]->operands[0]->dtype);
+    int64_t extent = sym_capacity(sym_sub(domain->high, domain->low)), previous = 0;
+    for (int i = 0; i < COUNT_OF(ladder); i++) {
+        int64_t size = round_up(ladder[i], domain->multiple);
+        bool is_useful = roles == ROLE_K  ? ladder[i] == k || ladder[i] == 2 * k || !i
+                         : roles & ROLE_M ? ladder[i] >= search->model.rows && ladder[i] != 192
+                                          : true;
+        if (!is_useful || size == previous || previous >= extent) continue;
+        if (!size_is_allowed(domain, size))
+            size = max_i64(domain->multiple, domain->max_size / domain->multiple * domain->multiple);
+        previous = search->sizes[index] = size;
+        enumerate(search, facts, index + 1);
+    }
+}
+
+static void take_free_domains(Search *search) {
+    DomainList *open = &search->z->open;
+    int kept = 0;
+    FOR_EACH(domain, *open) {
+        unsigned roles = 0;
+        FOR_EACH(dot, search->dots)
+            for (int axis = 0; axis < 3; axis++)
+                roles |= (unsigned)sym_mentions_value(dot_length(*dot, axis), (*domain)->length) << axis;
+        if (!roles || search->count == MAX_FREE_DOMAINS) {
+            open->items[kept++] = *domain;
+            continue;
+        }
+        search->roles[search->count] = roles;
+        search->domains[search->count++] = *domain;
+    }
+    open->count = kept;
+}
+
+static DotFacts *survey_dots(const Search *search) {
+    Func *func = search->z->func;
+    DotFacts *facts = NEW_ARRAY(func->context, DotFacts, search->dots.count);
+    for (int i = 0; i < search->dots.count; i++)
+        for (int side = 0; side < 2; side++) {
+            const Op *dot = search->dots.items[i], *loop = enclosing_op(dot, OP_LOOP);
+            Value *source = factor_source(dot->operands[side], &(bool){false});
+            facts[i].is_chained[side] = depends_on_product(func, source);
+            facts[i].is_plain[side] = is_plain_load(func, source);
+            facts[i].in_loop[side] = !loop || value_is_inside(source, loop);
+        }
+    return facts;
+}
+
+void size_products(Sizer *z) {
+    Func *func = z->func;
+    Search search = {.z = z};
+    FOR_EACH(op, z->ops)
+        if ((*op)->code == OP_DOT) PUSH(func->context, search.dots, *op);
+    take_free_domains(&search);
+    if (!search.count) return;
+    search.model = z->vendor->product_model(func, search.dots.items[0]->operands[0]->dtype);
+    // With one element, an axis would not count as contiguous.
+    for (int i = 0; i < search.count; i++)
+        domain_set_size(func, search.domains[i], round_up(2, search.domains[i]->multiple));
+    enumerate(&search, survey_dots(&search), 0);
+
+    const Candidate *best = search.candidates.items;
+    FOR_EACH(candidate, search.candidates)
+        if (candidate->example < best->example) best = candidate;
+    FOR_EACH(rival, search.candidates) guard_at_most(sym_sub(best->cost, rival->cost), rival < best ? -1 : 0);
+    for (int i = 0; i < search.count; i++) domain_set_size(func, search.domains[i], best->sizes[i]);
+}

@@ -1,0 +1,103 @@
+// Sizes for kernels that move memory: tiles grow along contiguous axes first, until each thread has enough
+// bytes in flight to hide the latency.
+#include "codegen/gpu/sizes/sizes.h"
+
+#include "support/integers.h"
+
+enum { TILE_ELEMENTS = 4096, FIRST_RUN = 64 };
+
+int64_t largest_tile(const Sizer *z) {
+    int64_t largest = 1;
+    FOR_EACH(shape, z->shapes) largest = max_i64(largest, element_capacity(*shape));
+    return largest;
+}
+
+static void add_shape(Sizer *z, const Shape *shape) {
+    FOR_EACH(known, z->shapes)
+        if (shape_identical(*known, shape)) return;
+    PUSH(z->func->context, z->shapes, shape);
+}
+
+static void add_domains(Sizer *z, const Op *op) {
+    for (int i = 0; i < op->loop.domain_count; i++)
+        if (!op->loop.domains[i]->step && !op->loop.domains[i]->size)
+            PUSH(z->func->context, z->open, op->loop.domains[i]);
+}
+
+static bool is_contiguous(const Sizer *z, const Domain *domain) {
+    FOR_EACH(op, z->ops) {
+        if (!is_access(*op) || (*op)->code == OP_GATHER ||
+            element_capacity(&(*op)->access.shape) * 8 < largest_tile(z))
+            continue;
+        int axis = contiguous_axis(z->func, *op);
+        if (axis >= 0 && sym_mentions_value((*op)->access.shape.lengths[axis], domain->length)) return true;
+    }
+    return false;
+}
+
+// A kernel with loops has long iterations, and needs enough of them to fill the machine.
+static bool keeps_cores_busy(const Sizer *z) {
+    bool has_loop = false;
+    FOR_EACH(op, z->ops) has_loop |= (*op)->code == OP_LOOP;
+    Sym *iterations = sym_int(z->func, 1);
+    for (int i = 0; i < z->grid->loop.domain_count; i++)
+        iterations = sym_mul(iterations, domain_trips(z->grid->loop.domains[i]));
+    Sym *surplus = sym_sub(iterations, sym_scale(sym_value(z->func, z->func->cores), 2));
+    return !has_loop || !sym_example(surplus, &(int64_t){0}) || assume_at_least(surplus, 0);
+}
+
+// `asks` lets it specialise on a short extent, which pays only if another domain can use the room.
+static void grow(const Sizer *z, Domain *domain, int64_t limit, int64_t budget, bool asks) {
+    Sym *extent = sym_sub(domain->high, domain->low);
+    for (int64_t size = domain->size; 2 * size <= limit && size_is_allowed(domain, 2 * size); size *= 2) {
+        bool is_rung = asks && size >= 4 && floor_log2(size) % 2 == 0;
+        if (is_rung ? assume_at_most(extent, size) : sym_capacity(extent) <= size) return;
+        domain_set_size(z->func, domain, 2 * size);
+        // A row shorter than a cache line wastes more than idle multiprocessors do.
+        bool is_wide_enough = limit > FIRST_RUN || size >= FIRST_RUN / 4;
+        if (largest_tile(z) <= budget && (domain->op != z->grid || !is_wide_enough || keeps_cores_busy(z)))
+            continue;
+        domain_set_size(z->func, domain, size);
+        return;
+    }
+}
+
+static void size_the_rest(Sizer *z) {
+    int count = z->open.count;
+    int64_t budget = max_i64(TILE_ELEMENTS, largest_tile(z));
+    bool *contiguous = NEW_ARRAY(z->func->context, bool, count);
+    // An axis with one element would not count as contiguous.
+    for (int i = 0; i < count; i++) {
+        Domain *domain = z->open.items[i];
+        int64_t least = domain->size;
+        domain_set_size(z->func, domain, 2 * least);
+        contiguous[i] = is_contiguous(z, domain);
+        domain_set_size(z->func, domain, least);
+    }
+    for (int i = count - 1; i >= 0; i--)
+        if (contiguous[i]) grow(z, z->open.items[i], FIRST_RUN, budget, count > 1);
+    // Loops before the grid's own axes, and contiguous axes before the others.
+    for (int pass = 0; pass < 4; pass++)
+        for (int i = count - 1; i >= 0; i--) {
+            Domain *domain = z->open.items[i];
+            if ((domain->op == z->grid) == (pass >= 2) && contiguous[i] == (pass % 2 == 0))
+                grow(z, domain, TILE_ELEMENTS, budget, count > 1 && (pass < 3 || i > 0));
+        }
+}
+
+void gpu_pick_sizes(const Vendor *vendor, Func *func, Op *grid) {
+    Sizer z = {func, vendor, grid, .ops = collect_ops(func, op_body(grid))};
+    assume_common_case(func, grid);
+    add_domains(&z, grid);
+    FOR_EACH(item, z.ops) {
+        const Op *op = *item;
+        if (op->code == OP_LOOP) add_domains(&z, op);
+        if (is_access(op))
+            add_shape(&z, &op->access.shape);
+        else if (op->result_count && is_tile(op_result(op)))
+            add_shape(&z, &op_result(op)->shape);
+    }
+    FOR_EACH(domain, z.open) domain_set_size(func, *domain, (*domain)->multiple);
+    size_products(&z);
+    size_the_rest(&z);
+}

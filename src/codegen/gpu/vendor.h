@@ -1,0 +1,66 @@
+// What the shared GPU back end asks of a vendor. Hooks marked optional may be NULL.
+#pragma once
+
+#include "codegen/elementwise/elementwise.h"
+#include "codegen/gpu/steps.h"
+#include "codegen/llvm/compile.h"
+
+typedef struct Schedule Schedule;
+
+// Rough figures for one multiprocessor, from which tile sizes are picked.
+typedef struct ProductModel {
+    int rows; // that one instruction takes
+    int flops_per_cycle;
+    int max_accumulators; // 32-bit registers for all of a block's products
+    int k_bytes;          // of a step along the inner axis
+    int stages;           // of operands that must fit in shared memory
+    int blocks_per_core;
+    bool adds_apart; // see Product
+} ProductModel;
+
+typedef struct Vendor {
+    Convention convention;
+    const char *device_scope; // LLVM's name for it
+    int constant_space;       // for tables
+    MachineOptions (*machine_options)(Func *func);
+
+    // Scheduling
+
+    // NULL if there is none for these types.
+    const MatrixInstruction *(*matrix_instruction)(Func *func, DType left, DType right);
+    ProductModel (*product_model)(Func *func, DType dtype);
+    // Optional: products by a whole group of warps, from buffers. The first gives the warps that `dots`
+    // want, or 0. The second fills `product` and says whether it serves.
+    int (*group_warps)(Schedule *s, OpList dots);
+    bool (*plan_group_product)(Schedule *s, Op *dot, Product *product);
+    // Optional: replaces factors that are plain loads with buffers that are filled ahead of their use.
+    void (*prefetch_factors)(Schedule *s);
+    // Optional, once the factors are staged: adds roles. Then, once there are layouts: any last rewrite.
+    void (*split_roles)(Schedule *s);
+    void (*refine)(Schedule *s);
+    // Optional: takes more of the `spare` bytes of shared memory, after s->shared_bytes. False if too few.
+    bool (*claim_shared)(Schedule *s, int64_t spare);
+
+    // Emission
+
+    Reg (*thread_index)(Emitter *e); // i32
+    Reg (*block_index)(Emitter *e);
+    // Sets the function's attributes, and emits what all threads run first.
+    void (*begin_kernel)(Generator *g);
+    void (*begin_role)(Generator *g); // optional
+    void (*end_role)(Generator *g);   // optional
+    void (*barrier)(Generator *g, bool for_async_readers);
+    Reg (*shuffle_xor)(Generator *g, Reg word, int mask); // of an i32
+    // Optional: an aligned access of up to 16 bytes where `wanted`, with no branch. Data is in i32 words, or
+    // one narrower integer. A load that is not wanted gives zeros.
+    void (*load)(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words);
+    void (*store)(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
+    // Optional: converts several elements at once, or says that it cannot.
+    bool (*convert)(Generator *g, DType from, DType to, int count, const Reg *in, Reg *out);
+    Reg (*math)(const Elementwise *math, const FnCall *call); // optional; math->data is the Generator
+    bool exp_through_exp2;
+} Vendor;
+
+// The two halves of a Backend.
+void gpu_pick_sizes(const Vendor *vendor, Func *func, Op *grid);
+Program *gpu_compile(const Vendor *vendor, Func *func, Stage stage);

@@ -1,0 +1,100 @@
+// NVIDIA's half of the GPU back end: PTX for sm_80 and later.
+//
+// Factors that are plain loads reach shared memory through rings, which a producer role fills ahead of the
+// computing role, by TMA on Hopper and by cp.async otherwise. On sm_90a products are wgmma.
+#pragma once
+
+#include "codegen/gpu/emit/generator.h"
+
+enum { WARP = 32, WARPGROUP = 128, TAG_WARP = TAG_ITERATION + 1 };
+
+static inline bool is_hopper(const Func *func) {
+    return func->target->architecture == 90 && func->target->name[5] == 'a';
+}
+
+// A queue of slots in shared memory. Each slot has a barrier that says it is full, and one that it is empty.
+typedef struct Ring {
+    int index;
+    int stages, least_stages;
+    int64_t slot_bytes, tma_bytes;
+    bool has_async_copies, read_by_threads, in_loop;
+    int64_t offset, barriers; // in shared memory
+    Reg counters;             // the role's own: see rings.c
+    Reg slot;                 // the one that was last acquired or waited for
+} Ring;
+
+// One tile's part of a slot.
+typedef struct Slot {
+    Buffer buffer;
+    Ring *ring;
+} Slot;
+
+// A load that the producer performs.
+typedef struct Transfer {
+    Op *load;
+    Value *slot;
+    const TensorMap *map;       // NULL for cp.async
+    Sym *start[5];              // the box's coordinates, innermost first
+    Op *first_user, *last_user; // in the load's block
+    unsigned contracted_axes;
+    bool read_by_threads;
+    Op *wait;
+} Transfer;
+
+typedef struct Pipeline {
+    VEC(Ring *) rings;
+    VEC(Transfer *) transfers;
+    VEC(const TensorMap *) maps;
+    bool has_group_products, has_bulk_stores, takes_turns;
+} Pipeline;
+
+Pipeline *pipeline_of(Schedule *s);
+
+// Steps whose data is a Ring. The producer acquires a slot, fills it and commits. The computing role waits
+// for it, and releases slots in the same order, if its operand is true.
+extern const Step step_acquire, step_commit, step_wait, step_release;
+extern const Step step_slot;       // () -> tensor, with a Slot: its part of the ring's current slot
+extern const Step step_tma_load;   // (slot), with a TensorMap and the box's coordinates
+extern const Step step_async_copy; // an access, with the slot as its last operand
+extern const Step step_tma_store;  // (value, staging buffer), with a TensorMap and the tile's coordinates
+
+// wgmma. Its result may be used only as another's addend, until it has passed through a step_await.
+extern const Step step_group_product;
+// (x...) -> x..., once at most *data products are unfinished. Buffers among the operands stay alive until
+// then.
+extern const Step step_await;
+// Two warpgroups take turns at the tensor cores: one waits for its turn, and passes it on.
+extern const Step step_take_turn, step_pass_turn;
+
+// Scheduling
+const MatrixInstruction *nvidia_matrix_instruction(Func *func, DType left, DType right);
+int choose_warpgroups(Schedule *s, OpList dots);
+bool plan_group_product(Schedule *s, Op *dot, Product *product);
+void prefetch_factors(Schedule *s);
+void split_off_producer(Schedule *s);
+bool claim_rings(Schedule *s, int64_t spare);
+void await_products(Schedule *s);
+void store_by_tma(Schedule *s);
+
+// The tensor map for an access as boxes of `box` elements along the access's two axes; NULL if there is none.
+const TensorMap *tensor_map_for(Schedule *s, const Op *access, int inner_axis, const int *box, int swizzle,
+                                Sym **start);
+// Whether everything from the tile's length up to `extent` along `axis` lies outside the tensor.
+bool ends_with_tensor(Func *func, const Op *access, int axis, int extent);
+
+// Emission
+const char *ptx_type_name(DType dtype);
+Reg shared_address(Generator *g, Reg pointer); // as an i32
+void bind_warp(Generator *g);
+Sym *warp_sym(Generator *g);                                    // the warp's number in its role
+Sym *warp_origin(Generator *g, const Layout *layout, int axis); // its first lane's coordinate
+Reg tensor_map_address(Generator *g, const TensorMap *map);
+void emit_ptx(Generator *g, const char *text, const char *constraints, int count, const Reg *arguments);
+void initialise_rings(Generator *g);
+void start_ring_counters(Generator *g);
+void start_turns(Generator *g);
+void finish_turns(Generator *g);
+void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words);
+void nvidia_store(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
+bool nvidia_convert(Generator *g, DType from, DType to, int count, const Reg *in, Reg *out);
+Reg nvidia_math(const Elementwise *math, const FnCall *call);

@@ -1,0 +1,190 @@
+// Decides where to wait for each wgmma.
+//
+// By default that is at once. In a loop, a product whose result only goes round to the next trip stays in
+// flight across the loop's end, and the slots that it reads are released one trip late.
+#include "codegen/nvidia/nvidia.h"
+
+#include <stdlib.h>
+
+// The values that pass through it get new names, which `mapping` records.
+static Op *build_await(Builder *b, int unfinished, int count, Value *const *values, Mapping *mapping) {
+    Op *op = build_step(b, &step_await, context_copy(b->func->context, &unfinished, sizeof unfinished), count,
+                        values);
+    for (int i = 0; i < count; i++) {
+        Value *ready = op_add_result(b->func, op, values[i]->dtype, values[i]->shape);
+        ready->layout = values[i]->layout;
+        ready->name = values[i]->name;
+        mapping_set(mapping, values[i], ready);
+    }
+    return op;
+}
+
+static void map_later_ops(Op *op, Mapping *mapping) {
+    while ((op = op->next)) {
+        op_apply_mapping(op, mapping);
+        for (int i = 0; i < op->block_count; i++) block_apply_mapping(op->blocks[i], mapping);
+    }
+}
+
+static Op *await_now(Func *func, Op *product, ValueList also) {
+    Builder b = builder_after(func, product);
+    Mapping mapping = {.func = func};
+    PUSH(func->context, also, op_result(product));
+    Op *await = build_await(&b, 0, also.count, also.items, &mapping);
+    for (int side = 0; side < 2; side++)
+        if (is_tensor(product->operands[side])) op_add_operand(func, await, product->operands[side]);
+    map_later_ops(await, &mapping);
+    return await;
+}
+
+// The carried value that is the product's only use, possibly as the addend of later products; or -1.
+static int carried_index(const Op *loop, const Op *product, const int *uses) {
+    for (int side = 0; side < 2; side++) {
+        const Value *factor = product->operands[side];
+        if (is_tensor(factor) && !buffer_of(factor)->is_slot && value_is_inside(factor, loop)) return -1;
+    }
+    Value *result = op_result(product);
+    if (uses[result->id] != 1) return -1;
+    for (const Op *later = product->next; later; later = later->next)
+        if (is_step(later, &step_group_product) && later->operands[2] == result)
+            return carried_index(loop, later, uses);
+    for (int i = 0; i < loop->result_count; i++)
+        if (block_yield(op_body(loop))->operands[i] == result &&
+            layout_register_count(loop->results[i]->layout) == layout_register_count(result->layout))
+            return i;
+    return -1;
+}
+
+static bool accumulates_in_place(const Op *loop, const Op *product, const int *uses) {
+    int index = carried_index(loop, product, uses);
+    if (index < 0 || product_of(product)->factors[0].in_registers) return false;
+    const Value *addend = product->operands[2];
+    return uses[addend->id] == 1 &&
+           (addend == op_body(loop)->arguments[index] || defined_by_step(addend, &step_group_product));
+}
+
+// Moves the releases that follow `first` to `place`, for the slots of the trip before, and repeats them after
+// the loop, once `count` of its results are ready.
+static void release_late(Func *func, Op *loop, Op *first, Op *place, ValueList results) {
+    const Domain *domain = loop->loop.domains[0];
+    Builder after = builder_after(func, loop), inside = builder_after(func, place);
+    Mapping mapping = {.func = func};
+    Op *await = build_await(&after, 0, results.count, results.items, &mapping);
+    map_later_ops(await, &mapping);
+    Value *ran =
+        build_binary(&after, FN_LT, build_int(&after, DT_I64, 0), build_index(&after, domain_trips(domain)));
+    OpList releases = {0};
+    for (Op *op = first; op; op = op->next) {
+        if (is_step(op, &step_release)) PUSH(func->context, releases, op);
+        for (int side = 0; side < 2 && is_step(op, &step_group_product); side++)
+            if (is_tensor(op->operands[side]) && !value_is_inside(op->operands[side], loop))
+                op_add_operand(func, await, op->operands[side]);
+    }
+    Value *is_later_trip = build_binary(&inside, FN_NE, domain->position, build_index(&inside, domain->low));
+    FOR_EACH(release, releases) {
+        Ring *ring = (Ring *)(*release)->machine.data;
+        ring->least_stages = 2;
+        build_step(&inside, &step_release, ring, 1, &is_later_trip);
+        build_step(&after, &step_release, ring, 1, &ran);
+    }
+    FOR_EACH(release, releases) op_remove(*release);
+}
+
+// A matmul: every product adds to its own carried sum, so each trip waits only for the trip before.
+static bool overlap_accumulation(Schedule *s, Op *loop, OpList products, const int *uses) {
+    ValueList results = {0};
+    FOR_EACH(product, products) {
+        if (!accumulates_in_place(loop, *product, uses)) return false;
+        if (!defined_by_step((*product)->operands[2], &step_group_product))
+            PUSH(s->context, results, loop->results[carried_index(loop, *product, uses)]);
+    }
+    Builder b = builder_after(s->func, products.items[products.count - 1]);
+    release_late(s->func, loop, products.items[0], build_await(&b, products.count, 0, NULL, NULL), results);
+    return true;
+}
+
+static bool is_used_by(Func *func, const Value *value, Op *first, const Op *last) {
+    for (Op *op = first; op != last->next; op = op->next) {
+        ValueList captured = captured_values(func, op);
+        FOR_EACH(input, captured)
+            if (*input == value) return true;
+    }
+    return false;
+}
+
+// Attention: a trip's last product runs straight into the next trip's first, and one wait serves both. Two
+// warpgroups then take turns, one at the tensor cores while the other does the arithmetic in between.
+static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *uses) {
+    Func *func = s->func;
+    Op *first = products.items[0], *last = products.items[products.count - 1];
+    int index = first == last || getenv("TILE_X_NOCHAIN") ? -1 : carried_index(loop, last, uses);
+    if (index < 0 || is_used_by(func, op_body(loop)->arguments[index], op_body(loop)->first, first))
+        return false;
+    ValueList carried = {0}, results = {0};
+    PUSH(s->context, carried, op_body(loop)->arguments[index]);
+    PUSH(s->context, results, loop->results[index]);
+    release_late(func, loop, last, await_now(func, first, carried), results);
+    for (int i = 1; i < products.count - 1; i++) await_now(func, products.items[i], (ValueList){0});
+    if (s->threads != 2 * WARPGROUP || products.count != 2 || getenv("TILE_X_NOTURNS")) return true;
+    // A barrier between the two would wait for a warpgroup that is itself waiting for its turn.
+    OpList ops = collect_ops(func, op_body(s->grid)->first->blocks[0]);
+    FOR_EACH(op, ops)
+        if (is_step(*op, &step_buffer) || is_step(*op, &step_async_barrier) || is_step(*op, &step_atomic) ||
+            (is_step(*op, &step_load) && !access_of(*op)->is_read_only))
+            return true;
+    Builder after = builder_after(func, first), before = builder_before(func, last);
+    build_step(&after, &step_pass_turn, NULL, 0, NULL);
+    build_step(&before, &step_take_turn, NULL, 0, NULL);
+    return pipeline_of(s)->takes_turns = true;
+}
+
+static void await_in_block(Schedule *s, Block *block) {
+    OpList products = {0};
+    bool has_inner_products = false;
+    FOR_EACH_OP(op, block) {
+        if (is_step(op, &step_group_product)) PUSH(s->context, products, op);
+        for (int i = 0; i < op->block_count; i++) {
+            OpList inner = collect_ops(s->func, op->blocks[i]);
+            FOR_EACH(item, inner) has_inner_products |= is_step(*item, &step_group_product);
+            await_in_block(s, op->blocks[i]);
+        }
+    }
+    Op *loop = block->parent;
+    bool can_overlap = products.count && !has_inner_products && loop->code == OP_LOOP &&
+                       loop->loop.domain_count && !loop->loop.can_stop && s->hints.stages != 1;
+    if (can_overlap && (overlap_accumulation(s, loop, products, count_uses(s->func, block)) ||
+                        overlap_chain(s, loop, products, count_uses(s->func, block))))
+        return;
+    FOR_EACH(product, products) await_now(s->func, *product, (ValueList){0});
+}
+
+void await_products(Schedule *s) {
+    if (pipeline_of(s)->has_group_products) await_in_block(s, op_body(s->grid));
+}
+
+// Named barriers 2 and 3 stand for the turns of warpgroups 0 and 1. The first starts with the turn.
+static void signal_turn(Generator *g, const char *instruction, int other, Reg wanted) {
+    Reg group = emit_lshr_int(g->e, generate_sym(g, warp_sym(g), 32), 2);
+    emit_ptx(g, context_format(g->context, "@$1 bar.%s $0, 256;", instruction), "r,b",
+             REGS(emit_add_int(g->e, emit_xor_int(g->e, group, other), 2), wanted));
+}
+
+static Reg is_second_group(Generator *g) {
+    return emit_compare_int(g->e, CMP_GE, generate_sym(g, warp_sym(g), 32), 4);
+}
+
+void start_turns(Generator *g) {
+    if (pipeline_of(g->s)->takes_turns) signal_turn(g, "sync", 0, is_second_group(g));
+}
+
+void finish_turns(Generator *g) {
+    if (pipeline_of(g->s)->takes_turns) signal_turn(g, "arrive", 1, emit_not(g->e, is_second_group(g)));
+}
+
+static void generate_turn(Generator *g, Op *op) {
+    bool takes = is_step(op, &step_take_turn);
+    signal_turn(g, takes ? "sync" : "arrive", !takes, emit_bool(g->e, true));
+}
+
+const Step step_take_turn = {{"take_turn", TRAIT_WRITES, NULL}, .emit = generate_turn};
+const Step step_pass_turn = {{"pass_turn", TRAIT_WRITES, NULL}, .emit = generate_turn};
