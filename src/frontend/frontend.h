@@ -1,4 +1,5 @@
 // From source text to IR. Errors are reported to the context; run these under context_run.
+// Those that do not say that they give NULL after an error unwind to it.
 #pragma once
 
 #include "ir/ir.h"
@@ -102,6 +103,6 @@ typedef enum CaseKind { CASE_CHECK, CASE_BENCH } CaseKind;
 Cases entry_cases(Context *context, const Definition *entry, CaseKind kind);
 
 // A function for the interpreter with no parameters and one output, which has the parameter's type and
-// shape: the tensor that a keyword gives for it. NULL if no keyword does, and so the tensor is random,
-// or after an error. Keywords may use each other, so give every parameter of a case the same seed.
+// shape: the tensor that a keyword gives for it. NULL if no keyword does, and so the tensor is random.
+// Keywords may use each other, so give every parameter of a case the same seed.
 Func *case_tensor(Context *context, const Case *test, const char *parameter, uint64_t seed);

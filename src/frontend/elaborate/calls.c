@@ -214,8 +214,7 @@ Object *evaluate_call(Elaborator *e, const Expr *call) {
     FOR_EACH(item, call->items) {
         const Expr *expr = *item;
         if (expr->kind == EXPR_KEYWORD) {
-            PUSH(e->context, arguments,
-                 (Argument){expr->name, evaluate_expr(e, expr->left), expr->location});
+            PUSH(e->context, arguments, (Argument){expr->name, evaluate_expr(e, expr->left), expr->location});
         } else if (arguments.count == 0 && callee->kind == OBJECT_BUILTIN && takes_place(callee->builtin)) {
             Object *place = make_object(e, (Object){.kind = OBJECT_PLACE, .place = evaluate_place(e, expr)});
             PUSH(e->context, arguments, (Argument){NULL, place, expr->location});

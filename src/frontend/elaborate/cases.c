@@ -146,8 +146,7 @@ static void check_keywords(Elaborator *e, Exprs keywords) {
     }
 }
 
-static void expand_decorators(void *data) {
-    Expansion *x = data;
+static void expand_decorators(Expansion *x) {
     FOR_EACH(item, x->entry->decorators) {
         const Expr *decorator = *item;
         if (!expr_is_name(decorator->left, x->kind == CASE_CHECK ? "check" : "bench")) continue;
@@ -164,7 +163,8 @@ static void expand_decorators(void *data) {
 
 Cases entry_cases(Context *context, const Definition *entry, CaseKind kind) {
     Expansion expansion = {.context = context, .entry = entry, .kind = kind};
-    return context_run(context, expand_decorators, &expansion) ? expansion.cases : (Cases){0};
+    expand_decorators(&expansion);
+    return expansion.cases;
 }
 
 // Tensors
@@ -222,27 +222,15 @@ Object *case_keyword(Elaborator *e, Frame *frame, const char *name) {
     return fallback;
 }
 
-typedef struct TensorRequest {
-    Context *context;
-    const Case *test;
-    const TensorKeyword *keyword;
-    uint64_t seed;
-    Func *func;
-} TensorRequest;
-
-static void build_case_tensor(void *data) {
-    TensorRequest *request = data;
-    Elaborator *e = create_elaborator(request->context, request->test->entry, NULL, NULL);
+Func *case_tensor(Context *context, const Case *test, const char *parameter, uint64_t seed) {
+    const TensorKeyword *keyword = find_tensor_keyword(test, parameter);
+    if (!keyword) return NULL;
+    Elaborator *e = create_elaborator(context, test->entry, NULL, NULL);
     e->frame->definition = NULL; // a keyword may call the entry point itself
     e->makes_test_tensor = true;
-    e->seed = request->seed;
-    Value *value = keyword_tensor(e, request->test, request->keyword);
+    e->seed = seed;
+    Value *value = keyword_tensor(e, test, keyword);
     build_store_all(&e->builder, func_add_output(e->func, value->dtype, value->shape), value);
     finish_function(e);
-    request->func = e->func;
-}
-
-Func *case_tensor(Context *context, const Case *test, const char *parameter, uint64_t seed) {
-    TensorRequest request = {context, test, find_tensor_keyword(test, parameter), seed, NULL};
-    return request.keyword && context_run(context, build_case_tensor, &request) ? request.func : NULL;
+    return e->func;
 }

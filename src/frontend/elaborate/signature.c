@@ -60,17 +60,9 @@ static ParameterInfo describe_parameter(Elaborator *e, const Definition *entry, 
     return info;
 }
 
-typedef struct Request {
-    Context *context;
-    const Definition *entry;
-    Signature *signature;
-} Request;
-
-static void describe_entry(void *data) {
-    Request *request = data;
-    const Definition *entry = request->entry;
-    Elaborator *e = create_elaborator(request->context, entry, NULL, NULL);
-    Signature *signature = request->signature = NEW(e->context, Signature);
+const Signature *entry_signature(Context *context, const Definition *entry) {
+    Elaborator *e = create_elaborator(context, entry, NULL, NULL);
+    Signature *signature = NEW(context, Signature);
     const Stmt *first = entry->body.items[0];
     signature->name = entry->name;
     signature->location = entry->location;
@@ -78,10 +70,6 @@ static void describe_entry(void *data) {
         first->kind == STMT_EXPRESSION && first->value->kind == EXPR_STRING ? first->value->name : NULL;
     signature->result_count = count_results(entry, &signature->returns_tuple);
     FOR_EACH(formal, entry->formals)
-        PUSH(e->context, signature->parameters, describe_parameter(e, entry, formal));
-}
-
-const Signature *entry_signature(Context *context, const Definition *entry) {
-    Request request = {context, entry, NULL};
-    return context_run(context, describe_entry, &request) ? request.signature : NULL;
+        PUSH(context, signature->parameters, describe_parameter(e, entry, formal));
+    return signature;
 }
