@@ -2,12 +2,7 @@
 # relocatable, with bin/, lib/ and include/ side by side.
 include(CMakePackageConfigHelpers)
 
-set(stand_in_drivers)
-foreach(driver tile_cuda_sim tile_hip_sim)
-  if(TARGET ${driver})
-    list(APPEND stand_in_drivers ${driver})
-  endif()
-endforeach()
+set(stand_in_drivers tile_cuda_sim) # the one for HIP needs the shared LLVM
 foreach(library tile tile_rt)
   target_include_directories(${library} INTERFACE $<INSTALL_INTERFACE:include>)
 endforeach()

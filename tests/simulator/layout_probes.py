@@ -138,7 +138,8 @@ def tma_load(element_bytes, lengths, box, start, swizzle=0, offset=0):
 
 def tma_store(element_bytes, lengths, box, start, swizzle=0, offset=0):
     body = f"""{fill_shared(8192, 32)}
-@%first cp.async.bulk.tensor.{len(box)}d.global.shared::cta.bulk_group {box_operand(start)}, [%shared+{offset}];
+@%first cp.async.bulk.tensor.{len(box)}d.global.shared::cta.bulk_group
+    {box_operand(start)}, [%shared+{offset}];
 cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
     arguments = [bytes(65536), noise(8192), tensor_map(0, element_bytes, lengths, box, swizzle)]
     return Launch(kernel(body, tensor_map=True), arguments, shared_bytes=8192)

@@ -3,6 +3,7 @@
 
 #include <cstdio>
 #include <lld/Common/Driver.h>
+#include <llvm/Plugins/PassPlugin.h>
 #include <mutex>
 
 LLD_HAS_DRIVER(elf)
@@ -11,18 +12,20 @@ LLD_HAS_DRIVER(elf)
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" void __wrap__ZN4llvm2cl25ResetAllOptionOccurrencesEv() {}
 
-// It starts every target for the sake of link-time optimisation, which would put them all in a static build.
+// It starts every target, and Polly, for link-time optimisation. A static build would then hold them all.
 #define LEAVE_OUT(target)                                   \
     extern "C" void LLVMInitialize##target##TargetInfo() {} \
     extern "C" void LLVMInitialize##target##Target() {}     \
     extern "C" void LLVMInitialize##target##TargetMC() {}   \
     extern "C" void LLVMInitialize##target##AsmPrinter() {} \
     extern "C" void LLVMInitialize##target##AsmParser() {}
-#define UNUSED_TARGETS(X)                                                                               \
-    X(AArch64)                                                                                          \
-    X(ARM) X(AVR) X(BPF) X(Hexagon) X(Lanai) X(LoongArch) X(M68k) X(MSP430) X(Mips) X(PowerPC) X(RISCV) \
-        X(SPIRV) X(Sparc) X(SystemZ) X(VE) X(WebAssembly) X(XCore) X(Xtensa)
+#define UNUSED_TARGETS(X)                                                                                 \
+    X(AArch64)                                                                                            \
+    X(ARM)                                                                                                \
+    X(AVR) X(BPF) X(Hexagon) X(Lanai) X(LoongArch) X(M68k) X(MSP430) X(Mips) X(PowerPC) X(RISCV) X(SPIRV) \
+        X(Sparc) X(SystemZ) X(VE) X(WebAssembly) X(XCore) X(Xtensa)
 UNUSED_TARGETS(LEAVE_OUT)
+llvm::PassPluginLibraryInfo getPollyPluginInfo() { return {}; }
 
 bool lld_link_shared(const char *input, const char *output, char *errors, size_t size) {
     static std::mutex lock; // lld keeps its state in globals

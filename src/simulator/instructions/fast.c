@@ -40,7 +40,7 @@ static inline u32 lesser_of(float a, float b) {
 }
 
 static inline u32 flushed_power_of_two(float value) {
-    return value < -126 ? 0 : canonical((float)exp2(value));
+    return value < -126 ? 0 : canonical((float)exp2((double)value));
 }
 
 #define COMPARISONS(X, type, T, cast)                                         \
@@ -81,59 +81,61 @@ static inline u32 flushed_power_of_two(float value) {
 #define NO_OTHERS(name) ""
 
 // X(function, opcodes, type of the result, types of the sources a, b and c, value)
-#define FAST_FORMS(X)                                                                                        \
-    BIT_FORMS(X, 32, u32, NARROWER_TOO)                                                                      \
-    BIT_FORMS(X, 64, u64, NO_OTHERS)                                                                         \
-    INTEGER_FORMS(X, 32, u32, s32)                                                                           \
-    INTEGER_FORMS(X, 64, u64, s64)                                                                           \
-    COMPARISONS(X, f32, f32, f32)                                                                            \
-    X(unordered_f32, "setp.nan.f32", u32, f32, f32, f32, mask_of((a != a) | (b != b)))                       \
-    X(unequal_f32, "setp.neu.f32", u32, f32, f32, f32, mask_of(a != b))                                      \
-    X(mul_wide_s32, "mul.wide.s32", s64, s32, s32, s32, (s64)a *b)                                           \
-    X(mul_wide_u32, "mul.wide.u32", u64, u32, u32, u32, (u64)a *b)                                           \
-    X(mad_wide_s32, "mad.wide.s32", u64, s32, s32, u64, (u64)((s64)a * b) + c)                               \
-    X(mad_wide_u32, "mad.wide.u32", u64, u32, u32, u64, (u64)a *b + c)                                       \
-    X(mul_high_u32, "mul.hi.u32", u32, u32, u32, u32, (u32)((u64)a * b >> 32))                               \
-    X(same_address, "cvta.to.global.u64 cvta.global.u64", u64, u64, u64, u64, a)                             \
-    X(widen_s32, "cvt.s64.s32", s64, s32, s32, s32, a)                                                       \
-    X(widen_u32, "cvt.u64.u32", u64, u32, u32, u32, a)                                                       \
-    X(narrow_u64, "cvt.u32.u64", u32, u64, u64, u64, (u32)a)                                                 \
-    X(low_half, "cvt.u32.u16 cvt.u16.u32", u32, u32, u32, u32, (u16)a)                                       \
-    X(widen_s16, "cvt.s32.s16", s32, u32, u32, u32, (s16)a)                                                  \
-    X(s32_to_f32, "cvt.rn.f32.s32", f32, s32, s32, s32, (f32)a)                                              \
-    X(bf16_to_f32, "cvt.f32.bf16", u32, u32, u32, u32, a << 16)                                              \
-    X(f16_to_f32, "cvt.f32.f16", u32, u32, u32, u32, canonical(_cvtsh_ss((u16)a)))                           \
-    X(f32_to_bf16, "cvt.rn.bf16.f32", u32, f32, f32, f32, round_to_bf16(a))                                  \
-    X(f32_to_f16, "cvt.rn.f16.f32", u32, f32, f32, f32, round_to_f16(a))                                     \
-    X(f32_to_bf16x2, "cvt.rn.bf16x2.f32", u32, f32, f32, f32, round_to_bf16(a) << 16 | round_to_bf16(b))     \
-    X(f32_to_f16x2, "cvt.rn.f16x2.f32", u32, f32, f32, f32, round_to_f16(a) << 16 | round_to_f16(b))         \
-    X(add_f32, "add.f32 add.rn.f32", u32, f32, f32, f32, canonical(a + b))                                   \
-    X(sub_f32, "sub.f32 sub.rn.f32", u32, f32, f32, f32, canonical(a - b))                                   \
-    X(mul_f32, "mul.f32 mul.rn.f32", u32, f32, f32, f32, canonical((a * b)))                                 \
-    X(div_f32, "div.rn.f32 div.full.f32", u32, f32, f32, f32, canonical(a / b))                              \
-    X(fma_f32, "fma.rn.f32", u32, f32, f32, f32, canonical(fmaf(a, b, c)))                                   \
-    X(neg_f32, "neg.f32", u32, f32, f32, f32, canonical(-a))                                                 \
-    X(abs_f32, "abs.f32", u32, f32, f32, f32, canonical(fabsf(a)))                                           \
-    X(max_f32, "max.f32", u32, f32, f32, f32, greater_of(a, b))                                              \
-    X(min_f32, "min.f32", u32, f32, f32, f32, lesser_of(a, b))                                               \
-    X(max_nan_f32, "max.NaN.f32", u32, f32, f32, f32,                                                        \
-      (a != a) | (b != b) ? CANONICAL_NAN : greater_of(a, b))                                                \
-    X(min_nan_f32, "min.NaN.f32", u32, f32, f32, f32, (a != a) | (b != b) ? CANONICAL_NAN : lesser_of(a, b)) \
-    X(ex2_f32, "ex2.approx.ftz.f32", u32, f32, f32, f32, flushed_power_of_two(a))                            \
-    X(add_f64, "add.f64 add.rn.f64", f64, f64, f64, f64, a + b)                                              \
-    X(sub_f64, "sub.f64 sub.rn.f64", f64, f64, f64, f64, a - b)                                              \
-    X(mul_f64, "mul.f64 mul.rn.f64", f64, f64, f64, f64, (a * b))                                            \
+#define FAST_FORMS(X)                                                                                    \
+    BIT_FORMS(X, 32, u32, NARROWER_TOO)                                                                  \
+    BIT_FORMS(X, 64, u64, NO_OTHERS)                                                                     \
+    INTEGER_FORMS(X, 32, u32, s32)                                                                       \
+    INTEGER_FORMS(X, 64, u64, s64)                                                                       \
+    COMPARISONS(X, f32, f32, f32)                                                                        \
+    X(unordered_f32, "setp.nan.f32", u32, f32, f32, f32, mask_of((a != a) | (b != b)))                   \
+    X(unequal_f32, "setp.neu.f32", u32, f32, f32, f32, mask_of(a != b))                                  \
+    X(mul_wide_s32, "mul.wide.s32", s64, s32, s32, s32, (s64)a *b)                                       \
+    X(mul_wide_u32, "mul.wide.u32", u64, u32, u32, u32, (u64)a *b)                                       \
+    X(mad_wide_s32, "mad.wide.s32", u64, s32, s32, u64, (u64)((s64)a * b) + c)                           \
+    X(mad_wide_u32, "mad.wide.u32", u64, u32, u32, u64, (u64)a *b + c)                                   \
+    X(mul_high_u32, "mul.hi.u32", u32, u32, u32, u32, (u32)((u64)a * b >> 32))                           \
+    X(same_address, "cvta.to.global.u64 cvta.global.u64", u64, u64, u64, u64, a)                         \
+    X(widen_s32, "cvt.s64.s32", s64, s32, s32, s32, a)                                                   \
+    X(widen_u32, "cvt.u64.u32", u64, u32, u32, u32, a)                                                   \
+    X(narrow_u64, "cvt.u32.u64", u32, u64, u64, u64, (u32)a)                                             \
+    X(low_half, "cvt.u32.u16 cvt.u16.u32", u32, u32, u32, u32, (u16)a)                                   \
+    X(widen_s16, "cvt.s32.s16", s32, u32, u32, u32, (s16)a)                                              \
+    X(s32_to_f32, "cvt.rn.f32.s32", f32, s32, s32, s32, (f32)a)                                          \
+    X(bf16_to_f32, "cvt.f32.bf16", u32, u32, u32, u32, a << 16)                                          \
+    X(f16_to_f32, "cvt.f32.f16", u32, u32, u32, u32, canonical(_cvtsh_ss((u16)a)))                       \
+    X(f32_to_bf16, "cvt.rn.bf16.f32", u32, f32, f32, f32, round_to_bf16(a))                              \
+    X(f32_to_f16, "cvt.rn.f16.f32", u32, f32, f32, f32, round_to_f16(a))                                 \
+    X(f32_to_bf16x2, "cvt.rn.bf16x2.f32", u32, f32, f32, f32, round_to_bf16(a) << 16 | round_to_bf16(b)) \
+    X(f32_to_f16x2, "cvt.rn.f16x2.f32", u32, f32, f32, f32, round_to_f16(a) << 16 | round_to_f16(b))     \
+    X(add_f32, "add.f32 add.rn.f32", u32, f32, f32, f32, canonical(a + b))                               \
+    X(sub_f32, "sub.f32 sub.rn.f32", u32, f32, f32, f32, canonical(a - b))                               \
+    X(mul_f32, "mul.f32 mul.rn.f32", u32, f32, f32, f32, canonical((a * b)))                             \
+    X(div_f32, "div.rn.f32 div.full.f32", u32, f32, f32, f32, canonical(a / b))                          \
+    X(fma_f32, "fma.rn.f32", u32, f32, f32, f32, canonical(fmaf(a, b, c)))                               \
+    X(neg_f32, "neg.f32", u32, f32, f32, f32, canonical(-a))                                             \
+    X(abs_f32, "abs.f32", u32, f32, f32, f32, canonical(fabsf(a)))                                       \
+    X(max_f32, "max.f32", u32, f32, f32, f32, greater_of(a, b))                                          \
+    X(min_f32, "min.f32", u32, f32, f32, f32, lesser_of(a, b))                                           \
+    X(max_nan_f32, "max.NaN.f32", u32, f32, f32, f32,                                                    \
+      ((a != a) | (b != b)) ? CANONICAL_NAN : greater_of(a, b))                                          \
+    X(min_nan_f32, "min.NaN.f32", u32, f32, f32, f32,                                                    \
+      ((a != a) | (b != b)) ? CANONICAL_NAN : lesser_of(a, b))                                           \
+    X(ex2_f32, "ex2.approx.ftz.f32", u32, f32, f32, f32, flushed_power_of_two(a))                        \
+    X(add_f64, "add.f64 add.rn.f64", f64, f64, f64, f64, a + b)                                          \
+    X(sub_f64, "sub.f64 sub.rn.f64", f64, f64, f64, f64, a - b)                                          \
+    X(mul_f64, "mul.f64 mul.rn.f64", f64, f64, f64, f64, (a * b))                                        \
     X(fma_f64, "fma.rn.f64", f64, f64, f64, f64, fma(a, b, c))
 
-// A result may be one of the sources, but never overlaps one in part.
 #define X(function, opcodes, Result, A, B, C, value)                                               \
     static void function(void *result, const void *first, const void *second, const void *third) { \
-        _Pragma("GCC ivdep") for (int i = 0; i < LANES; i++) {                                     \
+        Result values[LANES];                                                                      \
+        for (int i = 0; i < LANES; i++) {                                                          \
             A a = ((const A *)first)[i];                                                           \
             __attribute__((unused)) B b = ((const B *)second)[i];                                  \
             __attribute__((unused)) C c = ((const C *)third)[i];                                   \
-            ((Result *)result)[i] = value;                                                         \
+            values[i] = value;                                                                     \
         }                                                                                          \
+        memcpy(result, values, sizeof values);                                                     \
     }
 FAST_FORMS(X)
 #undef X
