@@ -79,7 +79,7 @@ class Exact(Reads):
             return p.window(p.pick(["0", self.uniform()]), size, dimension)
         name = p.fresh("s")
         p.emit(
-            f"{name} = span({self.uniform()}, {p.pick([dimension, dimension, self.uniform()])}, size={size})"
+            f"{name} = span({self.uniform()}, {dimension if p.chance(0.7) else p.scalar_parameter()}, size={size})"
         )
         return p.span(name, dimension, size)
 
@@ -329,7 +329,7 @@ class Exact(Reads):
         """A loop of a few steps that carries a tile, and may leave early."""
         p = self.program
         state = p.bind(self.bounded(dtype, axes, depth - 1, 1000), dtype, axes, shared=False)
-        counter = p.fresh("i")
+        counter = p.fresh("j")
         is_while = p.in_grid and p.chance(0.3)
         if is_while:
             p.emit(f"{counter} = 0")
