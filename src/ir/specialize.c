@@ -33,6 +33,7 @@ static void add_guard(Sym *a, int64_t low, int64_t high) {
 }
 
 static void guard_within(Sym *a, int64_t low, int64_t high) {
+    if (a->func->options->portable) return;
     add_guard(sym_simplify(a), low, high);
     fact_within(a, (Interval){low, high});
 }
@@ -80,6 +81,7 @@ bool assume_multiple(Sym *a, int64_t divisor) {
     if (!sym_example(a, &example)) return false;
     Sym *by = sym_int(a->func, divisor), *remainder = sym_simplify(sym_mod(a, by));
     bool holds = example % divisor == 0;
+    if (a->func->options->portable) return holds;
     add_guard(remainder, holds ? 0 : 1, holds ? 0 : divisor - 1);
     if (holds) fact_multiple(a, by);
     return holds;

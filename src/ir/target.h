@@ -40,6 +40,7 @@ typedef struct Hints {
 typedef struct Options {
     Hints hints; // these win over a grid's own
     bool strict, no_fusion, debug;
+    bool portable; // the example call answers questions, but nothing may rely on the answers
     bool verify;   // the IR after every pass
     int cores;     // 0 for the machine's
     int size_seed; // other than 0: pick odd tile sizes from it, to test that programs are right for any

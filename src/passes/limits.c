@@ -10,7 +10,11 @@ static bool is_unpicked_span(Atom *leaf, void *data) {
 
 bool has_unpicked_size(const Sym *length) { return sym_any_leaf(length, is_unpicked_span, NULL); }
 
+// A portable program has no guards, so its example stands in for them.
 static Sym *least_span(Atom *atom, void *func) {
+    int64_t example;
+    if (((Func *)func)->options->portable && sym_example(sym_atom(func, atom), &example))
+        return sym_int(func, example);
     return is_unpicked_span(atom, NULL) ? sym_int(func, atom->value->domain->multiple) : NULL;
 }
 

@@ -103,12 +103,12 @@ static void emit_entry(Command *command, const Definition *entry, Kind kind, Tex
         print_func(text, func, NULL);
         return;
     }
-    tile_tool_tile(func);
-    stop_on_error(command);
     if (kind == EMIT_TILE) {
-        report_fatal(command->context, NO_LOCATION, "--emit tile is not built yet");
+        emit_source(command, entry, &bindings, func, text);
         return;
     }
+    tile_tool_tile(func);
+    stop_on_error(command);
     tile_tool_lower(func);
     stop_on_error(command);
     if (kind == EMIT_IR) {

@@ -20,5 +20,8 @@ Text read_tool_output(Command *command, const char *path);
 // A path in a folder that is removed when the command ends.
 const char *temporary_path(Command *command, const char *name);
 
+// --emit tile, of `func` as `bindings` elaborated it.
+void emit_source(Command *command, const Definition *entry, const Bindings *bindings, Func *func, Text *text);
+
 // --emit obj and --emit shared.
 void write_objects(Command *command, const Module *module, Definitions entries, bool is_shared);

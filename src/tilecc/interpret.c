@@ -64,17 +64,21 @@ static InterpArgument argument_for(Context *context, const Signature *signature,
     return (InterpArgument){.scalar = scalar_argument(context, info, parameter->value->dtype, given)};
 }
 
-const Func *interpret(Context *context, const Definition *definition, const Bindings *bindings,
-                      const Options *options, InterpCall call, InterpResults *results) {
-    *results = (InterpResults){0};
-    const Func *func = elaborate_for_interp(context, definition, bindings, options);
-    if (!func) return NULL;
-    const Signature *signature = entry_signature(context, definition);
+bool interpret_func(Context *context, const Signature *signature, const Func *func, const Bindings *bindings,
+                    InterpCall call, InterpResults *results) {
     InterpArgument *arguments = NEW_ARRAY(context, InterpArgument, func->parameters.count);
     for (int i = 0; i < func->parameters.count; i++)
         arguments[i] = argument_for(context, signature, &func->parameters.items[i], bindings);
     call.arguments = arguments;
-    return interp_run(context, func, &call, results) ? func : NULL;
+    return interp_run(context, func, &call, results);
+}
+
+const Func *interpret(Context *context, const Definition *definition, const Bindings *bindings,
+                      const Options *options, InterpCall call, InterpResults *results) {
+    *results = (InterpResults){0};
+    const Func *func = elaborate_for_interp(context, definition, bindings, options);
+    const Signature *signature = entry_signature(context, definition);
+    return func && interpret_func(context, signature, func, bindings, call, results) ? func : NULL;
 }
 
 int64_t count_unwritten(const InterpResult *result, int64_t *first) {

@@ -17,6 +17,10 @@ Func *elaborate_for_interp(Context *context, const Definition *definition, const
 const Func *interpret(Context *context, const Definition *definition, const Bindings *bindings,
                       const Options *options, InterpCall call, InterpResults *results);
 
+// The same for a function that is already elaborated, and perhaps lowered.
+bool interpret_func(Context *context, const Signature *signature, const Func *func, const Bindings *bindings,
+                    InterpCall call, InterpResults *results);
+
 // How many elements of an output were never written, and the ordinal of the first.
 int64_t count_unwritten(const InterpResult *result, int64_t *first);
 

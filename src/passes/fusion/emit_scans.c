@@ -35,12 +35,17 @@ static Value *allocate_slots(Emitter *e, DType dtype, Shape shape) {
 static void clear_flags(Emitter *e, Value *flags) {
     Func *func = e->func;
     Builder b = builder_before(func, e->grid);
-    Sym *size = shape_size(func, &flags->shape), *one = sym_int(func, 1);
-    Value *flat = build_view(&b, flags, flags->dtype, shape_1d(size), &one);
-    Domain *tiles = tiles_domain(func, sym_int(func, 0), size, 0);
-    b = builder_in(&b, op_body(build_grid(&b, 1, &tiles)));
-    Value *span = build_span(&b, tiles);
-    build_store(&b, flat, &span, span->shape, NULL, build_const(&b, flags->dtype, 0));
+    int last = flags->shape.rank - 1;
+    Domain *domains[MAX_RANK];
+    Value *indices[MAX_RANK];
+    for (int i = 0; i < last; i++) {
+        domains[i] = range_domain(func, sym_int(func, 0), flags->shape.lengths[i], sym_int(func, 1));
+        indices[i] = domains[i]->position;
+    }
+    domains[last] = tiles_domain(func, sym_int(func, 0), flags->shape.lengths[last], 0);
+    b = builder_in(&b, op_body(build_grid(&b, last + 1, domains)));
+    indices[last] = build_span(&b, domains[last]);
+    build_store(&b, flags, indices, indices[last]->shape, NULL, NULL);
     build_yield(&b, 0, NULL);
 }
 

@@ -69,6 +69,9 @@ void reshape_indices(Func *func, const Shape *from, Sym *const *indices, const S
 
 static bool can_view(Value *tensor) {
     const Value *root = tensor_root(tensor);
+    const Func *func = tensor->shape.lengths[0]->func;
+    // In source, a reshaped tensor is a value, which cannot be stored to.
+    if (func->options->portable && !tensor_is_read_only(func, tensor)) return false;
     return is_tensor(tensor) && (is_launch_value(root) || !enclosing_op(root->op, OP_GRID));
 }
 
@@ -93,7 +96,7 @@ static Value *view_of(Formula *formula, Value *tensor, DType dtype, Shape shape,
 }
 
 Value *collapse_access(Formula *formula, Value *tensor, Sym **indices) {
-    if (!can_view(tensor)) return tensor;
+    if (tensor->shape.rank < 2 || !can_view(tensor)) return tensor;
     Shape shape = {0};
     Sym *strides[MAX_RANK];
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
