@@ -54,7 +54,7 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "target", "fragment"),
+    ("kind", "chip", "fragment"),
     [
         ("tile", "avx2", "def softmax("),
         ("ir", "avx2", "grid"),
@@ -65,8 +65,8 @@ def test_what_is_missing_is_named(tmp_path, monkeypatch):
         ("asm", "sm_90a", "shfl.sync"),
     ],
 )
-def test_emit(kind, target, fragment, tmp_path):
-    arguments = SOFTMAX, "-k", "softmax", "-t", target, "--emit", kind
+def test_emit(kind, chip, fragment, tmp_path):
+    arguments = SOFTMAX, "-k", "softmax", "-t", chip, "--emit", kind
     text = tilecc(*arguments).stdout
     assert fragment in text
     assert tilecc_json(*arguments)["text"] == text
