@@ -74,7 +74,7 @@ typedef struct Backend {
     Program *(*compile)(Func *func, Stage stage);
 } Backend;
 
-extern const Backend x86_backend, nvidia_backend;
+extern const Backend x86_backend, nvidia_backend, amd_backend;
 
 // The place of an equal argument, which is added if the kernel has none.
 int kernel_argument(Context *context, Kernel *kernel, KernelArgument argument);

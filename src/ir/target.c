@@ -37,6 +37,24 @@ static bool cuda_target(const char *digits, Target *target) {
     return true;
 }
 
+static bool hip_target(const char *name, Target *target) {
+    bool is_radeon = strcmp(name, "gfx1100") == 0;
+    if (!is_radeon && strcmp(name, "gfx90a") != 0 && strcmp(name, "gfx942") != 0) return false;
+    int architecture = (int)strtol(name + strlen("gfx"), NULL, 16);
+    *target = (Target){.kind = TARGET_HIP,
+                       .architecture = architecture,
+                       .cores = is_radeon               ? 48
+                                : architecture == 0x942 ? 304
+                                                        : 104,
+                       .lanes = is_radeon ? 32 : 64,
+                       .shared_bytes = 64 * KB,
+                       .l2_bytes = 4 * KB * KB,
+                       .max_tile_bytes = 64 * KB,
+                       .max_dot_length = 256,
+                       .max_dot_outputs = 16 * KB};
+    return true;
+}
+
 bool target_from_name(const char *name, Target *target) {
     const unsigned avx512 = FEATURE_AVX2 | FEATURE_AVX512;
     if (strcmp(name, "interp") == 0)
@@ -45,7 +63,7 @@ bool target_from_name(const char *name, Target *target) {
         *target = cpu_target(FEATURE_AVX2);
     else if (strcmp(name, "avx512") == 0)
         *target = cpu_target(avx512);
-    else if (strncmp(name, "sm_", 3) != 0 || !cuda_target(name + 3, target))
+    else if (!(strncmp(name, "sm_", 3) == 0 ? cuda_target(name + 3, target) : hip_target(name, target)))
         return false;
     snprintf(target->name, sizeof target->name, "%s", name);
     return true;

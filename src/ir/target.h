@@ -19,7 +19,7 @@ enum {
 typedef struct Target {
     TargetKind kind;
     char name[24];              // "avx512", "sm_90a", "gfx942", "interp"
-    int architecture;           // 90 for sm_90a
+    int architecture;           // 90 for sm_90a, and 0x942 for gfx942
     unsigned features;          // of a CPU
     int cores;                  // threads or multiprocessors, for cost models only: programs read func->cores
     int lanes;                  // f32 elements in a vector, or threads in a warp

@@ -8,6 +8,7 @@
 static const Backend *backend_of(Func *func) {
     const Backend *backend = func->target->kind == TARGET_CPU    ? &x86_backend
                              : func->target->kind == TARGET_CUDA ? &nvidia_backend
+                             : func->target->kind == TARGET_HIP  ? &amd_backend
                                                                  : NULL;
     if (!backend)
         report_fatal(func->context, NO_LOCATION, "no code is generated for the target %s",

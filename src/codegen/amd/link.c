@@ -91,8 +91,3 @@ void assemble_for_amd(Context *context, const char *ir, const MachineOptions *op
     compile_llvm_text(context, text_string(&module), &without_passes, stage, program);
     if (stage == STAGE_BINARY) link_object(context, program);
 }
-
-void compile_for_amd(Emitter *e, const MachineOptions *options, Stage stage, Program *program) {
-    compile_module(e, options, stage < STAGE_LLVM ? stage : STAGE_LLVM, program);
-    if (stage > STAGE_LLVM) assemble_for_amd(emitter_context(e), program->code, options, stage, program);
-}

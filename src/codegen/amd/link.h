@@ -1,10 +1,8 @@
-// Takes an emitted module to AMDGCN assembly or to a linked code object.
+// Takes optimised LLVM IR to AMDGCN assembly or to a linked code object.
 #pragma once
 
 #include "codegen/llvm/compile.h"
 
-// As compile_module, but STAGE_BINARY gives a code object of version 5, which ROCm 5.4 and later load.
-void compile_for_amd(Emitter *e, const MachineOptions *options, Stage stage, Program *program);
-// The same from optimised LLVM IR, for STAGE_ASM or STAGE_BINARY.
+// The stage is STAGE_ASM or STAGE_BINARY. The code object is of version 5: ROCm 5 does not load later ones.
 void assemble_for_amd(Context *context, const char *ir, const MachineOptions *options, Stage stage,
                       Program *program);

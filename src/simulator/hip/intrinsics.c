@@ -12,7 +12,7 @@ typedef uint32_t (*WaveFunction)(const Warp *warp, const Instruction *instructio
 typedef struct Intrinsic {
     const char *name;
     int sources;
-    WaveFunction function; // NULL if there is no result
+    WaveFunction function;
     Control control;
 } Intrinsic;
 
@@ -28,11 +28,6 @@ static uint32_t thread_index(const Warp *warp, const Instruction *instruction, i
 static uint32_t block_index(const Warp *warp, const Instruction *instruction, int lane) {
     (void)instruction, (void)lane;
     return warp->block->index[0];
-}
-
-static uint32_t read_first_lane(const Warp *warp, const Instruction *instruction, int lane) {
-    (void)lane;
-    return source(warp, instruction, 0, first_lane(warp->live));
 }
 
 // The first operand is four times the lane to read.
@@ -74,7 +69,7 @@ FLUSHING_FUNCTION(square_root, sqrt(x))
 static const Intrinsic intrinsics[] = {
     {"workitem.id.x", 0, thread_index, CONTROL_NONE},
     {"workgroup.id.x", 0, block_index, CONTROL_NONE},
-    {"readfirstlane.i32", 1, read_first_lane, CONTROL_WARP},
+
     {"ds.bpermute", 2, backward_permute, CONTROL_WARP},
     {"ds.swizzle", 2, swizzle, CONTROL_WARP},
     {"update.dpp.i32", 6, data_parallel_move, CONTROL_WARP},
@@ -83,9 +78,7 @@ static const Intrinsic intrinsics[] = {
     {"rcp.f32", 1, reciprocal, CONTROL_NONE},
     {"rsq.f32", 1, reciprocal_root, CONTROL_NONE},
     {"sqrt.f32", 1, square_root, CONTROL_NONE},
-    {"wave.barrier", 0, NULL, CONTROL_WARP},
-    {"sched.barrier", 1, NULL, CONTROL_NONE},
-    {"s.sleep", 1, NULL, CONTROL_NONE},
+
 };
 
 static Step run_intrinsic(Warp *warp, const Instruction *instruction, LaneMask lanes) {
@@ -108,11 +101,11 @@ static void decode_intrinsic(Decoder *decoder) {
     while (strcmp(intrinsic->name, name) != 0)
         if (++intrinsic == intrinsics + COUNT_OF(intrinsics))
             refuse(decoder, "the simulator has no model of this intrinsic");
-    if (intrinsic->function) next_result(decoder, TYPE_B32);
+    next_result(decoder, TYPE_B32);
     if (intrinsic->sources) next_sources(decoder, TYPE_B32, intrinsic->sources);
     decoder->instruction.details = intrinsic;
     decoder->instruction.control = intrinsic->control;
-    decoder->instruction.run = intrinsic->function ? run_intrinsic : do_nothing;
+    decoder->instruction.run = run_intrinsic;
 }
 
 const Opcode extension_opcodes[] = {{"amd", decode_intrinsic, 0}, {0}};
