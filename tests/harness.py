@@ -88,3 +88,11 @@ def run_kernel(path, arrays, *options):
     return [
         np.load(each) for each in sorted((folder / "out").glob("[0-9]*.npy"), key=lambda each: int(each.stem))
     ]
+
+
+def run_unit(name, *arguments):
+    program = BUILD / "unit" / name
+    if BUILD == ROOT and not program.exists():
+        pytest.skip("a bundle has no unit tests")
+    done = subprocess.run([program, *arguments], capture_output=True, text=True, cwd=ROOT, timeout=600)
+    assert done.returncode == 0, done.stdout + done.stderr

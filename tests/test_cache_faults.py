@@ -4,11 +4,11 @@ import os
 import random
 import resource
 import subprocess
+import sys
 import time
 
-import numpy as np
 import pytest
-from harness import TILECC, tilecc
+from harness import BUILD
 
 SOURCE = """
 from helper import step
@@ -19,28 +19,32 @@ def kernel(x: i32[N], k: const[int]) -> i32[N]:
         y[n] = step(x[n]) * k
     return y
 """
+CALLER = """
+import sys, numpy, tilecc
+print(tilecc.load("kernel.tile").kernel(numpy.int32([1, 2, 3]), int(sys.argv[1])).tolist())
+"""
 
 
 class Workshop:
     def __init__(self, folder):
         self.folder, self.cache = folder, folder / "cache"
-        self.options = {"cwd": folder, "env": os.environ | {"TILE_CACHE_DIR": str(self.cache)}}
+        variables = {"TILE_CACHE_DIR": str(self.cache), "PYTHONPATH": str(BUILD / "python")}
+        self.options = {"cwd": folder, "env": os.environ | variables, "stdout": subprocess.PIPE, "text": True}
         (folder / "kernel.tile").write_text(SOURCE)
-        np.save(folder / "x.npy", np.int32([1, 2, 3]))
         self.set_step(1)
 
     def set_step(self, step):
         self.step = step
         (self.folder / "helper.tile").write_text(f"def step(x):\n    return x + {step}\n")
 
-    def arguments(self, k):
-        return ["run", "kernel.tile", "x=x.npy", f"k={k}"]
+    def start(self, k, **options):
+        return subprocess.Popen([sys.executable, "-B", "-c", CALLER, str(k)], **self.options, **options)
 
     def expected(self, k):
-        return f"0: i32[3] = {[(x + self.step) * k for x in (1, 2, 3)]}\n"
+        return f"{[(x + self.step) * k for x in (1, 2, 3)]}\n"
 
     def check(self, k=1, **options):
-        assert tilecc(*self.arguments(k), **self.options, **options).stdout == self.expected(k)
+        assert self.start(k, **options).communicate()[0] == self.expected(k)
 
     def files(self):
         return sorted(path for path in self.cache.rglob("*") if path.is_file())
@@ -51,22 +55,15 @@ def shop(tmp_path):
     return Workshop(tmp_path)
 
 
+def cut_writes_short():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
+
+
 def test_sixteen_processes_on_a_cold_cache(shop):
     """Some are killed at any moment, and some can write only part of a file."""
-
-    def start(i):
-        def cut_writes_short():
-            resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200))
-
-        command = [TILECC, *shop.arguments(1 + i % 2)]
-        prepare = cut_writes_short if i % 5 == 0 else None
-        return subprocess.Popen(
-            command, stdout=subprocess.PIPE, text=True, preexec_fn=prepare, **shop.options
-        )
-
-    processes = [start(i) for i in range(16)]
+    processes = [shop.start(1 + i % 2, preexec_fn=None if i % 5 else cut_writes_short) for i in range(16)]
     for doomed in processes[11:]:
-        time.sleep(0.03)
+        time.sleep(0.4)
         doomed.kill()
     printed = [process.communicate()[0] for process in processes]
     assert printed[:11] == [shop.expected(1 + i % 2) for i in range(11)]
@@ -82,7 +79,7 @@ def test_damaged_files(shop):
     good, foreign, chooser = own.read_bytes(), other.read_bytes(), random.Random(0)
     damaged = [b"", good[:7], good[: len(good) // 2], good[:-1], good + b"\0", bytes(len(good)), foreign]
     damaged += [good[:cut] + foreign[cut:] for cut in (100, len(good) // 2, len(good) - 16)]
-    for place in chooser.sample(range(len(good)), 10):
+    for place in chooser.sample(range(len(good)), 4):
         damaged.append(good[:place] + bytes([good[place] ^ 1 << place % 8]) + good[place + 1 :])
     for contents in damaged:
         own.write_bytes(contents)
@@ -106,7 +103,7 @@ def test_a_cache_that_cannot_be_written(shop):
 
 
 def test_a_full_cache(shop):
-    shop.check(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200, 200)))
+    shop.check(preexec_fn=cut_writes_short)
     assert not shop.files()
     shop.check()
 

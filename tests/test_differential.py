@@ -1,9 +1,9 @@
-"""A quick slice of the random programs, and the machinery that runs them. See docs/testing.md for long runs."""
+"""A quick slice of the random programs. See docs/testing.md for long runs."""
 
 import pytest
-from differential.generate import KINDS, OPTIONS_MARK, generate, options_of
+from differential.generate import KINDS, OPTIONS_MARK, generate
 from differential.runner import run, shrunk
-from harness import tilecc
+from harness import run_unit
 
 SEEDS = range(8)
 
@@ -23,9 +23,7 @@ def test_random_formulas_fused_and_not(fuse):
 
 def test_a_sample_agrees_with_the_whole(write_tile):
     """`bench` computes only a sample of the expected results, by another way through the interpreter."""
-    for seed in range(200, 230):
-        source = generate(seed)
-        tilecc("bench", write_tile(source.replace("@check", "@bench")), "-t", "interp", *options_of(source))
+    run_unit("interp_sample_test", *(write_tile(generate(seed), f"{seed}.tile") for seed in range(200)))
 
 
 def test_shrinking_keeps_the_failure():
@@ -40,5 +38,5 @@ def kernel(x: i32[N, M], w: i32[M]) -> (i32[N], i32[M]):
 """
     small, failure = shrunk(source, run(source, "interp"))
     assert "never written" in failure.message
-    assert "store(y[n], 1, where=" in small
+    assert "empty(" in small
     assert not any(word in small for word in ("warps", "maximum", "randint(0, 5, (M,))", "N=100"))

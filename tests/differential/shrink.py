@@ -31,7 +31,7 @@ def _places(node):
     """Each (container, key) that holds a statement or an expression which may be edited, outermost first."""
     for field, value in ast.iter_fields(node):
         if field in ("targets", "target", "func", "iter", "decorator_list", "returns") or isinstance(
-            value, ast.arguments
+            value, (ast.arguments, type(None))
         ):
             continue
         slots = [(value, i) for i in range(len(value))] if isinstance(value, list) else [(vars(node), field)]
