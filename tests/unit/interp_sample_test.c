@@ -9,7 +9,7 @@
 #include <string.h>
 
 // A formula, a grid, and grids in stages whose last adds with atomics.
-static const char COSTLY[] = "@check(S=1024, D=32)\n"
+static const char COSTLY[] = "@check(S=2048, D=32)\n"
                              "def formula(q: f32[S, D], k: f32[S, D]) -> f32[S, D]:\n"
                              "    e = exp(q @ k.T - max(q @ k.T, axis=1, keepdims=True))\n"
                              "    return e / sum(e, axis=1, keepdims=True) @ k\n"
