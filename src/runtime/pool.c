@@ -23,6 +23,7 @@ enum {
     SPIN_CYCLES = 400000,
     GATE_OPEN = 1 << 30, // the rest of the gate counts the workers inside
     CACHE_LINE = 64,
+    HUGE_PAGE = 2 << 20,
 };
 
 typedef struct Scratch {
@@ -47,12 +48,21 @@ static Pool pool;
 static pthread_key_t scratch_key; // a caller's own Scratch
 static bool has_scratch_key;
 
+// A cache block fits L2 only if its pages are physically consecutive, so large scratch asks for huge pages.
 static bool scratch_reserve(Scratch *scratch, size_t bytes) {
     if (bytes <= scratch->bytes) return true;
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) return false;
+    size_t slack = bytes >= HUGE_PAGE / 16 && bytes < SIZE_MAX / 2 ? HUGE_PAGE : 0;
+    if (slack) bytes = (size_t)round_up((int64_t)bytes, HUGE_PAGE);
+    char *mapped = mmap(NULL, bytes + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED) return false;
+    size_t before = slack ? -(uintptr_t)mapped % HUGE_PAGE : 0;
+    if (before) munmap(mapped, before);
+    if (slack) {
+        munmap(mapped + before + bytes, slack - before);
+        madvise(mapped + before, bytes, MADV_HUGEPAGE);
+    }
     if (scratch->memory) munmap(scratch->memory, scratch->bytes);
-    *scratch = (Scratch){memory, bytes};
+    *scratch = (Scratch){mapped + before, bytes};
     return true;
 }
 

@@ -95,10 +95,27 @@ static Reg divide_vectors(const Elementwise *math, const FnCall *call) {
     return result;
 }
 
+// vmaxps gives its second operand if either is NaN. A running extreme is the first argument, and so waits for only
+// one instruction.
+static Reg extreme(const Elementwise *math, const FnCall *call) {
+    static const char *const names[][2] = {{"llvm.x86.sse.min.ps", "llvm.x86.sse.max.ps"},
+                                           {"llvm.x86.avx.min.ps.256", "llvm.x86.avx.max.ps.256"},
+                                           {"llvm.x86.avx512.min.ps.512", "llvm.x86.avx512.max.ps.512"}};
+    Emitter *e = math->emitter;
+    bool swaps = call->arguments[0]->is_constant;
+    Reg a = call->arguments[swaps], b = call->arguments[!swaps];
+    int lanes = a->type->lanes;
+    if (lanes != 4 && lanes != 8 && (lanes != WIDE_LANES || !has_feature(math, FEATURE_AVX512))) return NULL;
+    
+    Reg result = emit_intrinsic(e, names[lanes / 8][call->fn == FN_MAX], a->type, lanes == WIDE_LANES ? 3 : 2, (Reg[]){b, a, emit_i32(e, CURRENT_ROUNDING)});
+    return emit_select(e, is_nan(e, b), b, result);
+}
+
 static Reg override(const Elementwise *math, const FnCall *call) {
     if (!call->arguments[0]->type->lanes) return NULL;
     if (call->fn >= FN_FLOOR_DIV && call->fn <= FN_MOD && dtype_is_integer(call->operand))
         return divide_vectors(math, call);
+    if (call->operand == DT_F32 && (call->fn == FN_MIN || call->fn == FN_MAX)) return extreme(math, call);
     return call->operand == DT_F32 && has_feature(math, FEATURE_AVX512) ? wide_f32_fn(math, call) : NULL;
 }
 

@@ -41,6 +41,7 @@ Reg kernel_slot(Generator *g, KernelArgument argument);
 Reg reg_of(Generator *g, Value *value); // a scalar, or a tensor's address
 void set_reg(Generator *g, Value *value, Reg reg);
 Reg sym_reg(Generator *g, Sym *sym);
+Reg conceal(Generator *g, Reg x);
 Reg emit_length(Generator *g, Sym *length); // never negative
 
 // elements.c. A result is a scalar wherever all lanes are equal.

@@ -143,7 +143,7 @@ static void emit_blocks(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
     Loop *loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, m->product->rows), 0, NULL);
     clamp_indices(e, loop_index(loop), m->row_count, m->product->rows, m->rows);
-    for (int i = 0; i < m->product->rows; i++) m->row_addresses[i] = row_address(g, m, m->rows[i]);
+    for (int i = 0; i < m->product->rows; i++) m->row_addresses[i] = conceal(g, row_address(g, m, m->rows[i]));
     Reg rest = multiply_panels(g, m, emit_i64(e, 0), m->product->columns);
     if (!fills_its_panels(m)) multiply_panels(g, m, rest, 1);
     emit_end_loop(e, loop, NULL);

@@ -54,23 +54,22 @@ static Axis *axis_of(Picker *picker, Sym *length) {
 }
 
 // The axis of an access's tile along which memory is contiguous.
-static void find_inner_role(Picker *picker, Op *access) {
+static int contiguous_axis(Op *access) {
     Value *tensor = access_source(access);
-    for (int i = 0; i < tensor->shape.rank; i++) {
+    for (int i = tensor->shape.rank - 1; i >= 0; i--) {
         if (!sym_equals(sym_simplify(tensor->strides[i]), 1)) continue;
         Value *index = access_indices(access)[i];
-        for (int axis = index->shape.rank - 1; axis >= 0; axis--) {
-            if (!varies_along(index, axis)) continue;
-            add_role(picker, index->shape.lengths[axis], ROLE_INNER);
-            return;
-        }
+        for (int axis = index->shape.rank - 1; axis >= 0; axis--)
+            if (varies_along(index, axis)) return axis;
     }
+    return NO_AXIS;
 }
 
 static void find_roles(Picker *picker) {
     FOR_EACH(place, picker->ops) {
         Op *op = *place;
-        if (is_access(op) && op->code != OP_GATHER) find_inner_role(picker, op);
+        int axis = is_access(op) && op->code != OP_GATHER ? contiguous_axis(op) : NO_AXIS;
+        if (axis != NO_AXIS) add_role(picker, op->access.shape.lengths[axis], ROLE_INNER);
         if (op->code != OP_DOT) continue;
         add_role(picker, op->operands[0]->shape.lengths[0], ROLE_ROWS);
         add_role(picker, op->operands[0]->shape.lengths[1], ROLE_DEPTH);
@@ -94,7 +93,23 @@ static int64_t largest_tile_bytes(const Picker *picker) {
 
 // Products
 
-static bool is_few(Sym *extent) { return assume_at_most(extent, FEW) && (assume_at_most(extent, 1), true); }
+// A length that is known to be exactly 1 needs no bounds checks.
+static bool is_few(Sym *extent) {
+    if (!assume_at_most(extent, FEW)) return false;
+    assume_equal(extent, 1);
+    return true;
+}
+
+// Whether the load that has the most axes under `value` is contiguous along `axis`.
+static bool lies_along(Value *value, int axis) {
+    if (axis == NO_AXIS || value->origin != ORIGIN_RESULT || !varies_along(value, axis)) return false;
+    Op *op = value->op;
+    if (op->code == OP_REMAP) return lies_along(op->operands[0], op->source_axis[axis]);
+    if (op->code == OP_LOAD) return contiguous_axis(op) == axis;
+    for (int i = 0; op->code == OP_MAP && i < op->operand_count; i++)
+        if (long_axes_of(&op->operands[i]->shape) == long_axes_of(&value->shape)) return lies_along(op->operands[i], axis);
+    return false;
+}
 
 static Sym *extent_of(Picker *picker, Sym *length) {
     const Axis *axis = axis_of(picker, length);
@@ -119,14 +134,12 @@ static void size_product(Picker *picker, Op *dot) {
     if (dtype_bits(dtype) < 32) assume_multiple(extent_of(picker, depth), dtype_bits(dtype) == 16 ? 2 : 4);
     if (has_few_rows || has_few_columns) {
         assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
-        Axis *long_side = axis_of(picker, has_few_rows ? columns : rows);
-        int64_t size =
-            long_side && long_side->roles & ROLE_INNER && !(axis_of(picker, depth) && !has_few_rows)
-                ? knob("SN", 2048)
-                : COLUMN_UNIT;
+        // The large operand streams past in long runs.
+        bool runs_across = has_few_rows ? lies_along(dot->operands[1], 1) : lies_along(dot->operands[0], 0);
+        int64_t size = runs_across ? knob("SN", STREAMED_SIZE) : COLUMN_UNIT;
         limit_size(picker, rows, has_few_rows ? FEW : size);
         limit_size(picker, columns, has_few_columns ? FEW : size);
-        limit_size(picker, depth, STREAMED_SIZE);
+        limit_size(picker, depth, runs_across ? COLUMN_UNIT : STREAMED_SIZE);
         return;
     }
     // A product whose result is not summed over a loop feeds other work, which wants it near.
