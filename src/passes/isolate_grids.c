@@ -166,6 +166,16 @@ static void import_captures(Importer *importer) {
     block_apply_mapping(op_body(importer->grid), &importer->mapping);
 }
 
+// A view's lengths are those of its tensor, which is from outside.
+static void hoist_views(Func *func, Op *grid) {
+    OpList ops = collect_ops(func, op_body(grid));
+    FOR_EACH(op, ops) {
+        if ((*op)->code != OP_VIEW) continue;
+        op_remove(*op);
+        op_insert(*op, grid->parent, grid);
+    }
+}
+
 void isolate_grids(Func *func) {
     spill_carried_tiles(func);
     ValueSet on_device = device_values(func), ragged = ragged_values(func, &on_device);
@@ -173,6 +183,7 @@ void isolate_grids(Func *func) {
     on_device = device_values(func);
     OpList grids = collect_grids(func);
     FOR_EACH(grid, grids) {
+        hoist_views(func, *grid);
         Importer importer = {.func = func,
                              .grid = *grid,
                              .b = builder_before(func, op_body(*grid)->first),

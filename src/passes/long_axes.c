@@ -12,6 +12,7 @@ typedef struct Looper {
     Op *grid;
     Map long_lengths;
     ValueSet deferred;
+    OpList loners; // stores that share a group with nothing
     const int *uses;
     Group group;
     ValueList small; // made in this group from deferred values, though they fit on chip
@@ -146,6 +147,16 @@ static int uses_within_group(const Looper *looper, const Value *value) {
     return count;
 }
 
+// Where the group already stores the value to cut at, it is enough to compile that store alone.
+static bool set_stores_apart(Looper *looper, const Group *group, const Value *value) {
+    int count = looper->loners.count;
+    FOR_EACH(effect, group->effects)
+        if (access_value(*effect) == value && defined_by(access_source(*effect), OP_ALLOC) &&
+            !op_list_has(&looper->loners, *effect))
+            PUSH(looper->func->context, looper->loners, *effect);
+    return looper->loners.count > count;
+}
+
 // Compiles the group before `position`. True if the IR changed, and so the walk must start again.
 static bool flush(Looper *looper, Op *position) {
     Group group = looper->group;
@@ -158,10 +169,11 @@ static bool flush(Looper *looper, Op *position) {
     group.deferred = &looper->deferred;
     group.long_lengths = &looper->long_lengths;
     const Compiled *compiled = compile_group(looper->func, group);
-    if (compiled->formula->cut.value)
-        apply_cut(looper->func, compiled->formula->cut);
-    else
+    Cut cut = compiled->formula->cut;
+    if (!cut.value)
         commit_group(compiled);
+    else if (!set_stores_apart(looper, &group, cut.value))
+        apply_cut(looper->func, cut);
     return true;
 }
 
@@ -180,7 +192,8 @@ static bool is_deferred_work(Looper *looper, Op *op) {
 
 static bool ends_group(Looper *looper, Op *op) {
     if (op->code == OP_STORE)
-        return anchored_atomic(op) || !is_deferred_work(looper, op) || touches_written_tensor(looper, op);
+        return anchored_atomic(op) || op_list_has(&looper->loners, op) || !is_deferred_work(looper, op) ||
+               touches_written_tensor(looper, op);
     bool is_plain =
         op->code == OP_LOAD || op->code == OP_ALLOC || (op_traits(op) == TRAIT_PURE && op->code != OP_SORT);
     return !is_plain || touches_written_tensor(looper, op) || op_syms_mention_any(op, &looper->deferred);
@@ -200,7 +213,7 @@ static bool loop_block(Looper *looper, Block *block) {
             bool is_anchor = atomic && set_has(&looper->deferred, op_result(atomic));
             if (is_anchor) PUSH(context, looper->group.effects, atomic);
             PUSH(context, looper->group.effects, op);
-            if (is_anchor) return flush(looper, op->next);
+            if (is_anchor || op_list_has(&looper->loners, op)) return flush(looper, op->next);
         }
         for (int i = 0; i < op->result_count; i++) {
             if (set_has(&looper->deferred, op->results[i])) continue;

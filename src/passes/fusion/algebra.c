@@ -1,6 +1,8 @@
 // Rewrites sums so that they depend on earlier reductions only in ways that follow.c can repair.
 #include "passes/fusion/algebra.h"
 
+#include "ir/specialize.h"
+
 #include <math.h>
 
 static bool is_positive_value(const Value *value) {
@@ -146,7 +148,9 @@ static Node *move_factors_out(Formula *formula, Node *sum) {
                              node_unary(formula, FN_CONVERT, sum->dtype, factor->node));
     // A sum of nothing is 0, whatever the factors are.
     Sym *count = point_count(formula, factoring.bound);
-    if (prove_nonnegative(sym_offset(count, -1))) return result;
+    if (formula->func->options->portable ? prove_lt(sym_int(formula->func, 0), count)
+                                         : assume_at_least(count, 1))
+        return result;
     Node *has_terms = node_binary(formula, FN_LT, node_const(formula, DT_I64, 0), node_index(formula, count));
     return node_select(formula, has_terms, result, node_const(formula, sum->dtype, 0));
 }

@@ -9,6 +9,14 @@ void request_cut(Formula *formula, Value *value, const char *reason) {
     if (!formula->cut.value) formula->cut = (Cut){value, reason};
 }
 
+bool is_the_stored_value(const Formula *formula, const Value *value) {
+    FOR_EACH(sink, formula->sinks) {
+        const Value *stored = sink->store ? access_value(sink->store) : NULL;
+        if (!stored || stored->origin != ORIGIN_RESULT || stored->op != value->op) return false;
+    }
+    return true;
+}
+
 static bool is_product_operand(const NodeList *nodes, const Node *operand) {
     FOR_EACH(node, *nodes)
         if ((*node)->kind == NODE_PRODUCT &&
@@ -53,5 +61,5 @@ void request_cut_near(Formula *formula, const Node *costly, const char *reason) 
         best = node;
         if (is_operand) break;
     }
-    request_cut(formula, best->source, reason);
+    if (!is_the_stored_value(formula, best->source)) request_cut(formula, best->source, reason);
 }

@@ -39,7 +39,7 @@ typedef struct Cursor {
     Sym *place; // in terms of the lane's variable
     Lane *lane; // NULL for a point
     Scope *scope;
-    bool is_whole;
+    bool is_whole, is_reversed;
     bool is_complete; // it visits the whole axis, in order or in reverse, with no other axis
 } Cursor;
 

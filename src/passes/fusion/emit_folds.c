@@ -264,12 +264,30 @@ static Piece *reduce_tile(Loop *loop, Member *member) {
     return partials;
 }
 
+// Whether a sum is only ever divided by another follower of its maximum, which then brings the NaN.
+static bool is_only_normalised(const Loop *loop, const Member *member) {
+    const Schedule *schedule = loop->e->schedule;
+    FOR_EACH(sink, schedule->sinks)
+        if (sink->value == member->node) return false;
+    FOR_EACH(user, schedule->nodes) {
+        bool is_quotient = false;
+        for (const Member *other = loop->members;
+             other < loop->members + loop->count && is_map(*user, FN_DIV); other++)
+            is_quotient |= other != member && other->node == (*user)->operands[1] &&
+                           other->follow.shift == member->follow.shift && !other->follow.is_masked;
+        for (int i = 0; i < (*user)->operand_count; i++)
+            if ((*user)->operands[i] == member->node && !is_quotient) return false;
+    }
+    return true;
+}
+
 static void remember_finals(Loop *loop, const Member *member) {
     Emitter *e = loop->e;
     int count = term_count(member->node);
     Piece *finals = NEW_ARRAY(e->func->context, Piece, count);
     for (int i = 0; i < count; i++) finals[i] = member->carried[i].final;
-    if (leader_of(loop, member) && member->follow.rule == FOLLOWS_MAXIMUM)
+    if (leader_of(loop, member) && member->follow.rule == FOLLOWS_MAXIMUM &&
+        !is_only_normalised(loop, member))
         finals[0] = emit(e, restore_nan(e->formula, &member->follow,
                                         piece_node(e, finals[0], member->node->free), member->follow.leader));
     remember(e, member->node, loop->nest.outer, finals);

@@ -77,12 +77,15 @@ void start_chain(Emitter *e, Domain *domain) {
     Shape flags = chain->shape;
     flags.lengths[rows->count] = sym_offset(sym_scale(domain->high, scan_count), 1);
     chain->flags = allocate_slots(e, DT_I32, flags);
+    chain->flags->name = "flags";
     clear_flags(e, chain->flags);
     Value *drawn =
         access_slots(b, chain, ATOMIC_ADD, chain->flags, build_int(b, DT_I64, 0), build_int(b, DT_I32, 1));
     // The clamp changes nothing, but shows the prover that the tile is inside the row.
-    Sym *ticket = sym_min(sym_max(sym_value(func, drawn), sym_int(func, 0)), sym_offset(domain->high, -1));
-    chain->ticket = build_index(b, ticket);
+    drawn = build_binary(b, FN_MAX, build_convert(b, drawn, DT_I64), build_int(b, DT_I64, 0));
+    chain->ticket = build_binary(b, FN_MIN, drawn, build_index(b, sym_offset(domain->high, -1)));
+    chain->ticket->name = "ticket";
+    Sym *ticket = sym_value(func, chain->ticket);
     int axis = last_axis(e->schedule->chained);
     Sym *length = e->formula->axes[axis].length, *start = sym_scale(ticket, chain_tile_size(e));
     Lane *lane = new_lane(e, sym_min(sym_sub(length, start), sym_int(func, chain_tile_size(e))), axis);
@@ -227,6 +230,14 @@ static void emit_sort(const Scan *scan, Piece keys) {
     for (int i = 0; i < scan->count; i++) scan->results[i] = make_piece(sort->results[i], &frame);
 }
 
+// A scan that is stored as it is can always set the order of the loops, once the others are out of its way.
+static void refuse_scan(Emitter *e, const Node *scan) {
+    FOR_EACH(other, e->schedule->nodes)
+        if (is_ordering(*other) && is_the_stored_value(e->formula, scan->source)) scan = *other;
+    request_cut(e->formula, scan->source,
+                "its axis is too long to stay on chip, and is not visited in its order");
+}
+
 void emit_ordering(Emitter *e, Node *node) {
     int axis = node->bound.ids[0];
     const Cursor *cursor = e->cursors[axis];
@@ -241,13 +252,12 @@ void emit_ordering(Emitter *e, Node *node) {
     else
         emit_tile_fold(e, scan.b, node, OP_SCAN, terms, &(Frame){cursor->lane != NULL, {cursor->lane}},
                        scan.results);
-    bool in_order = cursor->is_complete && node->reverse == has_axis(e->schedule->reversed, axis);
+    bool in_order = cursor->is_complete && node->reverse == cursor->is_reversed;
     if (has_axis(e->schedule->chained, axis))
         carry_through_chain(&scan);
     else if (in_order && scope == cursor->scope && scope->loop)
         carry_through_loop(&scan, scope);
     else if (!cursor->is_whole)
-        request_cut(e->formula, node->source,
-                    "its axis is too long to stay on chip, and is not visited in its order");
+        refuse_scan(e, node);
     remember(e, node, scope, scan.results);
 }

@@ -178,10 +178,11 @@ Node *node_replace(Formula *formula, Node *node, Node *from, Node *to);
 Sinks sinks_rewrite(Formula *formula, const Sinks *sinks, Map *done, NodeRule rule);
 
 // cut.c
-bool is_only_way_to(Formula *formula, Node *user, const Node *node); // from the sinks
+bool is_only_way_to(Formula *formula, Node *user, const Node *node);  // from the sinks
+bool is_the_stored_value(const Formula *formula, const Value *value); // so a cut there would gain nothing
 // Records the first cut only.
 void request_cut(Formula *formula, Value *value, const char *reason);
-void request_cut_near(Formula *formula, const Node *costly, const char *reason); // at the cheapest place
+void request_cut_near(Formula *formula, const Node *costly, const char *reason); // if one helps
 
 // expand.c
 void expand_group(Formula *formula);

@@ -45,7 +45,7 @@ Frame lanes_of(const Emitter *e, const AxisList *axes) {
 typedef struct Run {
     AxisList axes;
     Domain *domain;
-    bool is_complete;
+    bool is_complete, is_reversed;
 } Run;
 
 static Run start_run(Emitter *e, const AxisList *among, int first) {
@@ -53,6 +53,7 @@ static Run start_run(Emitter *e, const AxisList *among, int first) {
     AxisSet axes = axis_bit(first) | (is_point ? 0 : e->schedule->joins[first] & ~e->schedule->points);
     Run run = {.axes = axes_within(among, axes)};
     run.is_complete = run.axes.count == 1;
+    run.is_reversed = has_axis(e->schedule->reversed, first);
     Sym *zero = sym_int(e->func, 0);
     Sym *count =
         run.is_complete ? e->formula->axes[first].length : point_count(e->formula, axis_set(&run.axes));
@@ -66,13 +67,14 @@ static void place_run(Emitter *e, const Run *run, Scope *scope) {
     int last = run->axes.ids[run->axes.count - 1];
     Lane *lane = domain->length ? new_lane(e, sym_value(e->func, domain->length), last) : NULL;
     Sym *place = sym_value(e->func, domain->position);
-    if (run->is_complete && has_axis(e->schedule->reversed, last))
-        place = sym_sub(sym_sub(domain->high, place), lane ? lane->length : sym_int(e->func, 1));
+    bool is_reversed = run->is_complete && run->is_reversed;
+    if (is_reversed) place = sym_sub(sym_sub(domain->high, place), lane ? lane->length : sym_int(e->func, 1));
     if (lane) place = sym_add(place, lane->variable);
     for (int i = run->axes.count - 1; i >= 0; i--) {
         Sym *length = e->formula->axes[run->axes.ids[i]].length;
         Cursor *cursor = NEW(e->func->context, Cursor);
-        *cursor = (Cursor){i ? sym_mod(place, length) : place, lane, scope, .is_complete = run->is_complete};
+        *cursor = (Cursor){i ? sym_mod(place, length) : place, lane, scope, .is_reversed = is_reversed,
+                           .is_complete = run->is_complete};
         e->cursors[run->axes.ids[i]] = cursor;
         place = sym_floor_div(place, length);
     }
@@ -221,6 +223,9 @@ Nest open_nest(Emitter *e, Scope *outer, const AxisList *axes, const NodeList *r
             if (!has_axis(unplaced, looped.ids[i]) || nesting_rank(e->schedule, looped.ids[i]) != rank)
                 continue;
             Run run = start_run(e, &looped, looped.ids[i]);
+            for (int j = 0; reductions && j < reductions->count; j++)
+                if (reductions->items[j]->op && !reductions->items[j]->op->fold.commutes)
+                    run.is_reversed = false;
             if (reductions && run.axes.count == 1)
                 narrow_domain(e, &nest.inner->b, &run, reductions, unplaced);
             nest.inner = open_loop(e, nest.inner, &run);

@@ -242,8 +242,10 @@ static int64_t least_extent(const Formula *formula, const Schedule *schedule, Ax
 
 // The whole axes of a tile that is too large; none if it fits.
 static AxisSet excess_of_tile(const Formula *formula, const Schedule *schedule, AxisSet axes, int bytes) {
-    int64_t columns =
-        axes & grid_axes(schedule) && runs_down_columns(schedule) && !has_products(schedule) ? COLUMN_RUN : 1;
+    int64_t columns = (axes & grid_axes(schedule)) && (axes & schedule->whole & ~schedule->required) &&
+                              runs_down_columns(schedule) && !has_products(schedule)
+                          ? COLUMN_RUN
+                          : 1;
     bool fits = saturating_mul(least_extent(formula, schedule, axes), bytes * columns) <=
                 formula->func->target->max_tile_bytes;
     return fits ? 0 : axes & schedule->whole;

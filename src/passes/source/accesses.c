@@ -10,6 +10,19 @@ const char *span_source(Printer *p, Value *value) {
     return is_span ? map_get(&p->names, domain->position) : NULL;
 }
 
+const char *shifted_span_source(Printer *p, Value *value) {
+    const Op *sum = defined_by_fn(value, FN_ADD);
+    if (!sum || !defined_by(sum->operands[0], OP_INDEX) || !defined_by(sum->operands[1], OP_IOTA))
+        return NULL;
+    const Atom *length = sym_as_atom(value->shape.lengths[0]);
+    if (!length || !length->value || length->value->origin != ORIGIN_SPAN) return NULL;
+    Value *position = length->value->domain->position;
+    Sym *shift = sym_sub(sum->operands[0]->op->sym, sym_value(p->func, position));
+    if (sym_mentions_value(shift, position)) return NULL;
+    return formatted(p, sym_as_atom(shift) ? "%s + %s" : "%s + (%s)", (char *)map_get(&p->names, position),
+                     sym_source(p, shift));
+}
+
 // The vector that `index` places along `axis` of the access, and along no other; or NULL.
 static Value *placed_vector(Value *index, int axis) {
     if (index->shape.rank == 1) return index;
@@ -28,6 +41,7 @@ static bool is_found_at_run_time(Atom *leaf, void *data) {
 // A span or a slice, which may stand beside another index of the same length; or NULL.
 static const char *run_source(Printer *p, Value *vector, Sym *whole) {
     if (span_source(p, vector)) return span_source(p, vector);
+    if (shifted_span_source(p, vector)) return shifted_span_source(p, vector);
     Sym *length = vector->shape.lengths[0];
     const Op *sum = defined_by_fn(vector, FN_ADD);
     if (sym_any_leaf(length, is_found_at_run_time, NULL)) return NULL;

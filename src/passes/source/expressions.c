@@ -282,6 +282,8 @@ static Expression operation_expression(Printer *p, Op *op) {
     Value *result = op_result(op);
     const char *type = dtype_name(result->dtype), *span = span_source(p, result);
     if (span) return atom(span);
+    const char *shifted = shifted_span_source(p, result);
+    if (shifted) return (Expression){shifted, PRECEDENCE_SUM};
     switch (op->code) {
     case OP_CONST:
         return is_literal_type(result->dtype) ? literal(p, result->dtype, op->constant)

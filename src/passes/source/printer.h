@@ -50,5 +50,7 @@ const char *read_source(Printer *p, Op *op); // a gather, a load or an atomic
 const char *store_source(Printer *p, Op *store);
 const char *span_source(Printer *p, Value *value); // NULL unless it is a loop's span
 
+const char *shifted_span_source(Printer *p, Value *value); // NULL unless it is one plus a scalar
+
 // statements.c
 const char *step_source(Printer *p, Op *fold); // a function for `reduce` or `scan`

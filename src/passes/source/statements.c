@@ -161,7 +161,8 @@ static void print_assignments(Printer *p, Value *const *variables, Value *const 
     }
     if (at_once) print_line(p, formatted(p, "%s = %s", targets.data, tuple.data));
     for (int i = 0; i < count && !at_once; i++)
-        print_line(p, formatted(p, "%s = %s", (char *)map_get(&p->names, variables[i]), sources[i]));
+        if (strcmp(sources[i], map_get(&p->names, variables[i])) != 0)
+            print_line(p, formatted(p, "%s = %s", (char *)map_get(&p->names, variables[i]), sources[i]));
 }
 
 static void print_body(Printer *p, Op *op, Block *block) {
@@ -184,11 +185,28 @@ static void print_body(Printer *p, Op *op, Block *block) {
     p->indent--;
 }
 
+// An inner loop that is the only user of an outer loop's variable goes on with that variable.
+static const char *inherited_name(const Printer *p, const Op *loop, int index) {
+    const Value *initial = loop->operands[index];
+    bool inherits = initial->origin == ORIGIN_ARGUMENT && initial->block == loop->parent &&
+                    p->uses[initial->id] == 1 &&
+                    block_yield(loop->parent)->operands[initial->index] == loop->results[index];
+    return inherits ? map_get(&p->names, initial) : NULL;
+}
+
+static const char *carried_name(const Op *loop, int index) {
+    const Value *next = block_yield(op_body(loop))->operands[index];
+    return defined_by_fn(next, FN_MAX) ? "top" : defined_by_fn(next, FN_ADD) ? "total" : "acc";
+}
+
 static void print_loop(Printer *p, Op *loop) {
     for (int i = 0; i < loop->result_count; i++) {
         Value *argument = op_body(loop)->arguments[i];
         if (!argument->name) argument->name = loop->results[i]->name;
-        map_put(p->context, &p->names, loop->results[i], (void *)name_value(p, argument, "acc"));
+        const char *name = inherited_name(p, loop, i);
+        if (name) map_put(p->context, &p->names, argument, (void *)name);
+        map_put(p->context, &p->names, loop->results[i],
+                (void *)(name ? name : name_value(p, argument, carried_name(loop, i))));
     }
     print_assignments(p, loop->results, loop->operands, loop->result_count);
     int scope = p->names_in_scope.count;
@@ -263,6 +281,8 @@ static void print_definition(Printer *p, Op *op) {
         print_line(p, source);
         return;
     }
+    if (op->code == OP_LOAD && op_result(op)->name && is_taken(p, op_result(op)->name))
+        op_result(op)->name = NULL;
     if (op->code == OP_VIEW && op->operands[0]->name)
         op_result(op)->name = formatted(p, "%s_view", op->operands[0]->name);
     const char *fallback = op->code == OP_ALLOC ? "buffer"
@@ -321,6 +341,11 @@ static void print_signature(Printer *p, const SourceHeader *header) {
     text_printf(p->text, "%s:\n%s", func->outputs.count > 1 ? ")" : "", header->assertions);
 }
 
+static bool is_about_layout(Atom *leaf, void *data) {
+    (void)data;
+    return leaf->value->origin == ORIGIN_STRIDE || leaf->value->origin == ORIGIN_ADDRESS;
+}
+
 static void print_checks(Printer *p) {
     FOR_EACH(check, p->func->checks) {
         if (check->parameter >= 0 && !check->condition) continue;
@@ -332,7 +357,7 @@ static void print_checks(Printer *p) {
     }
     // Elaboration makes a guard where it uses a dimension as a constant.
     FOR_EACH(guard, p->func->guards)
-        if (guard->low == guard->high)
+        if (guard->low == guard->high && !sym_any_leaf(guard->sym, is_about_layout, NULL))
             print_line(p,
                        formatted(p, "assert %s == %lld", sym_source(p, guard->sym), (long long)guard->low));
 }
@@ -342,6 +367,7 @@ static const char *declare_output(Printer *p, Value *output, const OpList *ops) 
     Value *written = output;
     FOR_EACH(op, *ops)
         if ((*op)->code == OP_VIEW && (*op)->operands[0] == output) written = op_result(*op);
+    if (output->name && strncmp(output->name, "out", 3) == 0) output->name = NULL;
     const char *name = name_value(p, written, "out");
     print_line(p, formatted(p, "%s = empty(%s, %s)", name, shape_source(p, &written->shape),
                             dtype_name(written->dtype)));
