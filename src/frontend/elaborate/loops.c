@@ -218,8 +218,8 @@ static Object *yield_from_loop(Loop *loop) {
     Object *returned = loop->returned;
     if (!is_false(returned)) {
         PUSH(e->context, yields, to_value(e, returned));
-        returned = value_object(
-            e, loop->op->results[loop_add_carried(e->func, loop->op, build_bool(&before, false))->index]);
+        int index = loop_add_carried(e->func, loop->op, build_bool(&before, false))->index;
+        returned = value_object(e, loop->op->results[index]);
     }
     loop->op->loop.can_stop = !is_false(loop->stop);
     if (loop->op->loop.can_stop) PUSH(e->context, yields, to_value(e, loop->stop));
