@@ -340,8 +340,7 @@ static void keep_last_runs(Schedule *schedule, const AxisList *axes, int count, 
 static void tile_grid(Formula *formula, Schedule *schedule) {
     const AxisList *grid = &schedule->grid;
     if (schedule->chained) schedule->points |= grid_axes(schedule);
-    FOR_EACH(node, schedule->nodes)
-        if ((*node)->low) schedule->points |= sym_axes(formula, (*node)->low);
+
     if (has_products(schedule) || schedule->chained) return;
     for (int i = 1; i < grid->count; i++)
         if (can_join(formula, schedule, grid->ids[i - 1], grid->ids[i]))
@@ -387,6 +386,8 @@ static void refuse_what_cannot_loop(Formula *formula, const Schedule *schedule) 
 }
 
 void choose_tiling(Formula *formula, Schedule *schedule) {
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->low) schedule->points |= sym_axes(formula, (*node)->low);
     wish_for_whole_axes(formula, schedule);
     shape_products(formula, schedule);
     fit_on_chip(formula, schedule);
