@@ -110,6 +110,7 @@ void decode_elements(Type type, const void *bytes, int size, float *elements) {
     case TYPE_BF16:
         for (int i = 0; i < size / 2; i++) elements[i] = float_from_bits((uint32_t)halves[i] << 16);
         break;
+    case TYPE_F32: memcpy(elements, bytes, (size_t)size); break;
     case TYPE_TF32:
         for (int i = 0; i < size / 4; i++) elements[i] = float_from_bits(words[i] & 0xFFFFE000);
         break;
