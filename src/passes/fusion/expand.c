@@ -73,15 +73,12 @@ static Access expand_access(Expander *x, Op *op, Sym *const *indices) {
     return access;
 }
 
-static bool is_in_range(Sym *index, Sym *length) {
-    return sym_cannot_wrap(index) && prove_in_range(index, length);
-}
-
 static Node *within_bounds(Formula *formula, const Access *access, unsigned checked_elsewhere) {
     Node *inside = access->mask;
     for (int i = 0; i < access->bounds->rank; i++) {
         if (checked_elsewhere >> i & 1) continue;
         Sym *index = access->indices[i], *length = access->bounds->lengths[i];
+        if (prove_in_range(index, length)) continue;
         Node *at = node_index(formula, index);
         if (!sym_cannot_wrap(index) || !prove_nonnegative(index))
             inside = node_binary(formula, FN_AND, inside,
@@ -115,7 +112,7 @@ static Node *guard_in_read(Formula *formula, Node *read, const Access *access) {
             checked |= 1U << j;
             shared = true;
         }
-        has_own_edge |= !shared && !is_in_range(index, length);
+        has_own_edge |= !shared && !prove_in_range(index, length);
     }
     if (has_own_edge && read->operands[READ_FILL] != access->fill) return NULL;
     Node *mask =

@@ -102,7 +102,9 @@ Value *collapse_access(Formula *formula, Value *tensor, Sym **indices) {
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
         Sym *length = tensor->shape.lengths[axis];
         Sym *joined = axis ? join_indices(indices[shape.rank - 1], indices[axis], length) : NULL;
-        bool joins = joined && sym_cannot_wrap(joined) && prove_nonnegative(length) &&
+        bool joins = joined && prove_nonnegative(length) &&
+                     (sym_cannot_wrap(joined) ||
+                      prove_in_range(joined, sym_mul(shape.lengths[shape.rank - 1], length))) &&
                      axes_are_contiguous(tensor, axis - 1);
         int place = joins ? shape.rank - 1 : shape.rank++;
         shape.lengths[place] = joins ? sym_mul(shape.lengths[place], length) : length;
