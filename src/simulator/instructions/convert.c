@@ -66,10 +66,25 @@ static uint64_t float_to_integer(const Instruction *instruction, const uint64_t 
     return (uint64_t)clamp_to_type(type, (__int128)fmax(-0x1p65, fmin(value, 0x1p65)));
 }
 
+// Most conversions give the canonical NaN. Those from f64, and .rna, keep what fits of the sign and the
+// payload.
+static void keep_nan(const Instruction *instruction, uint64_t source, uint64_t *result) {
+    const TypeFacts *to = &type_facts[instruction->type];
+    if (instruction->flags || !isnan(float_decode(instruction->source_type, source))) return;
+    if (instruction->rounding == ROUND_AWAY)
+        *result = source & ~low_bits(23 - to->fraction_bits);
+    else
+        *result = source >> 63 << (to->bits - 1) |
+                  low_bits(to->exponent_bits + 1) << (to->fraction_bits - 1) |
+                  (source >> (52 - to->fraction_bits) & low_bits(to->fraction_bits));
+}
+
 static uint64_t float_to_float(const Instruction *instruction, const uint64_t *sources) {
     if (instruction->source_type == TYPE_BF16 && instruction->type == TYPE_F32 && !instruction->flags)
         return sources[0] << 16; // even a NaN keeps its bits
     uint64_t first = encode_result(instruction, read_float(instruction, sources[0]));
+    if (instruction->source_type == TYPE_F64 || instruction->rounding == ROUND_AWAY)
+        keep_nan(instruction, sources[0], &first);
     if (!type_is_packed(instruction->type)) return first;
     int half = type_bits(instruction->type) / 2;
     if (!type_is_packed(instruction->source_type))

@@ -127,11 +127,13 @@ static Transfer read_transfer(Warp *warp, const Instruction *instruction, uint64
 }
 
 // The global bytes of a row of the box, which are bytes [first, end) of the row. NULL if there are none.
-static uint8_t *locate_row(const Transfer *transfer, uint32_t row, int64_t *first, int64_t *end) {
+// A store writes whole chunks, even past the end of the tensor's row.
+static uint8_t *locate_row(const Transfer *transfer, uint32_t row, bool loads, int64_t *first, int64_t *end) {
     const EncodedTensorMap *map = &transfer->map;
     int64_t start = transfer->start[0] * map->element_bytes;
     *first = max_i64(-start, 0);
     *end = min_i64((int64_t)map->lengths[0] * map->element_bytes - start, transfer->row_bytes);
+    if (!loads) *end = round_up(*end, CHUNK);
     uint64_t address = map->address + (uint64_t)(start + *first);
     for (int axis = 1; axis < map->rank; axis++) {
         uint64_t index = (uint64_t)(transfer->start[axis] + row % map->box[axis]);
@@ -152,7 +154,7 @@ static uint32_t chunk_offset(const Transfer *transfer, uint32_t row, uint32_t co
 static void move_box(const Transfer *transfer, Block *block, bool loads) {
     for (uint32_t row = 0; row < transfer->rows; row++) {
         int64_t first, end;
-        uint8_t *global = locate_row(transfer, row, &first, &end);
+        uint8_t *global = locate_row(transfer, row, loads, &first, &end);
         for (uint32_t column = 0; column < transfer->row_bytes; column += CHUNK) {
             uint8_t *chunk = block->shared + chunk_offset(transfer, row, column);
             size_t size = global && column >= first ? (size_t)clamp_i64(end - column, 0, CHUNK) : 0;
