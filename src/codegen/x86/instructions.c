@@ -95,8 +95,8 @@ static Reg divide_vectors(const Elementwise *math, const FnCall *call) {
     return result;
 }
 
-// vmaxps gives its second operand if either is NaN. A running extreme is the first argument, and so waits for only
-// one instruction.
+// vmaxps gives its second operand if either is NaN. A running extreme is the first argument, and so waits for
+// only one instruction.
 static Reg extreme(const Elementwise *math, const FnCall *call) {
     static const char *const names[][2] = {{"llvm.x86.sse.min.ps", "llvm.x86.sse.max.ps"},
                                            {"llvm.x86.avx.min.ps.256", "llvm.x86.avx.max.ps.256"},
@@ -106,8 +106,9 @@ static Reg extreme(const Elementwise *math, const FnCall *call) {
     Reg a = call->arguments[swaps], b = call->arguments[!swaps];
     int lanes = a->type->lanes;
     if (lanes != 4 && lanes != 8 && (lanes != WIDE_LANES || !has_feature(math, FEATURE_AVX512))) return NULL;
-    
-    Reg result = emit_intrinsic(e, names[lanes / 8][call->fn == FN_MAX], a->type, lanes == WIDE_LANES ? 3 : 2, (Reg[]){b, a, emit_i32(e, CURRENT_ROUNDING)});
+
+    Reg result = emit_intrinsic(e, names[lanes / 8][call->fn == FN_MAX], a->type, lanes == WIDE_LANES ? 3 : 2,
+                                (Reg[]){b, a, emit_i32(e, CURRENT_ROUNDING)});
     return emit_select(e, is_nan(e, b), b, result);
 }
 
@@ -140,7 +141,7 @@ static const char *feature_list(Context *context, unsigned features) {
                  {FEATURE_AVX512_VBMI, "avx512vbmi"},
                  {FEATURE_AVX_VNNI, "avxvnni"}};
     Text text = {.context = context};
-    text_printf(&text, "+fast-gather");
+    text_printf(&text, "+fast-gather,+prfchw");
     for (int i = 0; i < COUNT_OF(names); i++)
         if (features & names[i].feature) text_printf(&text, ",+%s", names[i].name);
     return text_string(&text);

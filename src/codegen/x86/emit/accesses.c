@@ -101,8 +101,12 @@ static void add_index(Generator *g, Op *access, int i, const Point *point, Place
     Reg first = element(g, index, pattern->is_known ? &first_lane : point), each = first;
     if (pattern->is_known && !pattern->is_uniform) each = step_lanes(g, first, pattern, point->lanes);
     Reg stride = sym_reg(g, source_stride(g->schedule, source, i));
-    place->offset =
-        emit_add(e, place->offset, emit_mul(e, place->pattern->offset.is_known ? first : each, stride));
+    Reg term = emit_mul(e, place->pattern->offset.is_known ? first : each, stride);
+    // Halving each term alone lets all but the last leave the loop.
+    if (place->pattern->offset.is_known && place->pattern->starts_even)
+        place->base = emit_offset(e, place->base, emit_ashr_int(e, term, 1));
+    else
+        place->offset = emit_add(e, place->offset, term);
     if (index_is_in_range(g->func, access, i)) return;
     Reg length = emit_length(g, source->shape.lengths[i]);
     add_condition(e, place,
@@ -204,13 +208,37 @@ void emit_write(Generator *g, Op *store, const Point *point) {
     DType dtype = access_source(store)->dtype;
     Reg value = emit_to_memory(g->e, dtype, element_vector(g, access_value(store), point));
     Place place = locate(g, store, point);
+    emit_prefetches(g, point);
     if (point->axis == NO_AXIS) {
         emit_masked_store(g->e, value, place_address(g, &place, dtype), place.valid, ALIGNED(1));
         return;
     }
     Reg mask = whole_mask(g, &place, point->lanes);
     const Pattern *pattern = &place.pattern->offset;
+    if (!mask && step_of(g->schedule, store)->streams) {
+        int align = (int)min_i64(point->lanes * dtype_bytes(dtype), CACHE_LINE);
+        emit_store(g->e, value, place_address(g, &place, dtype),
+                   (Memory){.align = align, .nontemporal = true});
+        return;
+    }
     if (pattern->is_known && store_pattern(g, value, place_address(g, &place, dtype), pattern, mask)) return;
     place.offset = each_offset(g, &place, point->lanes);
     scatter_lanes(g, value, place_address(g, &place, dtype), mask);
+}
+
+void emit_prefetches(Generator *g, const Point *point) {
+    Emitter *e = g->e;
+    FOR_EACH(run, step_of(g->schedule, g->root)->prefetches) {
+        int bits = dtype_bits(run->tensor->dtype);
+        Reg address = reg_of(g, run->tensor);
+        for (int axis = -1; axis < MAX_RANK; axis++) {
+            if (axis >= 0 && !run->slopes[axis]) continue;
+            Reg offset = axis < 0 ? sym_reg(g, run->start)
+                                  : emit_mul(e, point->at[axis], sym_reg(g, run->slopes[axis]));
+            address = emit_offset(
+                e, address, bits == 4 ? emit_ashr_int(e, offset, 1) : emit_mul_int(e, offset, bits / 8));
+        }
+        for (int byte = 0; byte < point->lanes * bits / 8; byte += CACHE_LINE)
+            emit_prefetch(g, emit_offset_int(e, address, byte), run->writes);
+    }
 }

@@ -11,7 +11,8 @@ static void enter_domain(Generator *g, Domain *domain, Reg trip) {
     Reg position = emit_add(e, sym_reg(g, domain->low), emit_mul(e, trip, stride));
     set_reg(g, domain->position, position);
     if (domain->length)
-        set_reg(g, domain->length, conceal(g, emit_smin(e, emit_sub(e, sym_reg(g, domain->high), position), stride)));
+        set_reg(g, domain->length,
+                conceal(g, emit_smin(e, emit_sub(e, sym_reg(g, domain->high), position), stride)));
 }
 
 // Copies the tiles among `from`'s operands to the buffers of `control`'s results, and collects the scalars.
@@ -103,7 +104,7 @@ static void enter_task(Generator *g, Op *grid, Reg task) {
         Reg trips = sym_reg(g, domain_trips(grid->loop.domains[i]));
         trips = emit_umax(g->e, trips, emit_i64(g->e, 1));
         enter_domain(g, grid->loop.domains[i], conceal(g, emit_urem(g->e, task, trips)));
- task = conceal(g, emit_udiv(g->e, task, trips));
+        task = conceal(g, emit_udiv(g->e, task, trips));
     }
     enter_domain(g, grid->loop.domains[0], task);
 }
@@ -129,5 +130,6 @@ void emit_kernel(Generator *g) {
     enter_task(g, g->kernel->grid, loop_index(tasks));
     emit_block(g, op_body(g->kernel->grid));
     emit_end_loop(e, tasks, NULL);
+    if (g->schedule->streams) emit_intrinsic(e, "llvm.x86.sse.sfence", NULL, 0, NULL);
     emit_end_function(e, NULL);
 }

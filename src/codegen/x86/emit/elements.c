@@ -63,8 +63,8 @@ Reg compute_element(Generator *g, Op *op, const Point *point) {
         return element(g, op->operands[0], &inner);
     }
     case OP_MAP: {
-        Value *key = g->table_key ? NULL : lookup_key(g->schedule, op_result(op), point->axis, point->lanes);
-        if (key) return emit_lookup(g, op, point, key);
+        Lookup lookup = find_lookup(g->schedule, op, point->axis, point->lanes);
+        if (lookup.key && !g->table_key) return emit_lookup(g, op, point, &lookup);
         FnCall call = {op->map.fn,
                        op_result(op)->dtype,
                        op->operands[op->operand_count - 1]->dtype,

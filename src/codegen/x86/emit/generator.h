@@ -57,7 +57,9 @@ Reg lane_numbers(Generator *g, Type element, int lanes);
 Reg lanes_below(Generator *g, Reg count, int lanes);
 
 // lookups.c
-Reg emit_lookup(Generator *g, Op *map, const Point *point, Value *key);
+Reg emit_lookup(Generator *g, Op *map, const Point *point, const Lookup *lookup);
+Reg in_lookup_order(Generator *g,
+                    Reg x); // a native vector's lanes, so ordered that a lookup needs no shuffle
 
 // lanes.c: vectors in memory. A NULL mask is all lanes, and other lanes are read as 0.
 Reg stack_space(Generator *g);
@@ -68,7 +70,7 @@ void scatter_lanes(Generator *g, Reg value, Reg addresses, Reg mask);
 Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, Reg mask);
 bool store_pattern(Generator *g, Reg value, Reg address, const Pattern *pattern,
                    Reg mask); // false if lanes collide
-void emit_prefetch(Generator *g, Reg address);
+void emit_prefetch(Generator *g, Reg address, bool writes);
 
 // accesses.c
 typedef struct Place {
@@ -83,6 +85,7 @@ Place locate(Generator *g, Op *access, const Point *point);
 Reg place_address(Generator *g, const Place *place, DType dtype);
 Reg emit_read(Generator *g, Op *access, const Point *point);
 void emit_write(Generator *g, Op *store, const Point *point);
+void emit_prefetches(Generator *g, const Point *point); // those of the current root
 Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at);
 Reg read_buffer(Generator *g, Buffer *buffer, const Point *point);
 void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value);

@@ -9,10 +9,10 @@ Reg stack_space(Generator *g) {
     return g->stack;
 }
 
-void emit_prefetch(Generator *g, Reg address) {
-    enum { READ = 0, KEEP_CLOSE = 3, DATA = 1 };
+void emit_prefetch(Generator *g, Reg address, bool writes) {
+    enum { KEEP_CLOSE = 3, DATA = 1 };
     emit_intrinsic(g->e, "llvm.prefetch", NULL,
-                   REGS(address, emit_i32(g->e, READ), emit_i32(g->e, KEEP_CLOSE), emit_i32(g->e, DATA)));
+                   REGS(address, emit_i32(g->e, writes), emit_i32(g->e, KEEP_CLOSE), emit_i32(g->e, DATA)));
 }
 
 static Reg mask_or_all(Generator *g, Reg mask, int lanes) {

@@ -1,40 +1,56 @@
 // Evaluates a function of 4-bit elements as a permutation of its sixteen values: see schedule/lookups.c.
 #include "codegen/x86/emit/generator.h"
 
-enum { TABLE_SIZE = 16 };
+// The words that hold the keys are repeated across the vector, and each repeat is shifted further. So lane j
+// gets this element, in its low four bits.
+static int element_in_lane(Type type, int lane) {
+    int per_word = type->bits / 4, words = type->lanes / per_word;
+    return lane % words * per_word + lane / words;
+}
 
-// Each lane gets the word that holds its element, shifted down. The bits above the low four are rubbish.
 static Reg unpack_keys(Generator *g, Reg address, Type type) {
     Emitter *e = g->e;
     int per_word = type->bits / 4, words[MAX_LANES];
     uint64_t shifts[MAX_LANES];
     for (int lane = 0; lane < type->lanes; lane++) {
-        words[lane] = lane / per_word;
-        shifts[lane] = (uint64_t)(lane % per_word * 4);
+        words[lane] = element_in_lane(type, lane) / per_word;
+        shifts[lane] = (uint64_t)(element_in_lane(type, lane) % per_word * 4);
     }
     Reg packed = emit_load(e, type_vector(e, type, type->lanes / per_word), address, ALIGNED(1));
     return emit_lshr(e, emit_shuffle(e, packed, NULL, type->lanes, words), emit_lanes(e, type, shifts));
 }
 
-// The keys of each native vector in turn.
-static void load_keys(Generator *g, Op *op, const Point *point, const Value *key, Type type, Reg *keys) {
-    if (op_result(op) != key) {
-        Point inner = op->code == OP_REMAP ? remap_point(op, point) : *point;
-        for (int i = 0; i < op->operand_count; i++)
-            if (depends_on(g->schedule, op->operands[i], key)) {
-                inner = own_point(g, op->operands[i], &inner);
-                load_keys(g, op->operands[i]->op, &inner, key, type, keys);
-                return;
-            }
+static Reg reorder(Generator *g, Reg x, bool restores) {
+    int picks[MAX_LANES];
+    for (int lane = 0; lane < x->type->lanes; lane++) {
+        int element = element_in_lane(x->type, lane);
+        picks[restores ? element : lane] = restores ? lane : element;
     }
+    return emit_shuffle(g->e, x, NULL, x->type->lanes, picks);
+}
+
+Reg in_lookup_order(Generator *g, Reg x) { return reorder(g, x, false); }
+
+// Where `leaf` is read when `op` is evaluated at `point`.
+static Point leaf_point(Generator *g, Op *op, const Point *point, const Value *leaf) {
+    Point inner = op->code == OP_REMAP ? remap_point(op, point) : *point;
+    int i = 0;
+    while (!depends_on(g->schedule, op->operands[i], leaf)) i++;
+    inner = own_point(g, op->operands[i], &inner);
+    return op->operands[i] == leaf ? inner : leaf_point(g, op->operands[i]->op, &inner, leaf);
+}
+
+// The keys of each native vector in turn.
+static void load_keys(Generator *g, Op *op, const Point *point, Type type, Reg *keys) {
     Place place = locate(g, op, point);
     bool is_plain = place.pattern->offset.is_known && place.pattern->offset.is_contiguous &&
                     place.pattern->starts_even && !place.mask && reg_equals(place.valid, 1);
     Reg elements = is_plain ? NULL : emit_splat(g->e, emit_read(g, op, point), point->lanes);
     for (int first = 0; first < point->lanes; first += type->lanes)
-        *keys++ = elements ? emit_zext(g->e, emit_slice(g->e, elements, first, type->lanes), type)
-                           : unpack_keys(g, emit_offset_int(g->e, place_address(g, &place, DT_U4), first / 2),
-                                         type);
+        *keys++ =
+            elements
+                ? in_lookup_order(g, emit_zext(g->e, emit_slice(g->e, elements, first, type->lanes), type))
+                : unpack_keys(g, emit_offset_int(g->e, place_address(g, &place, DT_U4), first / 2), type);
 }
 
 static Reg permute(Generator *g, Reg table, Reg keys) {
@@ -49,23 +65,50 @@ static Reg permute(Generator *g, Reg table, Reg keys) {
     return emit_select(e, emit_compare_int(e, CMP_LT, emit_shl_int(e, keys, 28), 0), high, low);
 }
 
-Reg emit_lookup(Generator *g, Op *map, const Point *point, Value *key) {
-    Emitter *e = g->e;
-    DType dtype = op_result(map)->dtype;
+static Reg computed_table(Generator *g, Op *map, const Point *point, Value *key) {
     Point entries = *point;
-    entries.lanes = TABLE_SIZE, entries.mask = NULL;
+    entries.lanes = LOOKUP_KEYS, entries.mask = NULL;
     int known = g->known.count;
     g->table_key = key;
-    Reg table = emit_splat(e, compute_element(g, map, &entries), TABLE_SIZE);
+    Reg table = emit_splat(g->e, compute_element(g, map, &entries), LOOKUP_KEYS);
     g->table_key = NULL;
     g->known.count = known;
+    return table;
+}
 
+static Reg selected_table(Generator *g, Op *map, const Point *point, const Lookup *lookup) {
+    Emitter *e = g->e;
+    DType dtype = op_result(map)->dtype;
+    int row_bytes = LOOKUP_KEYS * dtype_bytes(dtype);
+    Reg rows = map_get(&g->regs, map);
+    if (!rows) {
+        size_t bytes = (size_t)LOOKUP_SELECTORS * (size_t)row_bytes;
+        void *table = context_alloc(g->func->context, bytes);
+        tabulate(map, lookup, table);
+        rows = emit_table(e, table, bytes, CACHE_LINE, 0);
+        map_put(g->func->context, &g->regs, map, (void *)rows);
+    }
+    Point at = leaf_point(g, map, point, lookup->selector);
+    at = scalar_point(&at);
+    Reg row = emit_mul_int(e, emit_zext(e, element(g, lookup->selector, &at), type_int(e, 64)), row_bytes);
+    return emit_load(e, type_of(e, dtype, LOOKUP_KEYS), emit_offset(e, rows, row), ALIGNED(row_bytes));
+}
+
+Reg emit_lookup(Generator *g, Op *map, const Point *point, const Lookup *lookup) {
+    Emitter *e = g->e;
+    DType dtype = op_result(map)->dtype;
+    Reg table =
+        lookup->selector ? selected_table(g, map, point, lookup) : computed_table(g, map, point, lookup->key);
     Type type = type_vector(e, type_int(e, dtype_bits(dtype)), g->schedule->lanes * 32 / dtype_bits(dtype));
     Reg parts[MAX_LANES];
     int count = point->lanes / type->lanes;
-    load_keys(g, map, point, key, type, parts);
-    for (int i = 0; i < count; i++) parts[i] = permute(g, emit_reinterpret(e, table, type), parts[i]);
+    Point at = leaf_point(g, map, point, lookup->key);
+    load_keys(g, lookup->key->op, &at, type, parts);
+    for (int i = 0; i < count; i++)
+        parts[i] = reorder(
+            g, emit_reinterpret(e, permute(g, emit_reinterpret(e, table, type), parts[i]), table->type),
+            true);
     for (; count > 1; count /= 2)
         for (int i = 0; i < count; i += 2) parts[i / 2] = emit_concat(e, parts[i], parts[i + 1]);
-    return emit_reinterpret(e, parts[0], type_of(e, dtype, 0));
+    return parts[0];
 }

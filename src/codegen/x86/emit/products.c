@@ -84,6 +84,22 @@ static Reg row_address(Generator *g, const Multiplication *m, Reg row) {
                        emit_table(g->e, context_alloc(g->func->context, bytes), bytes, CACHE_LINE, 0));
 }
 
+// The rows of the next block are shared out among this block's panels, to be fetched during their loops.
+static int rows_to_fetch(Generator *g, const Multiplication *m, Reg column, Reg *addresses) {
+    Emitter *e = g->e;
+    const Product *product = m->product;
+    int64_t width = (int64_t)product->columns * product->lanes;
+    for (int i = 0; i < product->fetched_rows; i++) {
+        Reg turn = emit_add_int(
+            e, emit_mul_int(e, emit_udiv(e, column, emit_i64(e, width)), product->fetched_rows), i);
+        Reg row =
+            emit_add(e, m->rows[0],
+                     emit_add_int(e, emit_smin(e, turn, emit_i64(e, product->rows - 1)), product->rows));
+        addresses[i] = conceal(g, row_address(g, m, emit_smin(e, row, emit_add_int(e, m->row_count, -1))));
+    }
+    return product->fetched_rows;
+}
+
 static void multiply_block(Generator *g, const Multiplication *m, Reg column, int columns) {
     Emitter *e = g->e;
     const Product *product = m->product;
@@ -97,12 +113,17 @@ static void multiply_block(Generator *g, const Multiplication *m, Reg column, in
             point_at(m->rows[i / columns], emit_add_int(e, column, (int64_t)(i % columns) * product->lanes),
                      1, product->lanes);
         if (i % columns * vector_bytes % CACHE_LINE == 0)
-            emit_prefetch(g, buffer_address(g, m->result, points[i].at));
+            emit_prefetch(g, buffer_address(g, m->result, points[i].at), false);
     }
     clear(g, m, count, sums);
     Reg panel = buffer_address(g, packed, (Reg[]){emit_i64(e, 0), column});
+    Reg fetched[MAX_ROWS];
+    int known = g->known.count, fetched_count = rows_to_fetch(g, m, column, fetched);
+    g->known.count = known;
     Loop *loop = emit_for(e, emit_i64(e, 0), m->depth, emit_i64(e, product->group), count, sums);
     Reg k = loop_index(loop), right = emit_offset(e, panel, emit_mul_int(e, k, packed->panel * bytes));
+    for (int i = 0; i < fetched_count; i++)
+        emit_prefetch(g, emit_offset(e, fetched[i], emit_mul_int(e, k, bytes)), false);
     Type type = product->group > 1 ? type_of(e, DT_I32, product->lanes) : m->sum_type;
     for (int j = 0; j < columns; j++)
         rights[j] =
@@ -143,7 +164,8 @@ static void emit_blocks(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
     Loop *loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, m->product->rows), 0, NULL);
     clamp_indices(e, loop_index(loop), m->row_count, m->product->rows, m->rows);
-    for (int i = 0; i < m->product->rows; i++) m->row_addresses[i] = conceal(g, row_address(g, m, m->rows[i]));
+    for (int i = 0; i < m->product->rows; i++)
+        m->row_addresses[i] = conceal(g, row_address(g, m, m->rows[i]));
     Reg rest = multiply_panels(g, m, emit_i64(e, 0), m->product->columns);
     if (!fills_its_panels(m)) multiply_panels(g, m, rest, 1);
     emit_end_loop(e, loop, NULL);
@@ -153,6 +175,7 @@ static void emit_blocks(Generator *g, Multiplication *m) {
 
 static void stream_row(Generator *g, const Multiplication *m, Point point, Reg step, Reg *sums) {
     point.at[0] = step;
+    emit_prefetches(g, &point);
     Reg right = element_vector(g, m->dot->operands[RIGHT], &point);
     for (int i = 0; i < m->product->rows; i++) {
         Point left = point_at(m->rows[i], step, NO_AXIS, 0);
@@ -208,23 +231,31 @@ static Point depth_point(const Multiplication *m, int side, int index, const Poi
 
 static Reg depth_vector(Generator *g, const Multiplication *m, int side, int index, const Point *along) {
     Point point = depth_point(m, side, index, along);
+
     Reg x = element_vector(g, m->dot->operands[side], &point);
     return along->mask ? emit_select(g->e, along->mask, x, emit_bits(g->e, x->type, 0)) : x;
 }
 
+static Reg depth_part(Generator *g, const Multiplication *m, Reg x, int first) {
+    x = emit_slice(g->e, x, first, m->product->lanes * m->product->group);
+    return m->product->shuffles ? in_lookup_order(g, x) : x;
+}
+
 static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *sums, void *data) {
-    (void)slot;
     const Multiplication *m = data;
     int rows = m->product->rows, columns = m->product->columns, width = m->product->lanes * m->product->group;
+    for (int i = 0; slot == 0 && i < (m->product->streamed == LEFT ? rows : columns); i++) {
+        Point streamed = depth_point(m, m->product->streamed, i, point);
+        emit_prefetches(g, &streamed);
+    }
     Reg lefts[MAX_ROWS];
     for (int i = 0; i < rows; i++) lefts[i] = depth_vector(g, m, LEFT, i, point);
     for (int j = 0; j < columns; j++) {
         Reg right = depth_vector(g, m, RIGHT, j, point);
         for (int first = 0; first < point->lanes; first += width)
             for (int i = 0; i < rows; i++)
-                sums[i * columns + j] =
-                    multiply_add(g, m, emit_slice(g->e, lefts[i], first, width),
-                                 emit_slice(g->e, right, first, width), sums[i * columns + j]);
+                sums[i * columns + j] = multiply_add(g, m, depth_part(g, m, lefts[i], first),
+                                                     depth_part(g, m, right, first), sums[i * columns + j]);
     }
 }
 
@@ -249,7 +280,7 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
     }
     clear(g, m, count, sums);
     sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along,
-               &(Sweep){multiply_vectors, m, 1, count, sums});
+               &(Sweep){multiply_vectors, m, step_of(g->schedule, m->dot)->unroll, count, sums});
     for (int i = 0; i < count; i++) {
         sums[i] = sum_lanes(e, sums[i]);
         points[i] = point_at(m->rows[i / columns], m->columns[i % columns], NO_AXIS, 0);

@@ -70,6 +70,8 @@ Reg emit_length(Generator *g, Sym *length) {
     return prove_nonnegative(length) ? reg : emit_smax(g->e, reg, emit_i64(g->e, 0));
 }
 
-// Hides how a scalar was computed. LLVM's strength reduction would otherwise rebuild a clamped or divided value in
-// the innermost loop that uses it.
-Reg conceal(Generator *g, Reg x) { return x->is_constant ? x : emit_asm(g->e, "", "=r,0", ASM_PURE, x->type, REGS(x)); }
+// Hides how a scalar was computed. LLVM's strength reduction would otherwise rebuild a clamped or divided
+// value in the innermost loop that uses it.
+Reg conceal(Generator *g, Reg x) {
+    return x->is_constant ? x : emit_asm(g->e, "", "=r,0", ASM_PURE, x->type, REGS(x));
+}

@@ -2,7 +2,7 @@
 // transposing copy wherever a reader needs another axis than its operand offers.
 #include "codegen/x86/schedule/schedule.h"
 
-enum { SHORTEST_TRANSPOSED = 4, SMALL_BODY_COST = 6 };
+enum { SHORTEST_TRANSPOSED = 4, SMALL_BODY_COST = 6, SCAN_COST = 10 };
 
 static unsigned good_axes(Schedule *schedule, Value *value) { return plan_of(schedule, value)->good_axes; }
 
@@ -85,6 +85,7 @@ static void plan_fill(Schedule *schedule, Op *fill, int inner) {
         axis = inner;
     make_operands_good(schedule, fill, fill, axis);
     step_of(schedule, fill)->axis = axis;
+    step_of(schedule, fill)->cost = plan_of(schedule, value)->cost;
     add_buffer(schedule, value, inner, axis);
 }
 
@@ -115,6 +116,7 @@ static void plan_store(Schedule *schedule, Op *store) {
     unsigned dense = dense_axes(schedule, store), both = dense & good_axes(schedule, access_value(store));
     int axis = best_axis(&store->access.shape, both & long_axes_of(&store->access.shape) ? both : dense);
     step_of(schedule, store)->axis = axis;
+    step_of(schedule, store)->cost = plan_of(schedule, access_value(store))->cost + 1;
     make_operands_good(schedule, store, store, axis);
 }
 
@@ -127,6 +129,7 @@ static void plan_fold(Schedule *schedule, Op *fold) {
     }
     Step *step = step_of(schedule, fold);
     step->axis = best_axis(loop_shape(fold), good);
+    step->cost = cost + (fold->code == OP_SCAN ? SCAN_COST : 1);
     bool is_across_lanes = fold->code == OP_REDUCE && has_axis(fold->fold.axes, step->axis);
     if (is_across_lanes && fold->fold.combine != COMBINE_CUSTOM) {
         int64_t vectors = capacity_of(fold->operands[0], step->axis) / schedule->lanes;

@@ -29,7 +29,7 @@ Buffer *add_buffer(Schedule *schedule, Value *value, int inner, int transposed_f
     Plan *plan = plan_of(schedule, value);
     plan->buffer = buffer;
     plan->good_axes = ~plan->long_axes | (inner == NO_AXIS ? 0 : 1u << inner);
-    if (value->origin == ORIGIN_RESULT) plan->fill_cost = plan->cost;
+
     plan->cost = 1;
     if (!defined_by(value, OP_ARRAY)) PUSH(schedule->func->context, schedule->buffers, buffer);
     return buffer;

@@ -180,7 +180,8 @@ void choose_hosts(Schedule *schedule) {
         if (step_of(schedule, host)->axis == NO_AXIS) continue;
         plan_of(schedule, op_result(fill))->host = host;
         step_of(schedule, host)->hosts = true;
-        if (plan_of(schedule, op_result(fill))->fill_cost > CHEAP_COST)
+        step_of(schedule, host)->cost += step_of(schedule, fill)->cost;
+        if (step_of(schedule, fill)->cost > CHEAP_COST)
             step_of(schedule, host)->unroll = (int)min_i64(step_of(schedule, host)->unroll, 2);
     }
 }

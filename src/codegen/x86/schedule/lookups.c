@@ -1,14 +1,15 @@
 // Finds elementwise work on 4-bit elements that is cheaper as a lookup.
 //
 // Where everything else in an expression is the same in all lanes, as a group's scale and zero point are, it
-// has only sixteen values. They are computed once, as one vector, and the 4-bit elements pick from them.
+// has only sixteen values. They form one vector, and the 4-bit elements pick from it. If all that varies is
+// one 8-bit scale, that vector is itself looked up, in a table that is worked out at compile time.
 #include "codegen/x86/schedule/schedule.h"
 
 typedef struct KeySearch {
     Schedule *schedule;
     int lanes, visits;
-    Value *key;
-    bool has_variables;
+    Lookup lookup;
+    bool has_variables; // other than the key and the selector
 } KeySearch;
 
 static bool is_uniform_load(KeySearch *search, Op *load, int axis) {
@@ -29,35 +30,59 @@ static bool search_key(KeySearch *search, Value *value, int axis) {
     if (!is_inline(search->schedule, value) || search->visits++ > MAX_VISITS) return false;
     Op *op = value->op;
     if (op->code == OP_REMAP) return search_key(search, op->operands[0], op->source_axis[axis]);
-    if (is_access(op) && is_uniform_load(search, op, axis)) return search->has_variables = true;
-    if (op->code == OP_LOAD && dtype_bits(value->dtype) == 4 && !search->key)
-        return (search->key = value) != NULL;
+    if (is_access(op) && is_uniform_load(search, op, axis)) {
+        if (dtype_bits(value->dtype) == 8 && !search->lookup.selector)
+            search->lookup.selector = value;
+        else
+            search->has_variables = true;
+        return true;
+    }
+    if (op->code == OP_LOAD && dtype_bits(value->dtype) == 4 && !search->lookup.key) {
+        search->lookup.key = value;
+        return true;
+    }
     bool found = op->code == OP_MAP;
     for (int i = 0; found && i < op->operand_count; i++) found = search_key(search, op->operands[i], axis);
     return found;
 }
 
-Value *lookup_key(Schedule *schedule, Value *value, int axis, int lanes) {
-    int bits = dtype_bits(value->dtype);
+Lookup find_lookup(Schedule *schedule, Op *map, int axis, int lanes) {
+    const Lookup none = {0};
+    int bits = dtype_bits(op_result(map)->dtype);
     bool can_permute = bits == 32 ? lanes % schedule->lanes == 0
                                   : bits == 16 && lanes == LOOKUP_LANES && schedule->lanes == 16;
-    if (!plan_of(schedule, value)->has_nibbles || !can_permute || axis == NO_AXIS ||
-        value->op->code != OP_MAP)
-        return NULL;
+    if (!plan_of(schedule, op_result(map))->has_nibbles || !can_permute || axis == NO_AXIS) return none;
     KeySearch search = {.schedule = schedule, .lanes = lanes};
-    bool found = true;
-    for (int i = 0; found && i < value->op->operand_count; i++)
-        found = search_key(&search, value->op->operands[i], axis);
-    // A table that must be computed pays only if it serves more lanes than it has.
-    return found && (!search.has_variables || lanes >= LOOKUP_LANES) ? search.key : NULL;
+    for (int i = 0; i < map->operand_count; i++)
+        if (!search_key(&search, map->operands[i], axis)) return none;
+    if (!search.has_variables) return search.lookup;
+    // Computing the sixteen values pays only if they serve more lanes than that.
+    return lanes >= LOOKUP_LANES ? (Lookup){.key = search.lookup.key} : none;
 }
 
-bool depends_on(Schedule *schedule, Value *value, const Value *key) {
-    if (value == key) return true;
+static Scalar evaluate(Value *value, const Lookup *lookup, uint8_t key, uint8_t selector) {
+    Scalar arguments[3];
+    if (value == lookup->key || value == lookup->selector)
+        return scalar_load(value->dtype, value == lookup->key ? &key : &selector, 0);
+    if (value_constant(value, &arguments[0])) return arguments[0];
+    const Op *op = value->op;
+    for (int i = 0; i < op->operand_count; i++)
+        arguments[i] = evaluate(op->operands[i], lookup, key, selector);
+    if (op->code == OP_REMAP) return arguments[0];
+    return scalar_apply(op->map.fn, value->dtype, op->operands[op->operand_count - 1]->dtype, arguments);
+}
+
+void tabulate(Op *map, const Lookup *lookup, void *table) {
+    for (int i = 0; i < LOOKUP_SELECTORS * LOOKUP_KEYS; i++)
+        scalar_store(op_result(map)->dtype, table, i,
+                     evaluate(op_result(map), lookup, i % LOOKUP_KEYS, i / LOOKUP_KEYS));
+}
+
+bool depends_on(Schedule *schedule, Value *value, const Value *leaf) {
+    if (value == leaf) return true;
     bool found = false;
-    for (int i = 0; !found && is_inline(schedule, value) && plan_of(schedule, value)->has_nibbles &&
-                    i < value->op->operand_count;
-         i++)
-        found = depends_on(schedule, value->op->operands[i], key);
+    for (int i = 0;
+         !found && is_inline(schedule, value) && !is_access(value->op) && i < value->op->operand_count; i++)
+        found = depends_on(schedule, value->op->operands[i], leaf);
     return found;
 }

@@ -5,9 +5,10 @@
 #include "codegen/x86/schedule/schedule.h"
 
 #include "ir/rewrite.h"
+#include <stdlib.h>
 
 enum { LEFT, RIGHT, ADDEND };
-enum { FEW_ROWS = 4, MAX_ROWS = 8, SHORTEST_GROUPED = 16, CHEAP_ADDEND = 3 };
+enum { FEW_ROWS = 4, MAX_ROWS = 8, SHORTEST_GROUPED = 16, CHEAP_ADDEND = 3, MAX_FETCHED_ROWS = 3 };
 
 static bool has_feature(const Func *func, unsigned features) { return func->target->features & features; }
 static bool is_byte(DType dtype) { return dtype == DT_I8 || dtype == DT_U8; }
@@ -137,7 +138,7 @@ static void prepare_addend(Schedule *schedule, Op *dot) {
         *addend = insert_copy(schedule, dot, *addend, 1);
 }
 
-static void prepare_blocks(Schedule *schedule, Op *dot, const Product *product) {
+static void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
     Value **operands = dot->operands;
     bool is_ragged = !prove_multiple(operands[LEFT]->shape.lengths[1], product->group);
     const Buffer *stored = plan_of(schedule, operands[LEFT])->buffer;
@@ -147,6 +148,9 @@ static void prepare_blocks(Schedule *schedule, Op *dot, const Product *product) 
         operands[LEFT] = insert_copy(schedule, dot, operands[LEFT], 1);
         plan_of(schedule, operands[LEFT])->buffer->zeroes_tail = is_ragged;
     }
+    int64_t panels = ceil_div(capacity_of(operands[RIGHT], 1), (int64_t)product->columns * product->lanes);
+    if (is_inline(schedule, operands[LEFT]) && !getenv("NOA"))
+        product->fetched_rows = (int)min_i64(ceil_div(product->rows, panels), MAX_FETCHED_ROWS);
     operands[RIGHT] = insert_copy(schedule, dot, operands[RIGHT], 1);
     Buffer *packed = plan_of(schedule, operands[RIGHT])->buffer;
     pack_buffer(packed, product->columns * product->lanes, product->group, product->lanes);
@@ -154,10 +158,17 @@ static void prepare_blocks(Schedule *schedule, Op *dot, const Product *product) 
 }
 
 // One side is used once, and streams past. The other is used often, so it must be a plain read.
-static void prepare_skinny(Schedule *schedule, Op *dot, const Product *product) {
+static void prepare_skinny(Schedule *schedule, Op *dot, Product *product) {
     bool right_streams = capacity_of(op_result(dot), 0) <= product->rows;
     Value **reused = &dot->operands[right_streams ? LEFT : RIGHT];
     int depth_axis = right_streams ? 1 : 0;
+    product->streamed = right_streams ? RIGHT : LEFT;
+    // A cache line of 4-bit elements at a time, so that a group's table is made once.
+    if (plan_of(schedule, dot->operands[RIGHT])->has_nibbles && product->rows <= 2)
+        step_of(schedule, dot)->unroll = 2 * CACHE_LINE / LOOKUP_LANES;
+
+    product->shuffles = product->stride >= LOOKUP_LANES &&
+                        plan_of(schedule, dot->operands[RIGHT])->has_nibbles && schedule->lanes == 16;
     if (plan_of(schedule, *reused)->cost > 1 || !is_good(schedule, *reused, depth_axis))
         *reused = insert_copy(schedule, dot, *reused, depth_axis);
     if (product->form == PRODUCT_INNER)

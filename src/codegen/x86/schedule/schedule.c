@@ -13,6 +13,7 @@ Schedule *schedule_grid(Func *func, Op *grid) {
     choose_homes(schedule);
     choose_axes(schedule, op_body(grid));
     choose_hosts(schedule);
+    plan_traffic(schedule);
     place_buffers(schedule);
     return schedule;
 }

@@ -37,8 +37,8 @@ typedef struct Plan {
     unsigned long_axes; // those with a capacity above 1
     unsigned good_axes; // along which a vector of it is cheap to get
     int cost;           // in instructions for one vector, with everything inline under it
-    int fill_cost;      // what `cost` was before the tile was stored
-    Op *reader;         // the first root that evaluates it
+
+    Op *reader; // the first root that evaluates it
     bool has_many_readers, is_repeated, is_stored;
     bool has_nibbles; // there is a load of 4-bit elements under it
     Buffer *buffer;
@@ -65,14 +65,28 @@ typedef struct Product {
     int group;         // steps of k that one instruction takes in each lane
     int lanes;         // of an accumulator
     int rows, columns; // of a register block, in accumulators
+    int fetched_rows;  // of the left side's next block, during each panel
     int stride;        // steps of k in each round of an inner product
+    int streamed;      // the operand that a thin product uses once
+    bool shuffles;     // both sides take k in the order in which a lookup finds it
 } Product;
+
+// An element of `tensor` for each point of a root's loops: at start + slopes . point. A NULL slope is 0.
+typedef struct Prefetch {
+    Value *tensor;
+    Sym *start, *slopes[MAX_RANK];
+    bool writes;
+} Prefetch;
 
 // How one root runs.
 typedef struct Step {
     int axis;   // of its vectors; NO_AXIS for scalar code
     int unroll; // vectors in flight
     bool hosts; // see Plan.host
+    int cost;   // for one vector
+    VEC(Prefetch) prefetches;
+    bool is_fetched; // an access, a tile ahead
+    bool streams;    // a store, past the caches
     Product product;
     Sym *offset; // in scratch, of a private tensor or a print record
     int time;
@@ -85,6 +99,7 @@ typedef struct Schedule {
     Map plans, steps, patterns;
     VEC(Buffer *) buffers;
     Sym *scratch_bytes;
+    bool streams; // some store does
     int visit;
 } Schedule;
 
@@ -150,13 +165,23 @@ Builder builder_near(Schedule *schedule, Value *value, Op *reader);
 Value *insert_copy(Schedule *schedule, Op *reader, Value *value, int inner);
 
 // lookups.c
-enum { LOOKUP_LANES = 32 };
-Value *lookup_key(Schedule *schedule, Value *value, int axis, int lanes); // the 4-bit load, or NULL
-bool depends_on(Schedule *schedule, Value *value, const Value *key);
+enum { LOOKUP_KEYS = 16, LOOKUP_SELECTORS = 256, LOOKUP_LANES = 32 };
+
+typedef struct Lookup {
+    Value *key;      // the 4-bit load; NULL if there is no lookup
+    Value *selector; // the 8-bit load that picks a row of a constant table, or NULL
+} Lookup;
+
+Lookup find_lookup(Schedule *schedule, Op *map, int axis, int lanes);
+void tabulate(Op *map, const Lookup *lookup, void *table); // [selector][key]
+bool depends_on(Schedule *schedule, Value *value, const Value *leaf);
 
 // products.c
 void rewrite_products(Func *func, Op *grid);
 void plan_product(Schedule *schedule, Op *dot);
+
+// traffic.c
+void plan_traffic(Schedule *schedule);
 
 // buffers.c
 Buffer *add_buffer(Schedule *schedule, Value *value, int inner, int transposed_from);

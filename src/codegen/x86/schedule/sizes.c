@@ -11,7 +11,7 @@
 #include <stdlib.h>
 
 enum { ROLE_ROWS = 1, ROLE_COLUMNS = 2, ROLE_DEPTH = 4, ROLE_INNER = 8 };
-enum { FEW = 4, ROW_UNIT = 24, COLUMN_UNIT = 64, TRANSPOSED_SIDE = 64, STREAMED_SIZE = 4096 };
+enum { FEW = 4, THIN = 96, ROW_UNIT = 24, COLUMN_UNIT = 64, TRANSPOSED_SIDE = 64, STREAMED_SIZE = 4096 };
 
 typedef struct Axis {
     Domain *domain;
@@ -107,7 +107,8 @@ static bool lies_along(Value *value, int axis) {
     if (op->code == OP_REMAP) return lies_along(op->operands[0], op->source_axis[axis]);
     if (op->code == OP_LOAD) return contiguous_axis(op) == axis;
     for (int i = 0; op->code == OP_MAP && i < op->operand_count; i++)
-        if (long_axes_of(&op->operands[i]->shape) == long_axes_of(&value->shape)) return lies_along(op->operands[i], axis);
+        if (long_axes_of(&op->operands[i]->shape) == long_axes_of(&value->shape))
+            return lies_along(op->operands[i], axis);
     return false;
 }
 
@@ -149,6 +150,14 @@ static void size_product(Picker *picker, Op *dot) {
     bool is_grouped = dtype == DT_BF16 ? target->features & FEATURE_AVX512_BF16
                                        : !dtype_is_float(dtype) && dtype_bits(dtype) < 32;
     int64_t bytes = is_grouped ? dtype_bytes(dtype) : dtype_bytes(dtype_wide(dtype));
+    // With so few rows, reading the right side takes as long as multiplying, so it is read in long runs.
+    if (!feeds_more && axis_of(picker, depth) && assume_at_most(extent_of(picker, rows), THIN)) {
+        bool runs_across = lies_along(dot->operands[1], 1);
+        limit_size(picker, rows, THIN);
+        limit_size(picker, columns, runs_across ? knob("TN", 1024) : COLUMN_UNIT);
+        limit_size(picker, depth, runs_across ? knob("TK", 64) * 4 / bytes : knob("TD", 1024) * 4 / bytes);
+        return;
+    }
     (void)depth_axis;
     limit_size(picker, rows, feeds_more ? knob("AM", 192) : knob("GM", 528));
     limit_size(picker, columns, feeds_more ? knob("AN", side) : knob("GN", side));

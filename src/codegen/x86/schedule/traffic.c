@@ -1,0 +1,209 @@
+// Decides what each root prefetches, and which stores bypass the caches.
+//
+// Hardware follows one long run of addresses well, and little else. So a root that walks the rows of a tile
+// fetches a few rows ahead. And where several roots pass over one tile in turn, memory would idle during all
+// but the first, so the one with the most arithmetic fetches the next tile for them all.
+#include "codegen/x86/schedule/schedule.h"
+
+#include "ir/specialize.h"
+
+#include <stdlib.h>
+
+enum { BYTES_AHEAD = 4096, MAX_PREFETCHES = 4, MAX_VISITS = 64 };
+static int64_t knob(const char *name, int64_t usual) { return getenv(name) ? atol(getenv(name)) : usual; }
+
+// The offset as start + slopes . coordinates, if it is that.
+static bool find_run(Schedule *schedule, Op *access, Prefetch *run) {
+    Func *func = schedule->func;
+    Value *tensor = access_source(access);
+    Sym *offset = sym_int(func, 0), *coordinates[MAX_RANK];
+    if (!is_tensor(tensor) || value_is_inside(tensor, schedule->grid)) return false;
+    for (int i = 0; i < tensor->shape.rank; i++) {
+        Sym *index = index_sym(func, access, i);
+        if (!index) return false;
+        offset = sym_add(offset, sym_mul(index, tensor->strides[i]));
+    }
+    *run = (Prefetch){.tensor = tensor, .start = sym_simplify(offset), .writes = access->code == OP_STORE};
+    shape_coordinates(func, &access->access.shape, coordinates);
+    for (int axis = 0; axis < access->access.shape.rank; axis++)
+        if (!sym_split_linear(run->start, sym_as_atom(coordinates[axis]), &run->slopes[axis], &run->start))
+            return false;
+    for (int axis = 0; axis < access->access.shape.rank; axis++)
+        for (int other = 0; other < axis; other++)
+            if (sym_mentions(run->slopes[other], sym_as_atom(coordinates[axis]))) return false;
+    return true;
+}
+
+static bool runs_along(const Prefetch *run, int axis) {
+    return axis != NO_AXIS && run->slopes[axis] && sym_equals(run->slopes[axis], 1);
+}
+
+static void add_prefetch(Schedule *schedule, Op *root, Prefetch run, Sym *ahead) {
+    Step *step = step_of(schedule, root);
+    run.start = sym_add(run.start, ahead);
+    if (step->prefetches.count < MAX_PREFETCHES) PUSH(schedule->func->context, step->prefetches, run);
+}
+
+// Rows ahead
+
+typedef struct RowWalk {
+    Schedule *schedule;
+    Op *root;
+    int along, across; // the axes of the vectors and of the rows, in the root's coordinates
+    int64_t rows;      // ahead, at least
+    int visits;
+} RowWalk;
+
+// `places` gives the root's axis for each of the access's.
+static void prefetch_rows_of(RowWalk *walk, Op *access, const int *places) {
+    Prefetch own, run;
+    const Step *step = step_of(walk->schedule, access);
+    if (step->is_fetched || step->streams || !find_run(walk->schedule, access, &own)) return;
+    run = (Prefetch){.tensor = own.tensor, .start = own.start, .writes = own.writes};
+    int64_t row_bits = 1;
+    for (int axis = 0; axis < access->access.shape.rank; axis++) {
+        if (places[axis] != NO_AXIS) run.slopes[places[axis]] = own.slopes[axis];
+        if (places[axis] == walk->along)
+            row_bits = sym_capacity(access->access.shape.lengths[axis]) * dtype_bits(own.tensor->dtype);
+    }
+    if (!runs_along(&run, walk->along) || !run.slopes[walk->across] ||
+        sym_equals(run.slopes[walk->across], 0))
+        return;
+    int64_t rows = max_i64(walk->rows, min_i64(ceil_div(8L * knob("BA", BYTES_AHEAD), row_bits), 16));
+    add_prefetch(walk->schedule, walk->root, run, sym_scale(run.slopes[walk->across], rows));
+}
+
+static void prefetch_rows_under(RowWalk *walk, Op *op, const int *places) {
+    if (op->code == OP_LOAD || op->code == OP_STORE) prefetch_rows_of(walk, op, places);
+    int inner[MAX_RANK];
+    for (int axis = 0; axis < MAX_RANK; axis++) inner[axis] = op->code == OP_REMAP ? NO_AXIS : places[axis];
+    for (int axis = 0; op->code == OP_REMAP && axis < op_result(op)->shape.rank; axis++)
+        if (op->source_axis[axis] >= 0) inner[op->source_axis[axis]] = places[axis];
+    for (int i = 0; i < (is_access(op) ? ACCESS_FIRST_INDEX : op->operand_count); i++)
+        if (is_inline(walk->schedule, op->operands[i]) && walk->visits++ < MAX_VISITS)
+            prefetch_rows_under(walk, op->operands[i]->op, inner);
+}
+
+static void prefetch_rows(Schedule *schedule, Op *root, Op *op, int along, int across, int64_t rows) {
+    int places[MAX_RANK];
+    for (int axis = 0; axis < MAX_RANK; axis++) places[axis] = axis;
+    if (across != NO_AXIS)
+        prefetch_rows_under(&(RowWalk){schedule, root, along, across, rows, 0}, op, places);
+}
+
+// The prefetches of a product are in the coordinates of the operand that streams past.
+static void plan_product_traffic(Schedule *schedule, Op *dot) {
+    const Product *product = &step_of(schedule, dot)->product;
+    Value *operand = dot->operands[product->streamed];
+    if (product->form == PRODUCT_BLOCKS || !is_inline(schedule, operand)) return;
+    if (product->form == PRODUCT_STREAM)
+        prefetch_rows(schedule, dot, operand->op, 1, 0, knob("SA", STREAMED_ROWS));
+    else
+        prefetch_rows(schedule, dot, operand->op, 1 - product->streamed, product->streamed,
+                      knob("IA", 1) * (product->streamed ? product->columns : product->rows));
+}
+
+static void plan_rows(Schedule *schedule, Op *root) {
+    int axis = step_of(schedule, root)->axis;
+    const Buffer *buffer =
+        root->result_count && root->code != OP_REDUCE ? plan_of(schedule, op_result(root))->buffer : NULL;
+    if (buffer && buffer->inner != axis)
+        prefetch_rows(schedule, root, root, axis, buffer->inner, schedule->lanes);
+    else
+        prefetch_rows(schedule, root, root, axis, last_axis(long_axes_of(loop_shape(root)) & ~(1u << axis)),
+                      buffer ? buffer->group : 1);
+}
+
+// Tiles ahead
+
+// How far a run moves in the next round of the innermost loop that moves it at all.
+static Sym *next_tile(Schedule *schedule, Op *access, const Prefetch *run) {
+    for (Op *op = op_parent(access); op; op = op == schedule->grid ? NULL : op_parent(op)) {
+        for (int i = op->code == OP_IF ? -1 : op->loop.domain_count - 1; i >= 0; i--) {
+            Domain *domain = op->loop.domains[i];
+            Sym *slope, *rest;
+            if (!sym_mentions_value(run->start, domain->position)) continue;
+            if (!sym_split_linear(run->start, sym_as_atom(sym_value(schedule->func, domain->position)),
+                                  &slope, &rest))
+                return NULL;
+            return sym_mul(slope, domain->step ? domain->step : sym_int(schedule->func, domain->size));
+        }
+    }
+    return NULL;
+}
+
+static bool is_computed(Atom *leaf, void *grid) {
+    return leaf->value->origin <= ORIGIN_ARGUMENT && value_is_inside(leaf->value, grid);
+}
+
+static bool is_pass(Schedule *schedule, Op *op) {
+    return is_root(schedule, op) && op->code != OP_DOT && step_of(schedule, op)->axis != NO_AXIS;
+}
+
+static Op *busiest_pass(Schedule *schedule, Op *access, int *count) {
+    Op *busiest = NULL;
+    int most = 0;
+    FOR_EACH_OP(op, access->parent) {
+        if (!is_pass(schedule, op) || !prove_same_shape(loop_shape(op), &access->access.shape)) continue;
+        int cost = step_of(schedule, op)->cost;
+        if (cost >= most) busiest = op, most = cost;
+        ++*count;
+    }
+    return busiest;
+}
+
+static void plan_next_tile(Schedule *schedule, Op *access) {
+    Prefetch run;
+    int passes = 0;
+    Op *root = busiest_pass(schedule, access, &passes);
+    if (passes < 2 || !find_run(schedule, access, &run) || !runs_along(&run, step_of(schedule, root)->axis))
+        return;
+    Sym *ahead = next_tile(schedule, access, &run);
+    if (!ahead) return;
+    // The busiest pass may come before the scalars of the access's own indices.
+    for (int axis = -1; axis < access->access.shape.rank; axis++)
+        if (root != access &&
+            sym_any_leaf(axis < 0 ? run.start : run.slopes[axis], is_computed, schedule->grid))
+            return;
+    if (!(knob("TA", 3) >> run.writes & 1)) return;
+    add_prefetch(schedule, root, run, run.writes && root != access ? sym_int(schedule->func, 0) : ahead);
+    step_of(schedule, access)->is_fetched = true;
+}
+
+// A result far larger than the caches would only push everything else out of them.
+static bool should_stream(Schedule *schedule, Op *store) {
+    enum { LEAST_BYTES = 32 << 20 };
+    Value *tensor = access_source(store);
+    Prefetch run;
+    int axis = step_of(schedule, store)->axis;
+    int64_t bytes = dtype_bytes(tensor->dtype), unit = CACHE_LINE / bytes;
+    if (tensor_root(tensor)->origin != ORIGIN_OUTPUT || !find_run(schedule, store, &run) ||
+        !runs_along(&run, axis))
+        return false;
+    if (sym_capacity(store->access.shape.lengths[axis]) < 4 * unit || bytes * schedule->lanes < 16)
+        return false;
+    if (!assume_at_least(shape_size(schedule->func, &tensor->shape), knob("NT", LEAST_BYTES) / bytes))
+        return false;
+    for (int i = 0; i < tensor->shape.rank; i++)
+        if (!prove_equal(tensor->strides[i], sym_int(schedule->func, 1)) &&
+            !assume_multiple(tensor->strides[i], unit))
+            return false;
+    bool is_aligned = assume_aligned(schedule->func, tensor, CACHE_LINE) && prove_multiple(run.start, unit);
+    for (int i = 0; i < store->access.shape.rank; i++)
+        is_aligned &= i == axis || prove_multiple(run.slopes[i], unit);
+    return is_aligned;
+}
+
+void plan_traffic(Schedule *schedule) {
+    OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
+    FOR_EACH(place, ops) {
+        Op *op = *place;
+        Step *step = step_of(schedule, op);
+        if (op->code == OP_STORE) schedule->streams |= step->streams = should_stream(schedule, op);
+        if (op->code == OP_LOAD || (op->code == OP_STORE && !step->streams)) plan_next_tile(schedule, op);
+    }
+    FOR_EACH(op, ops) {
+        if ((*op)->code == OP_DOT) plan_product_traffic(schedule, *op);
+        if (is_pass(schedule, *op) && knob("BA", 1)) plan_rows(schedule, *op);
+    }
+}
