@@ -148,12 +148,15 @@ def summaries(results: list[Record]) -> Iterator[str]:
 
 
 def run(options: argparse.Namespace) -> int:
+    load = os.getloadavg()[0]
     worker = Worker(options, 0)
     if options.list or not worker.names:
         worker.stop()
         print("\n".join(worker.names) or "error: no row matches")
         return not worker.names
     print(f"{worker.hardware}. Ratios are a peer's time over ours.", flush=True)
+    if worker.hardware.split(",")[0].endswith("CPU threads") and load > 0.75:
+        print(f"warning: the load average was {load:.1f} at the start, so these figures are noisy")
     results = []
     for record in records(options, worker):
         if "error" not in record:

@@ -9,3 +9,5 @@ endfunction()
 
 tile_program(softmax examples examples/c/softmax.c)
 tile_program(launch_overhead bench bench/launch_overhead.c)
+tile_program(gpt2 examples examples/c/gpt2/main.c examples/c/gpt2/checkpoint.c)
+target_link_libraries(gpt2 PRIVATE ${CJSON_LIBRARY})
