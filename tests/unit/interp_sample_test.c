@@ -13,7 +13,7 @@ static const char COSTLY[] = "@check(S=2048, D=32)\n"
                              "def formula(q: f32[S, D], k: f32[S, D]) -> f32[S, D]:\n"
                              "    e = exp(q @ k.T - max(q @ k.T, axis=1, keepdims=True))\n"
                              "    return e / sum(e, axis=1, keepdims=True) @ k\n"
-                             "@check(M=2048, K=256)\n"
+                             "@check(M=4096, K=256)\n"
                              "def stages(a: f32[M, K], b: f32[K, K]) -> f32[M, K]:\n"
                              "    first, second = empty((M, K), f32), zeros((M, K), f32)\n"
                              "    for m, n in grid(tiles(M), tiles(K)):\n"
@@ -21,7 +21,7 @@ static const char COSTLY[] = "@check(S=2048, D=32)\n"
                              "    for k, m, n in grid(tiles(K), tiles(M), tiles(K)):\n"
                              "        atomic_add(second[m, n], first[m, k] @ b[k, n])\n"
                              "    return second\n";
-enum { COSTLY_LIMIT = 12000000 };
+enum { COSTLY_LIMIT = 25000000 };
 
 typedef struct Test {
     Context *context;
