@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -12,7 +13,9 @@ from harness import TARGETS, TILECC, errors_of
 from .generate import options_of
 from .shrink import shrink
 
-TIME_LIMIT = 120
+CPU_SECONDS = 30
+WALL_SECONDS = 300
+UNFINISHED = "it did not finish"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ def run(source, target, variants=2):
         path = Path(folder, "kernel.tile")
         path.write_text(source)
         command = [
+            "prlimit",
+            f"--cpu={CPU_SECONDS}",
             TILECC,
             "test",
             path,
@@ -43,11 +48,13 @@ def run(source, target, variants=2):
             *options_of(source),
         ]
         try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=TIME_LIMIT, check=False)
+            done = subprocess.run(command, capture_output=True, text=True, timeout=WALL_SECONDS, check=False)
         except subprocess.TimeoutExpired:
-            return Failure(target, "it did not finish")
+            return Failure(target, UNFINISHED)
     if done.returncode == 0:
         return None
+    if done.returncode in (-signal.SIGKILL, -signal.SIGXCPU):
+        return Failure(target, UNFINISHED)
     if done.returncode != 1 or not done.stdout.startswith("{"):
         return Failure(target, f"a crash with status {done.returncode}\n{done.stderr[-1500:]}")
     return Failure(target, errors_of(json.loads(done.stdout))[0]["message"])
@@ -55,6 +62,8 @@ def run(source, target, variants=2):
 
 def shrunk(source, failure):
     """A small program that fails in the same way, and its failure."""
+    if failure.message == UNFINISHED:
+        return source, failure
     variants = 1 if run(source, failure.target, 1) else 2
     failure = run(source, failure.target, variants) or failure
 

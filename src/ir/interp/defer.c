@@ -8,7 +8,13 @@
 
 #include "support/integers.h"
 
-enum { MAX_PIECES = 1 << 20, PIECE_ELEMENTS = 8192, PIECE_ROW = 512, SEARCH_LIMIT = 1 << 27 };
+enum {
+    MAX_PIECES = 1 << 20,
+    PIECE_ELEMENTS = 8192,
+    PIECE_ROW = 512,
+    PIECE_COLUMN = 64,
+    SEARCH_LIMIT = 1 << 27
+};
 
 typedef struct Footprint {
     int64_t piece;
@@ -109,7 +115,8 @@ static int64_t cut_store(Interp *interp, PendingWrite *pending) {
     int64_t counts[MAX_RANK], elements = 1;
     for (int axis = pending->shape.rank - 1; axis >= 0; axis--) {
         int64_t length = pending->shape.lengths[axis];
-        int64_t size = clamp_i64(length, 1, elements == 1 ? PIECE_ROW : PIECE_ELEMENTS / elements);
+        int64_t size = clamp_i64(
+            length, 1, elements == 1 ? PIECE_ROW : min_i64(PIECE_ELEMENTS / elements, PIECE_COLUMN));
         pending->piece_shape.lengths[axis] = size;
         counts[axis] = ceil_div(length, size);
         elements *= size;
