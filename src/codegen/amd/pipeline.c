@@ -117,55 +117,82 @@ static Map find_early_part(const Pipeliner *p) {
     return early;
 }
 
-// Copies the slice for the trip at `position`: its loads with `loads`, and the rest with `stores`.
-static void fill_buffers(const Pipeliner *p, Builder *loads, Builder *stores, Sym *position) {
+// Copies the slice for another trip: its loads with `loads`, and the rest with `stores`.
+static void fill_buffers(const Pipeliner *p, Builder *loads, Builder *stores, Value *position,
+                         Value *length) {
     Func *func = p->s->func;
     const Domain *domain = p->loop->loop.domains[0];
     Mapping mapping = {.func = func};
-    mapping_set(&mapping, domain->position, build_index(loads, position));
-    mapping_set_sym(&mapping, domain->position, position);
-    if (domain->length) {
-        Sym *length = sym_simplify(sym_value(func, domain->length));
-        if (!sym_is_int(length))
-            length = sym_min(sym_sub(domain->high, position), sym_int(func, domain->size));
-        mapping_set(&mapping, domain->length, build_index(loads, length));
-        mapping_set_sym(&mapping, domain->length, length);
-    }
+    mapping_set(&mapping, domain->position, position);
+    if (length) mapping_set(&mapping, domain->length, length);
     Map early = find_early_part(p);
     FOR_EACH_OP(op, op_body(p->loop))
         if (map_get(&p->slice, op)) clone_op(map_get(&early, op) ? loads : stores, op, &mapping);
     FOR_EACH(factor, p->factors) store_factor(p, stores, factor, mapped_value(&mapping, factor->source));
 }
 
+static void fill_for_first_trip(const Pipeliner *p) {
+    Func *func = p->s->func;
+    const Domain *domain = p->loop->loop.domains[0];
+    Builder b = builder_before(func, p->loop);
+    Value *low = build_index(&b, domain->low), *length = NULL;
+    if (domain->length) {
+        Sym *constant = sym_simplify(sym_value(func, domain->length));
+        length = build_index(&b, sym_is_int(constant) ? constant
+                                                      : sym_min(sym_sub(domain->high, domain->low),
+                                                                sym_int(func, domain->size)));
+    }
+    Op *runs = build_if(&b, build_binary(&b, FN_LT, low, build_index(&b, domain->high)));
+    Builder inside = builder_in(&b, runs->blocks[0]), otherwise = builder_in(&b, runs->blocks[1]);
+    fill_buffers(p, &inside, &inside, low, length);
+    build_yield(&inside, 0, NULL);
+    build_yield(&otherwise, 0, NULL);
+}
+
+static int64_t step_of_domain(const Domain *domain) {
+    return !domain->step ? domain->size : sym_is_int(domain->step) ? domain->step->constant : 0;
+}
+
+static void generate_look_ahead(Generator *g, Op *op) {
+    Emitter *e = g->e;
+    const Domain *ahead = op->machine.data;
+    Reg now = generate_sym(g, sym_value(g->func, ahead->op->loop.domains[0]->position), 32);
+    Reg left = emit_sub(e, generate_sym(g, sym_simplify(ahead->high), 32), now);
+    Reg step = emit_i32(e, step_of_domain(ahead));
+    bind_position(g, ahead,
+                  emit_select(e, emit_compare(e, CMP_UGT, left, step), emit_add(e, now, step), now));
+}
+
+// Sets its data, a second Domain of the loop, to the next trip. The prover then knows as much about that trip
+// as about the present one.
+static const Step step_look_ahead = {.info = {"look_ahead", TRAIT_WRITES, NULL}, .emit = generate_look_ahead};
+
+static void fill_for_next_trip(const Pipeliner *p) {
+    Func *func = p->s->func;
+    const Domain *domain = p->loop->loop.domains[0];
+    Domain *ahead = domain->step ? range_domain(func, domain->low, domain->high, domain->step)
+                                 : tiles_domain(func, domain->low, domain->high, domain->size);
+    ahead->op = p->loop;
+    Builder top = builder_before(func, op_body(p->loop)->first),
+            bottom = builder_before(func, block_yield(op_body(p->loop)));
+    // On some chips a barrier waits for loads that are under way, so the products' own goes before them.
+    build_step(&top, &step_barrier, NULL, 0, NULL);
+    build_step(&top, &step_look_ahead, ahead, 0, NULL);
+    fill_buffers(p, &top, &bottom, ahead->position, ahead->length);
+}
+
 static void pipeline_loop(Schedule *s, Op *loop) {
-    Func *func = s->func;
     const Domain *domain = loop->loop.domains[0];
-    Sym *step = domain->step ? domain->step : sym_int(func, domain->size), *trips = domain_trips(domain);
-    // Bounds that are not known might overflow in the arithmetic below.
-    if (!sym_is_int(step) || step->constant <= 0 || step->constant > SMALL_EXTENT || !fits_i32(domain->low) ||
-        !fits_i32(domain->high) || sym_capacity(trips) < 2)
+    int64_t step = step_of_domain(domain);
+    if (step <= 0 || step > SMALL_EXTENT || !fits_i32(domain->low) || !fits_i32(domain->high) ||
+        sym_capacity(domain_trips(domain)) < 2)
         return;
     Pipeliner p = {.s = s, .loop = loop};
     find_factors(&p);
     if (!p.factors.count) return;
-
-    Builder before = builder_before(func, loop);
-    Op *runs = build_if(&before, build_binary(&before, FN_LT, build_index(&before, domain->low),
-                                              build_index(&before, domain->high)));
-    Builder first = builder_in(&before, runs->blocks[0]), otherwise = builder_in(&before, runs->blocks[1]);
-    fill_buffers(&p, &first, &first, domain->low);
-    build_yield(&first, 0, NULL);
-    build_yield(&otherwise, 0, NULL);
-
-    // On some chips a barrier waits for loads that are under way, so the one that the products need goes
-    // first.
-    Builder top = builder_before(func, op_body(loop)->first),
-            bottom = builder_before(func, block_yield(op_body(loop)));
-    build_step(&top, &step_barrier, NULL, 0, NULL);
-    Sym *last = sym_add(domain->low, sym_mul(sym_offset(trips, -1), step));
-    fill_buffers(&p, &top, &bottom, sym_min(sym_add(sym_value(func, domain->position), step), last));
-    note(s, "prefetch %d factor%s: one trip ahead, through registers", p.factors.count,
-         p.factors.count > 1 ? "s" : "");
+    fill_for_first_trip(&p);
+    fill_for_next_trip(&p);
+    note(s, "prefetch factors: one trip ahead, through registers");
 }
 
 void pipeline_factors(Schedule *s) {
