@@ -167,6 +167,14 @@ static void generate_look_ahead(Generator *g, Op *op) {
 // as about the present one.
 static const Step step_look_ahead = {.info = {"look_ahead", TRAIT_WRITES, NULL}, .emit = generate_look_ahead};
 
+static void generate_hold_back(Generator *g, Op *op) {
+    (void)op;
+    emit_intrinsic(g->e, "llvm.amdgcn.sched.barrier", NULL, REGS(emit_i32(g->e, 0)));
+}
+
+// Keeps LLVM from moving uses of the loads up among the products, where they would wait for memory.
+static const Step step_hold_back = {.info = {"hold_back", TRAIT_WRITES, NULL}, .emit = generate_hold_back};
+
 static void fill_for_next_trip(const Pipeliner *p) {
     Func *func = p->s->func;
     const Domain *domain = p->loop->loop.domains[0];
@@ -178,6 +186,7 @@ static void fill_for_next_trip(const Pipeliner *p) {
     // On some chips a barrier waits for loads that are under way, so the products' own goes before them.
     build_step(&top, &step_barrier, NULL, 0, NULL);
     build_step(&top, &step_look_ahead, ahead, 0, NULL);
+    build_step(&bottom, &step_hold_back, NULL, 0, NULL);
     fill_buffers(p, &top, &bottom, ahead->position, ahead->length);
 }
 

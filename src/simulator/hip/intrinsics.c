@@ -97,6 +97,11 @@ static void decode_intrinsic(Decoder *decoder) {
         decode_plain_barrier(decoder);
         return;
     }
+    if (strcmp(name, "sched.barrier") == 0) {
+        next_source(decoder, TYPE_B32);
+        decoder->instruction.run = do_nothing;
+        return;
+    }
     const Intrinsic *intrinsic = intrinsics;
     while (strcmp(intrinsic->name, name) != 0)
         if (++intrinsic == intrinsics + COUNT_OF(intrinsics))
