@@ -174,3 +174,30 @@ ValueList step_captures(Func *func, Op *fold) {
     }
     return captures;
 }
+
+bool stores_are_disjoint(Func *func, Op *first, Op *second) {
+    if (first->code != OP_STORE || second->code != OP_STORE || access_source(first) != access_source(second))
+        return false;
+    Sym *own[MAX_RANK], *other[MAX_RANK];
+    shape_coordinates(func, &first->access.shape, own);
+    for (int axis = 0; axis < second->access.shape.rank; axis++)
+        other[axis] = sym_variable(func, MAX_RANK + axis, second->access.shape.lengths[axis]);
+    for (int i = 0; i < access_source(first)->shape.rank; i++) {
+        Sym *a = sym_of_element(func, access_indices(first)[i], own),
+            *b = sym_of_element(func, access_indices(second)[i], other);
+        if (a && b && sym_cannot_wrap(a) && sym_cannot_wrap(b) && (prove_lt(a, b) || prove_lt(b, a)))
+            return true;
+    }
+    return false;
+}
+
+bool decide_comparison(Fn fn, Sym *left, Sym *right, bool *holds) {
+    if (!sym_cannot_wrap(left) || !sym_cannot_wrap(right)) return false;
+    if (fn == FN_LT || fn == FN_LE) {
+        *holds = fn == FN_LT ? prove_lt(left, right) : prove_le(left, right);
+        return *holds || (fn == FN_LT ? prove_le(right, left) : prove_lt(right, left));
+    }
+    bool equal = prove_equal(left, right);
+    *holds = equal == (fn == FN_EQ);
+    return equal || prove_lt(left, right) || prove_lt(right, left);
+}

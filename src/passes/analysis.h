@@ -29,6 +29,7 @@ bool is_index_only(Value *value);         // a tile made of positions and scalar
 bool is_whole_access(Func *func, Op *op); // each element of the source, in place and unmasked
 bool remap_keeps_order(const Op *remap);  // it only adds and drops axes of length 1
 bool sym_cannot_wrap(Sym *sym);
+bool decide_comparison(Fn fn, Sym *left, Sym *right, bool *holds); // false if the prover cannot
 
 // Memory order
 
@@ -38,7 +39,8 @@ bool op_may_change(Func *func, Op *op, Value *tensor);
 // Whether `tensor` may change after `from` and before `to`, which `from` dominates. `ignored` may be NULL.
 bool changes_between(Func *func, Op *from, Op *to, Value *tensor, const OpList *ignored);
 
-bool repeats_between(const Value *value, const Op *use); // a loop or grid holds the use and not the value
+bool stores_are_disjoint(Func *func, Op *first, Op *second); // of one tensor
+bool repeats_between(const Value *value, const Op *use);     // a loop or grid holds the use and not the value
 
 // Limits
 

@@ -4,7 +4,7 @@
 // are compiled together. Where that is impossible or wasteful, compiling names a value to cut at. The value
 // moves to the workspace, which adds a store, and the search starts again.
 #include "passes/fusion/group.h"
-#include "passes/fusion/schedule.h"
+
 #include "passes/pipeline.h"
 
 typedef struct Fuser {
@@ -23,13 +23,15 @@ static Compiled *compile_stores(const Fuser *fuser, const OpList *earlier, Op *s
     return compile_group(fuser->func, group);
 }
 
-static bool may_join(const Fuser *fuser, const Compiled *current, const Op *store) {
+static bool may_join(const Fuser *fuser, const Compiled *current, Op *store) {
     enum { MAX_STORES = 8 };
     if (!current || fuser->func->options->no_fusion || anchored_atomic(store) ||
         current->group.effects.count >= MAX_STORES)
         return false;
     FOR_EACH(effect, current->group.effects)
-        if ((*effect)->code == OP_ATOMIC || op_writes_tensor(*effect, access_source(store))) return false;
+        if ((*effect)->code == OP_ATOMIC || (op_writes_tensor(*effect, access_source(store)) &&
+                                             !stores_are_disjoint(fuser->func, *effect, store)))
+            return false;
     return true;
 }
 
@@ -54,8 +56,8 @@ static bool is_worth_joining(const Compiled *joined) {
     }
     if (new_products && products + new_products > MAX_PRODUCTS) return false;
     if (common == any) return shares_reads || shares_folds || !(products + new_products);
-    return !joined->ends_starved && common &&
-           (shares_folds || (shares_reads && !joined->was_starved && !(products + new_products)));
+    return !joined->launches.ends_starved && common &&
+           (shares_folds || (shares_reads && !joined->launches.was_starved && !(products + new_products)));
 }
 
 static Compiled *add_store(Fuser *fuser, Compiled *current, Op *store) {

@@ -177,10 +177,11 @@ static bool flush(Looper *looper, Op *position) {
     return true;
 }
 
-static bool touches_written_tensor(const Looper *looper, const Op *op) {
+static bool touches_written_tensor(const Looper *looper, Op *op) {
     if (op->code != OP_LOAD && op->code != OP_STORE) return false;
     FOR_EACH(effect, looper->group.effects)
-        if (op_writes_tensor(*effect, access_source(op))) return true;
+        if (op_writes_tensor(*effect, access_source(op)) && !stores_are_disjoint(looper->func, *effect, op))
+            return true;
     return false;
 }
 

@@ -13,6 +13,8 @@ static void run_pass(Func *func, void (*pass)(Func *), const char *name) {
 void tile_program(Func *func) {
     RUN(simplify);
     RUN(forward_outputs);
+    RUN(split_concatenations);
+    RUN(select_top_k);
     RUN(split_ordered_reductions);
     RUN(lower_long_sorts);
     RUN(isolate_grids);

@@ -7,6 +7,8 @@
 void simplify(Func *func);
 void hoist_invariants(Func *func);
 void forward_outputs(Func *func);
+void split_concatenations(Func *func);
+void select_top_k(Func *func);
 void split_ordered_reductions(Func *func);
 void lower_long_sorts(Func *func);
 void isolate_grids(Func *func);

@@ -16,24 +16,14 @@ typedef struct Simplifier {
 
 // Folding
 
-static Value *decide_comparison(Builder *b, Op *op) {
+static Value *fold_comparison(Builder *b, Op *op) {
     if (op->operands[0]->dtype != DT_I64) return NULL;
     Sym *coordinates[MAX_RANK];
     shape_coordinates(b->func, &op_result(op)->shape, coordinates);
     Sym *left = sym_of_element(b->func, op->operands[0], coordinates);
     Sym *right = left ? sym_of_element(b->func, op->operands[1], coordinates) : NULL;
-    if (!right || !sym_cannot_wrap(left) || !sym_cannot_wrap(right)) return NULL;
-    switch (op->map.fn) {
-    case FN_LT:
-        return prove_lt(left, right)   ? build_bool(b, true)
-               : prove_le(right, left) ? build_bool(b, false)
-                                       : NULL;
-    case FN_LE:
-        return prove_le(left, right)   ? build_bool(b, true)
-               : prove_lt(right, left) ? build_bool(b, false)
-                                       : NULL;
-    default: return prove_equal(left, right) ? build_bool(b, op->map.fn == FN_EQ) : NULL;
-    }
+    bool holds;
+    return right && decide_comparison(op->map.fn, left, right, &holds) ? build_bool(b, holds) : NULL;
 }
 
 static Value *fold_logic(Op *op) {
@@ -73,7 +63,7 @@ static Value *fold_constant_operands(Builder *b, Op *op) {
 static Value *fold_map(Builder *b, Op *op) {
     Fn fn = op->map.fn;
     Value *folded = NULL;
-    if (fn_is_comparison(fn)) folded = decide_comparison(b, op);
+    if (fn_is_comparison(fn)) folded = fold_comparison(b, op);
     if (fn == FN_AND || fn == FN_OR) folded = fold_logic(op);
     if (fn == FN_CONVERT) folded = fold_round_trip(op);
     if (fn == FN_SELECT && is_constant_bool(op->operands[0], true)) folded = op->operands[1];

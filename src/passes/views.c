@@ -12,7 +12,7 @@ void fold_views(Func *func) {
     FOR_EACH(op, ops) {
         if (!enclosing_op(*op, OP_GRID) || !(changes_shape(*op) || (*op)->code == OP_GATHER)) continue;
         const Compiled *compiled = compile_view(func, *op);
-        if (!compiled->sinks.items[0].value->gathers) commit_group(compiled);
+        if (!compiled->launches.sinks.items[0].value->gathers) commit_group(compiled);
     }
     remove_dead_code(func, func->body);
 }

@@ -1,4 +1,5 @@
 // tilecc explain: what the compiler made of each entry point, and what limits it.
+#include "ir/specialize.h"
 #include "libtile/tooling.h"
 #include "passes/analysis.h"
 #include "passes/traffic.h"
@@ -8,6 +9,8 @@
 
 #include <math.h>
 #include <string.h>
+
+enum { LONGEST_FORMULA = 24 };
 
 typedef struct Explainer {
     Command *command;
@@ -56,6 +59,9 @@ static const char *describe_domains(Context *context, const Op *op, cJSON *array
         const Domain *domain = op->loop.domains[i];
         Sym *length = sym_sub(domain->high, domain->low);
         const char *extent = sym_is_uniform(length) ? sym_string(length) : "a varying range";
+        int64_t example;
+        if (strlen(extent) > LONGEST_FORMULA && sym_example(length, &example))
+            extent = context_format(context, "%lld", (long long)example);
         cJSON *object = cJSON_CreateObject();
         cJSON_AddItemToArray(array, object);
         cJSON_AddStringToObject(object, "extent", extent);
@@ -89,8 +95,6 @@ static void explain_kernel(const Kernel *kernel, cJSON *object, Text *text) {
     if (kernel->threads) {
         cJSON_AddNumberToObject(object, "threads", kernel->threads);
         cJSON_AddNumberToObject(object, "shared_bytes", kernel->shared_bytes);
-        text_printf(text, "    %d threads, %s of shared memory\n", kernel->threads,
-                    with_unit(text->context, kernel->shared_bytes, "B"));
     }
     FOR_EACH(note, kernel->notes) {
         cJSON_AddItemToArray(notes, cJSON_CreateString(*note));

@@ -20,7 +20,9 @@ typedef struct Expander {
     Formula *formula;
     Func *func;
     const Group *group;
-    Map requests;        // from a value to its Requests
+    Map requests; // from a value to its Requests
+    Sym *refined; // a length that is covered as two axes, the inner of `refinement`
+    Sym *refinement;
     Value *stale_tensor; // while a cut for it moves toward the sink
 } Expander;
 
@@ -39,19 +41,25 @@ static Sym *expand_index(Expander *x, Value *value, Sym *const *indices) {
 }
 
 // Gives each axis in `chosen` a variable that the other indices do not use. False if there are too many.
-static bool bind_axes(Expander *x, const Shape *shape, unsigned chosen, Sym **indices, AxisList *bound) {
+static bool bind_axes(Expander *x, const Shape *shape, unsigned chosen, Sym **indices, AxisList *bound,
+                      bool may_refine) {
     AxisSet taken = 0;
     for (int i = 0; i < shape->rank; i++)
         if (!(chosen >> i & 1)) taken |= sym_axes(x->formula, indices[i]);
     for (int i = 0; i < shape->rank; i++) {
         if (!(chosen >> i & 1)) continue;
+        bool refines = may_refine && shape->lengths[i] == x->refined;
+        Sym *lengths[] = {refines ? sym_floor_div(x->refined, x->refinement) : shape->lengths[i],
+                          x->refinement};
         indices[i] = sym_int(x->func, 0);
-        if (prove_equal(shape->lengths[i], sym_int(x->func, 1))) continue;
-        int axis = formula_axis(x->formula, shape->lengths[i], taken);
-        if (axis < 0) return false;
-        taken |= axis_bit(axis);
-        indices[i] = x->formula->axes[axis].variable;
-        bound->ids[bound->count++] = (uint8_t)axis;
+        for (int j = 0; j <= refines; j++) {
+            if (prove_equal(lengths[j], sym_int(x->func, 1))) continue;
+            int axis = formula_axis(x->formula, lengths[j], taken);
+            if (axis < 0) return false;
+            taken |= axis_bit(axis);
+            indices[i] = sym_add(sym_mul(indices[i], lengths[j]), x->formula->axes[axis].variable);
+            bound->ids[bound->count++] = (uint8_t)axis;
+        }
     }
     return true;
 }
@@ -267,7 +275,7 @@ static Node *expand_terms(Expander *x, Op *op, Node node, Sym *const *indices) {
 static Node *expand_reduce(Expander *x, Value *value, Sym **indices) {
     Op *op = value->op;
     Node node = {.kind = NODE_FOLD, .combine = op->fold.combine};
-    if (!bind_axes(x, &op->operands[0]->shape, op->fold.axes, indices, &node.bound))
+    if (!bind_axes(x, &op->operands[0]->shape, op->fold.axes, indices, &node.bound, op->fold.commutes))
         return give_up(x, value, TOO_MANY_AXES);
     if (!node.bound.count) return expand(x, op->operands[value->index], indices);
     return node_part(x->formula, expand_terms(x, op, node, indices), value->index);
@@ -280,7 +288,7 @@ static Node *expand_ordering(Expander *x, Value *value, Sym **indices) {
     Node node = is_sort ? (Node){.kind = NODE_SORT, .reverse = op->sort.descending}
                         : (Node){.kind = NODE_SCAN, .combine = op->fold.combine, .reverse = op->fold.reverse};
     Sym *at = indices[along];
-    if (!bind_axes(x, &value->shape, 1U << along, indices, &node.bound))
+    if (!bind_axes(x, &value->shape, 1U << along, indices, &node.bound, false))
         return give_up(x, value, TOO_MANY_AXES);
     if (!node.bound.count)
         return is_sort && value->index ? node_const(x->formula, DT_I64, 0)
@@ -315,7 +323,7 @@ static Node *expand_dot(Expander *x, Value *value, Sym *const *indices) {
     Shape space = {3, {value->shape.lengths[0], op->operands[0]->shape.lengths[1], value->shape.lengths[1]}};
     Sym *point[] = {indices[0], NULL, indices[1]};
     AxisList bound = {0};
-    if (!bind_axes(x, &space, 2, point, &bound)) return give_up(x, value, TOO_MANY_AXES);
+    if (!bind_axes(x, &space, 2, point, &bound, false)) return give_up(x, value, TOO_MANY_AXES);
     Node *left = expand(x, op->operands[0], point);
     Node *product = product_of(x, value, bound, left, expand(x, op->operands[1], point + 1));
     if (is_zero(op->operands[2])) return product;
@@ -330,7 +338,7 @@ static Node *expand_contract(Expander *x, Value *value, Sym **indices) {
             if (sym_equals(space.lengths[axis], 1))
                 space.lengths[axis] = op->operands[i]->shape.lengths[axis];
     AxisList bound = {0};
-    if (!bind_axes(x, &space, op->fold.axes, indices, &bound)) return give_up(x, value, TOO_MANY_AXES);
+    if (!bind_axes(x, &space, op->fold.axes, indices, &bound, false)) return give_up(x, value, TOO_MANY_AXES);
     Node *left = expand(x, op->operands[0], indices);
     return product_of(x, value, bound, left, expand(x, op->operands[1], indices));
 }
@@ -339,7 +347,11 @@ static Node *expand_contract(Expander *x, Value *value, Sym **indices) {
 
 static Node *expand_map(Expander *x, Op *op, Sym *const *indices) {
     Node *operands[3];
-    for (int i = 0; i < op->operand_count; i++) operands[i] = expand(x, op->operands[i], indices);
+    for (int i = 0; i < op->operand_count; i++) {
+        operands[i] = expand(x, op->operands[i], indices);
+        if (op->map.fn == FN_SELECT && operands[0]->kind == NODE_CONST)
+            return expand(x, op->operands[operands[0]->constant ? 1 : 2], indices);
+    }
     Node like = {.kind = NODE_MAP,
                  .dtype = op_result(op)->dtype,
                  .fn = op->map.fn,
@@ -459,8 +471,23 @@ static const Shape *folded_space(const Expander *x, Value *value, const Shape *s
     return NULL;
 }
 
+// A folded axis that holds several channels is covered by channel, so that their weights are a short vector.
+static void refine_last_axis(Expander *x, const Shape *space, const Shape *shape) {
+    Sym *length = space->lengths[space->rank - 1], *inner = sym_int(x->func, 1), *rest;
+    for (int axis = shape->rank - 1; axis > 0; axis--) {
+        Sym *wider = sym_mul(inner, shape->lengths[axis]);
+        sym_divide(length, wider, &rest);
+        if (!sym_equals(rest, 0) || wider == length) break;
+        inner = wider;
+    }
+    Sym *outer = sym_floor_div(length, inner);
+    if (x->refined || sym_equals(inner, 1) || !prove_nonnegative(inner) || !prove_nonnegative(outer)) return;
+    x->refined = length;
+    x->refinement = inner;
+}
+
 static Sink *add_sink(Expander *x, Sink sink, const Shape *space, Sym **point) {
-    REQUIRE(x->func->context, bind_axes(x, space, ~0U, point, &sink.axes));
+    REQUIRE(x->func->context, bind_axes(x, space, ~0U, point, &sink.axes, sink.store != NULL));
     PUSH(x->func->context, x->formula->sinks, sink);
     return &x->formula->sinks.items[x->formula->sinks.count - 1];
 }
@@ -470,6 +497,7 @@ static void expand_store(Expander *x, Op *store) {
     const Shape *space =
         folded_space(x, access_value(store), shape, &(ValueSet){.context = x->func->context});
     Sym *point[MAX_RANK] = {0}, *reshaped[MAX_RANK] = {0};
+    if (space && space->rank && !x->formula->sinks.count) refine_last_axis(x, space, shape);
     Sink blank = {.store = store, .tensor = access_source(store), .location = store->location};
     Sink *sink = add_sink(x, blank, space ? space : shape, point);
     if (space) reshape_indices(x->func, space, point, shape, reshaped);

@@ -181,6 +181,10 @@ static Node *fold_map(Formula *formula, const Node *map) {
     if (known == map->operand_count)
         return node_const(formula, map->dtype,
                           scalar_apply(map->fn, map->dtype, operands[known - 1]->dtype, constants));
+    bool holds;
+    if (fn_is_comparison(map->fn) && operands[0]->kind == NODE_INDEX && operands[1]->kind == NODE_INDEX &&
+        decide_comparison(map->fn, operands[0]->sym, operands[1]->sym, &holds))
+        return node_const(formula, DT_BOOL, holds);
     if (map->fn == FN_SELECT && known) return operands[constants[0] ? 1 : 2];
     if ((map->fn == FN_CONVERT || map->fn == FN_BITCAST) && operands[0]->dtype == map->dtype)
         return operands[0];

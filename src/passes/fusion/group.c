@@ -2,8 +2,6 @@
 // the caller changes the IR and starts again.
 #include "passes/fusion/group.h"
 
-#include "passes/fusion/schedule.h"
-
 static Compiled *expand_new(Func *func, Group group) {
     Compiled *compiled = NEW(func->context, Compiled);
     compiled->group = group;
@@ -39,25 +37,29 @@ static void refuse_repeated_work(Formula *formula) {
     }
 }
 
+Launches emit_launches(Formula *formula, const Sinks *sinks, Block *block) {
+    Launches launches = {.sinks = *sinks};
+    bool makes_grid = !formula->group->long_lengths;
+    Schedule schedule;
+    do {
+        schedule = start_schedule(formula, &launches.sinks);
+        if (makes_grid) choose_grid(formula, &schedule);
+        launches.ends_starved = makes_grid && !formula->cut.value && is_starved(formula, &schedule);
+        launches.was_starved |= launches.ends_starved;
+        if (launches.ends_starved && can_chain_scans(formula, &schedule)) schedule.chained = schedule.scanned;
+    } while (launches.ends_starved && !schedule.chained &&
+             split_reductions(formula, &schedule, block, &launches.sinks) && !formula->cut.value);
+    finish(formula, &schedule, block);
+    return launches;
+}
+
 Compiled *compile_group(Func *func, Group group) {
     Compiled *compiled = expand_new(func, group);
     Formula *formula = compiled->formula;
     if (!formula->cut.value) refuse_repeated_work(formula);
     if (formula->cut.value) return compiled;
     Sinks sinks = apply_algebra(formula, &formula->sinks);
-    Schedule schedule;
-    for (bool was_split = true; was_split && !formula->cut.value;) {
-        schedule = start_schedule(formula, &sinks);
-        if (!group.long_lengths) choose_grid(formula, &schedule);
-        bool starved = !group.long_lengths && !formula->cut.value && is_starved(formula, &schedule);
-        compiled->was_starved |= starved;
-        compiled->ends_starved = starved;
-        if (starved && can_chain_scans(formula, &schedule)) schedule.chained = schedule.scanned;
-        was_split =
-            starved && !schedule.chained && split_reductions(formula, &schedule, compiled->code, &sinks);
-    }
-    finish(formula, &schedule, compiled->code);
-    compiled->sinks = schedule.sinks;
+    compiled->launches = emit_launches(formula, &sinks, compiled->code);
     return compiled;
 }
 
@@ -72,7 +74,7 @@ Compiled *compile_view(Func *func, Op *view) {
     Schedule schedule = start_schedule(compiled->formula, &compiled->formula->sinks);
     schedule.whole = ~(AxisSet)0;
     emit_schedule(compiled->formula, &schedule, compiled->code);
-    compiled->sinks = schedule.sinks;
+    compiled->launches.sinks = schedule.sinks;
     return compiled;
 }
 
@@ -87,7 +89,7 @@ void commit_group(const Compiled *compiled) {
         op_insert(op, position->parent, position);
     }
     FOR_EACH(effect, compiled->group.effects) op_remove(*effect);
-    FOR_EACH(sink, compiled->sinks) {
+    FOR_EACH(sink, compiled->launches.sinks) {
         if (!sink->result) continue;
         if (!sink->emitted->name && !is_launch_value(sink->emitted)) sink->emitted->name = sink->result->name;
         mapping_set(&mapping, sink->result, sink->emitted);

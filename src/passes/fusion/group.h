@@ -1,14 +1,13 @@
 // Compiles a group of whole-tile operations into grids and loops: the face of fusion/ to the passes.
 #pragma once
 
-#include "passes/fusion/formula.h"
+#include "passes/fusion/schedule.h"
 
 typedef struct Compiled {
     Group group;
     Formula *formula; // if it has a cut, nothing else here is usable
     Block *code;      // not yet part of the function
-    Sinks sinks;
-    bool was_starved, ends_starved; // before and after splitting
+    Launches launches;
 } Compiled;
 
 Compiled *compile_group(Func *func, Group group);

@@ -1,29 +1,26 @@
 // Refuses a schedule in which a store could overwrite what a later tile has yet to read.
 //
-// A group's loads see the tensor as it was. That survives tiling only where each tile reads exactly the
-// elements that it then writes, and any fold over them has finished before the first is written.
+// A group's loads see the tensor as it was. That survives tiling only where no tile reads an element
+// that another writes, and any fold over them has finished before the first is written.
 #include "passes/fusion/schedule.h"
 
-static bool writes_each_place_once(const Formula *formula, const Sink *sink) {
-    AxisSet covered = 0;
-    for (int i = 0; i < sink->tensor->shape.rank; i++) {
-        const Node *index = sink->indices[i];
-        if (!index->free) continue;
-        if (index->kind != NODE_INDEX || index->operand_count || count_axes(index->free) != 1) return false;
-        Sym *step, *start;
-        if (!sym_split_linear(index->sym, sym_as_atom(formula->axes[last_axis(index->free)].variable), &step,
-                              &start) ||
-            !(sym_equals(step, 1) || (sym_is_int(step) && sym_cannot_wrap(index->sym))))
-            return false;
-        covered |= index->free;
-    }
-    return covered == axis_set(&sink->axes);
+// Whether `index` gives each place along `axis` its own element.
+static bool separates(const Formula *formula, const Node *index, int axis) {
+    Sym *step, *start;
+    return index->kind == NODE_INDEX && !index->operand_count && index->free == axis_bit(axis) &&
+           sym_split_linear(index->sym, sym_as_atom(formula->axes[axis].variable), &step, &start) &&
+           sym_is_int(step) && (step->constant == 1 || sym_cannot_wrap(index->sym));
 }
 
-static bool reads_what_is_written(const Formula *formula, const Node *read, const Sink *writer) {
-    if (read->value != writer->tensor || !writes_each_place_once(formula, writer)) return false;
-    for (int i = 0; i < read->value->shape.rank; i++)
-        if (read->operands[READ_FIRST_INDEX + i] != writer->indices[i]) return false;
+// Whether no tile along `axes` reads what another writes.
+static bool tiles_keep_apart(const Formula *formula, const Node *read, const Sink *writer, AxisSet axes) {
+    FOR_EACH_AXIS(axis, axes) {
+        bool is_separated = false;
+        for (int i = 0; read->value == writer->tensor && i < read->value->shape.rank; i++)
+            is_separated |= read->operands[READ_FIRST_INDEX + i] == writer->indices[i] &&
+                            separates(formula, writer->indices[i], (int)axis);
+        if (!is_separated) return false;
+    }
     return true;
 }
 
@@ -31,12 +28,13 @@ static bool is_read_in_time(Formula *formula, const Schedule *schedule, Node *re
                             const Sink *writer) {
     AxisSet grid = axis_set(&schedule->grid), looped = looped_axes(schedule, writer);
     if (looped_axes(schedule, reader) != looped) return false;
-    if (!grid && !looped) return true;
-    if (!reads_what_is_written(formula, read, writer)) return false;
+    if (!tiles_keep_apart(formula, read, writer, grid | looped | schedule->chained)) return false;
     FOR_EACH(node, schedule->nodes) {
         bool rebinds =
             (is_reduction(*node) || (*node)->kind == NODE_PICK) && (bound_axes(*node) & read->free);
-        if (rebinds && ((bound_axes(*node) & grid) || ((*node)->free & looped)) &&
+        if (rebinds &&
+            ((bound_axes(*node) & (grid | schedule->chained)) ||
+             ((bound_axes(*node) & looped) && ((*node)->free & looped))) &&
             node_reaches(formula, *node, read))
             return false;
     }

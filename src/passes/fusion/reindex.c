@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+enum { VECTOR_BITS = 128 };
+
 static int count_divisions(const Sym *sym) {
     int count = 0;
     for (int i = 0; i < sym->term_count; i++)
@@ -51,6 +53,22 @@ static Sym *simpler(Sym *sym) {
     return count_divisions(simplified) < count_divisions(sym) ? simplified : sym;
 }
 
+// Splits an index into those of axes `first` to `end`, by division only where its terms do not show them.
+static void split_index(Func *func, Sym *linear, const Shape *shape, int first, int end, Sym **result) {
+    for (int seam = first + 1; seam < end; seam++) {
+        Sym *size = size_of_run(func, shape, seam, end), *minor, *major = sym_divide(linear, size, &minor);
+        if (!prove_in_range(minor, size)) continue;
+        split_index(func, major, shape, first, seam, result);
+        split_index(func, minor, shape, seam, end, result);
+        return;
+    }
+    for (int axis = end - 1; axis > first; axis--) {
+        result[axis] = simpler(sym_mod(linear, shape->lengths[axis]));
+        linear = simpler(sym_floor_div(linear, shape->lengths[axis]));
+    }
+    result[first] = linear;
+}
+
 void reshape_indices(Func *func, const Shape *from, Sym *const *indices, const Shape *to, Sym **result) {
     for (Runs runs = {0}; runs.to_end < to->rank;) {
         runs = next_runs(func, from, runs.from_end, to, runs.to_end);
@@ -59,11 +77,7 @@ void reshape_indices(Func *func, const Shape *from, Sym *const *indices, const S
             Sym *joined = join_indices(linear, indices[axis], from->lengths[axis]);
             linear = joined ? joined : sym_add(sym_mul(linear, from->lengths[axis]), indices[axis]);
         }
-        for (int axis = runs.to_end - 1; axis > runs.to_first; axis--) {
-            result[axis] = simpler(sym_mod(linear, to->lengths[axis]));
-            linear = simpler(sym_floor_div(linear, to->lengths[axis]));
-        }
-        result[runs.to_first] = linear;
+        split_index(func, linear, to, runs.to_first, runs.to_end, result);
     }
 }
 
@@ -111,8 +125,11 @@ Value *collapse_access(Formula *formula, Value *tensor, Sym **indices) {
         indices[place] = joins ? joined : indices[axis];
         strides[place] = tensor->strides[axis];
     }
-    return shape.rank == tensor->shape.rank ? tensor
-                                            : view_of(formula, tensor, tensor->dtype, shape, strides);
+    if (shape.rank == tensor->shape.rank) return tensor;
+    // Back ends ask whether a parameter's rows hold whole vectors, but these rows are new.
+    if (shape.rank > 1)
+        assume_multiple(shape.lengths[shape.rank - 1], VECTOR_BITS / dtype_bits(tensor->dtype));
+    return view_of(formula, tensor, tensor->dtype, shape, strides);
 }
 
 Value *narrowed_view(Formula *formula, Value *tensor, DType dtype) {

@@ -59,6 +59,7 @@ Schedule start_schedule(Formula *formula, const Sinks *sinks) {
         if (node->kind == NODE_SORT || node->kind == NODE_PICK) schedule.required |= bound_axes(node);
         if (node->kind == NODE_SCAN) schedule.scanned |= bound_axes(node);
         if (node->kind == NODE_SCAN && node->reverse) schedule.reversed |= bound_axes(node);
+        if (node->merges_parts) schedule.parts |= bound_axes(node);
         if (is_costly(formula, node)) schedule.long_folds |= bound_axes(node);
     }
     return schedule;
@@ -98,6 +99,13 @@ static void keep_beside_product(Formula *formula, Schedule *schedule, Node *cost
         request_cut_near(formula, costly, "every tile of the product that uses it would compute it again");
 }
 
+// What varies along a split axis differs from part to part.
+static AxisSet with_parts(Formula *formula, const Schedule *schedule, AxisSet axes) {
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->low && has_axis(axes, (*node)->number)) axes |= sym_axes(formula, (*node)->low);
+    return axes;
+}
+
 void choose_grid(Formula *formula, Schedule *schedule) {
     AxisSet outer = ~(schedule->scanned | schedule->required);
     FOR_EACH(sink, schedule->sinks) outer &= axis_set(&sink->axes);
@@ -105,7 +113,7 @@ void choose_grid(Formula *formula, Schedule *schedule) {
     // Users come first, so that a cut falls as late as it can.
     for (int i = schedule->nodes.count - 1; i >= 0 && !formula->cut.value; i--) {
         Node *node = schedule->nodes.items[i];
-        AxisSet missing = is_costly(formula, node) ? outer & ~node->free : 0;
+        AxisSet missing = is_costly(formula, node) ? outer & ~with_parts(formula, schedule, node->free) : 0;
         if (missing && beside_products) keep_beside_product(formula, schedule, node, missing);
         outer &= ~missing;
     }
@@ -144,8 +152,12 @@ static bool wants_whole(Formula *formula, const Schedule *schedule, int axis) {
                bound_dot_length(length) != INT64_MAX;
     int64_t limit = longest_axis(formula->func->target);
     if (has_axis(schedule->required, axis)) return bound_length(length, limit) != INT64_MAX;
-    FOR_EACH(node, schedule->nodes)
+    FOR_EACH(node, schedule->nodes) {
         if ((*node)->low && (*node)->number == axis) return false;
+        if ((*node)->kind == NODE_READ && last_index_axes(*node) == axis_bit(axis) &&
+            has_axis(schedule->parts, axis))
+            return bound_length(length, limit) != INT64_MAX;
+    }
     if (has_axis(schedule->chained, axis) || (has_products(schedule) && !several_passes)) return false;
     if (!runs_down_columns(schedule)) return bound_length(length, limit) != INT64_MAX;
     return several_passes && bound_length(length, limit / COLUMN_RUN) != INT64_MAX;
@@ -309,7 +321,10 @@ static bool access_allows_join(Formula *formula, const Value *source, Node *cons
 static bool can_join(Formula *formula, const Schedule *schedule, int major, int minor) {
     FOR_EACH(item, schedule->nodes) {
         const Node *node = *item;
-        if (node->low || node->kind == NODE_ATOMIC) return false;
+        if ((node->low && (node->number == major || node->number == minor ||
+                           (sym_axes(formula, node->low) & axis_bit(major)))) ||
+            node->kind == NODE_ATOMIC)
+            return false;
         if (node->kind == NODE_READ &&
             !access_allows_join(formula, node->value, node->operands + READ_FIRST_INDEX, major, minor))
             return false;
@@ -317,6 +332,15 @@ static bool can_join(Formula *formula, const Schedule *schedule, int major, int 
     FOR_EACH(sink, schedule->sinks)
         if (!access_allows_join(formula, sink->tensor, sink->indices, major, minor)) return false;
     return true;
+}
+
+static void join_contiguous_axes(Formula *formula, Schedule *schedule, const AxisList *axes) {
+    for (int i = 1; i < axes->count; i++) {
+        int major = axes->ids[i - 1], minor = axes->ids[i];
+        AxisSet both = axis_bit(major) | axis_bit(minor);
+        if (!(both & (schedule->points | schedule->scanned)) && can_join(formula, schedule, major, minor))
+            join_axes(schedule, schedule->joins[major] | both);
+    }
 }
 
 // Leaves the last `count` runs of `axes` tiled, and makes points of the others.
@@ -342,16 +366,20 @@ static void tile_grid(Formula *formula, Schedule *schedule) {
     if (schedule->chained) schedule->points |= grid_axes(schedule);
 
     if (has_products(schedule) || schedule->chained) return;
-    for (int i = 1; i < grid->count; i++)
-        if (can_join(formula, schedule, grid->ids[i - 1], grid->ids[i]))
-            join_axes(schedule, schedule->joins[grid->ids[i - 1]] | axis_bit(grid->ids[i - 1]) |
-                                    axis_bit(grid->ids[i]));
+    join_contiguous_axes(formula, schedule, grid);
     // A transpose is tiled along the rows of both its source and its target.
     const Node *read = widest_read(schedule);
     AxisSet along_rows = read ? last_index_axes(read) & grid_axes(schedule) : 0;
     AxisSet protected = along_rows && runs_down_columns(schedule) ? axis_bit(last_axis(along_rows)) : 0;
-    bool has_inner_tile = schedule->long_folds || (sink_axes(schedule) & ~grid_axes(schedule));
+    bool has_inner_tile =
+        schedule->long_folds || schedule->parts || (sink_axes(schedule) & ~grid_axes(schedule));
     keep_last_runs(schedule, grid, has_inner_tile ? 1 : 2, protected);
+}
+
+static bool has_many_terms(const Formula *formula, const Node *fold) {
+    enum { FEW_PARTS = 16 };
+    return fold->merges_parts ? !assume_at_most(point_count(formula, bound_axes(fold)), FEW_PARTS)
+                              : is_costly(formula, fold);
 }
 
 static void tile_loops(Formula *formula, Schedule *schedule) {
@@ -364,9 +392,10 @@ static void tile_loops(Formula *formula, Schedule *schedule) {
     FOR_EACH(node, schedule->nodes) {
         if ((*node)->kind != NODE_FOLD) continue;
         AxisList axes = axes_within(&(*node)->bound, looped);
+        if (!is_in_grid(formula) && !has_products(schedule) && is_costly(formula, *node))
+            join_contiguous_axes(formula, schedule, &axes);
         // A few terms are added one after another, elementwise.
-        keep_last_runs(schedule, &axes, is_costly(formula, *node) || (*node)->merges_parts ? 1 : 0,
-                       protected);
+        keep_last_runs(schedule, &axes, has_many_terms(formula, *node) ? 1 : 0, protected);
     }
     FOR_EACH(sink, schedule->sinks) {
         AxisList axes = axes_within(&sink->axes, looped);

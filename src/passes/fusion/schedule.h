@@ -13,6 +13,7 @@ typedef struct Schedule {
     AxisSet reversed;        // visited from the end, for a reverse scan
     AxisSet scanned;         // visited last, so that their loop can carry a scan
     AxisSet long_folds;      // bound by a costly node
+    AxisSet parts;           // that count the parts of a split reduction
     AxisSet joins[MAX_AXES]; // for each axis, the others that share one run of tiles with it
     AxisSet chained; // a scanned axis whose tiles run in parallel, each waiting for its predecessors' totals
 } Schedule;
@@ -39,5 +40,13 @@ bool can_chain_scans(Formula *formula, const Schedule *schedule);
 // Appends a grid to `block`; inside a grid, only its contents.
 void emit_schedule(Formula *formula, Schedule *schedule, Block *block);
 
-// Schedules and emits, with no splitting.
+typedef struct Launches {
+    Sinks sinks;                    // of the last
+    bool was_starved, ends_starved; // before and after splitting
+} Launches;
+
+// Schedules and emits, in as many launches as it takes to fill the machine.
+Launches emit_launches(Formula *formula, const Sinks *sinks, Block *block);
+
+// The same in one launch.
 void emit_launch(Formula *formula, const Sinks *sinks, Block *block);

@@ -72,11 +72,34 @@ static AxisSet inner_sink_axes(const Schedule *schedule) {
     return sink_axes(schedule) & ~axis_set(&schedule->grid) & ~schedule->required;
 }
 
+// The costly nodes that a fold computes for each of its terms.
+static NodeList nested_work(Formula *formula, Node *fold) {
+    NodeList nodes = nodes_under(formula, (NodeList){&fold, 1, 1}, NULL), nested = {0};
+    FOR_EACH(node, nodes)
+        if (is_costly(formula, *node) && ((*node)->free & bound_axes(fold)))
+            PUSH(formula->func->context, nested, *node);
+    return nested;
+}
+
+static bool takes_long(Formula *formula, const Schedule *schedule, Node *fold) {
+    NodeList nested = nested_work(formula, fold);
+    bool has_rows = false;
+    AxisSet axes = bound_axes(fold);
+    FOR_EACH(node, nested) {
+        has_rows |=
+            (*node)->kind == NODE_PRODUCT && ((product_side(*node, 0) | product_side(*node, 1)) & fold->free);
+        if (count_axes((*node)->free | bound_axes(*node)) > count_axes(axes | fold->free))
+            axes = ((*node)->free | bound_axes(*node)) & ~fold->free;
+    }
+    // Within a product, the work on one term is part of what a block does anyway.
+    return is_long(formula, schedule, has_rows ? bound_axes(fold) : axes);
+}
+
 bool is_starved(Formula *formula, const Schedule *schedule) {
     if (appetite_of(formula, schedule).blocks == 1 || formula->func->options->no_fusion) return false;
     bool has_long_work = is_long(formula, schedule, inner_sink_axes(schedule));
     NodeList folds = outermost_folds(formula, schedule);
-    FOR_EACH(fold, folds) has_long_work = has_long_work || is_long(formula, schedule, bound_axes(*fold));
+    FOR_EACH(fold, folds) has_long_work = has_long_work || takes_long(formula, schedule, *fold);
     return has_long_work && !fills_machine(formula, schedule, axis_set(&schedule->grid));
 }
 
@@ -272,15 +295,62 @@ static bool split_mates(Formula *formula, const Schedule *schedule, const NodeLi
     return true;
 }
 
+// The axes of a fold whose terms are better made by a launch of their own, as the rows of a mean loss are.
+static AxisSet axes_to_peel(Formula *formula, const Schedule *schedule, const Node *fold,
+                            const NodeList *nested) {
+    AxisSet kept = nested->count ? bound_axes(fold) : 0;
+    bool pays = !is_long(formula, schedule, bound_axes(fold));
+    FOR_EACH(node, *nested) kept &= (*node)->free;
+    FOR_EACH(node, *nested) {
+        if ((*node)->kind != NODE_PRODUCT) continue;
+        if ((product_side(*node, 0) | product_side(*node, 1)) & fold->free) return 0;
+        if (product_side(*node, 0) & kept) kept &= ~product_side(*node, 1);
+        pays = true;
+    }
+    return pays ? kept : 0;
+}
+
+static void peel(Formula *formula, const Schedule *schedule, Node *fold, AxisSet kept, Block *block,
+                 Sinks *rest) {
+    Splitter splitter = {.formula = formula, .block = block};
+    Node inner = *fold, outer = *fold;
+    inner.bound = axes_within(&fold->bound, ~kept);
+    outer.bound = axes_within(&fold->bound, kept);
+    Node *term = inner.bound.count ? node_rebuild(formula, &inner, fold->operands) : fold->operands[0];
+    term = keep_in_workspace(&splitter, term, fold->free | kept, fold->source);
+    splitter.stores.items->tensor->op->message =
+        "its terms take a launch of their own, which fills the machine";
+    emit_launches(formula, &splitter.stores, block);
+    map_put(formula->func->context, &splitter.merged, fold, node_rebuild(formula, &outer, &term));
+    *rest = sinks_rewrite(formula, &schedule->sinks, &splitter.merged, NULL);
+}
+
+static bool spread(Formula *formula, const Schedule *schedule, const NodeList *mates, Block *block,
+                   Sinks *rest) {
+    Node *fold = mates->items[0];
+    NodeList nested = nested_work(formula, fold);
+    AxisSet kept = axes_to_peel(formula, schedule, fold, &nested);
+    if (!kept)
+        return is_long(formula, schedule, bound_axes(fold)) &&
+               split_mates(formula, schedule, mates, block, rest);
+    if (mates->count == 1 && fold->kind == NODE_FOLD && !fold->op &&
+        count_axes(fold->free | kept) <= MAX_RANK)
+        peel(formula, schedule, fold, kept, block, rest);
+    else
+        request_cut_near(formula, nested.items[nested.count - 1],
+                         "keeping it in the same launch would leave too few blocks");
+    return true;
+}
+
 bool split_reductions(Formula *formula, const Schedule *schedule, Block *block, Sinks *rest) {
     NodeList folds = outermost_folds(formula, schedule);
     FOR_EACH(item, folds) {
         Node *fold = *item;
         bool narrows_grid = inner_sink_axes(schedule) & ~schedule->scanned & ~fold->free;
-        if (is_long(formula, schedule, bound_axes(fold)) &&
+        if (takes_long(formula, schedule, fold) &&
             !fills_machine(formula, schedule, fold->free & ~schedule->required)) {
             NodeList mates = loop_mates(formula, fold, &folds);
-            if (split_mates(formula, schedule, &mates, block, rest)) return true;
+            if (spread(formula, schedule, &mates, block, rest)) return rest->items != schedule->sinks.items;
         }
         if (narrows_grid) {
             request_cut_near(formula, fold, "keeping it in the same launch would leave too few blocks");

@@ -37,9 +37,13 @@ static const char *leaf_source(Atom *leaf, void *printer) {
     return value->dtype == DT_I64 ? source : formatted(p, "%s.to(i64)", source);
 }
 
+static Sym *abbreviate(Atom *atom, void *printer) {
+    return map_get(&((Printer *)printer)->abbreviations, atom);
+}
+
 const char *sym_source(Printer *p, Sym *sym) {
     Text text = {.context = p->context};
-    sym_print(&text, sym, leaf_source, p);
+    sym_print(&text, sym_rewrite(sym, abbreviate, p), leaf_source, p);
     return text_string(&text);
 }
 

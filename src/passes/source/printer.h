@@ -31,6 +31,7 @@ typedef struct Printer {
     int helper_count;
     Map names; // of the values that have a variable; any other is printed where it is used
     VEC(const char *) names_in_scope;
+    Map abbreviations; // from a long atom that is known at launch to a value that names it
     const int *uses;
     Map users; // one for each value
 } Printer;

@@ -230,7 +230,7 @@ const char *step_source(Printer *p, Op *fold) {
     Text body = {.context = p->context}, captures = {.context = p->context}, passed = {.context = p->context};
     inner.text = &body;
     inner.indent = 1;
-    inner.names = (Map){0};
+    inner.names = inner.abbreviations = (Map){0};
     inner.names_in_scope.count = inner.names_in_scope.capacity = 0;
     PUSH(p->context, inner.names_in_scope, "earlier");
     PUSH(p->context, inner.names_in_scope, "later");
@@ -362,6 +362,26 @@ static void print_checks(Printer *p) {
                        formatted(p, "assert %s == %lld", sym_source(p, guard->sym), (long long)guard->low));
 }
 
+// The sizes of a split reduction's parts, for one, are too long to write out at each use.
+static void abbreviate_atoms(Sym **place, void *printer) {
+    enum { LONGEST = 40 };
+    Printer *p = printer;
+    for (int i = 0; i < (*place)->term_count; i++)
+        for (int j = 0; j < (*place)->terms[i].degree; j++) {
+            Atom *atom = (*place)->terms[i].factors[j];
+            if (atom_is_leaf(atom) || map_get(&p->abbreviations, atom)) continue;
+            abbreviate_atoms(&atom->left, p);
+            abbreviate_atoms(&atom->right, p);
+            Sym *sym = sym_atom(p->func, atom);
+            if (!sym_is_uniform(sym) || strlen(sym_string(sym)) <= LONGEST) continue;
+            Value *stand_in = value_create(p->func, DT_I64, SCALAR_SHAPE, ORIGIN_ARGUMENT);
+            const char *source = sym_source(p, sym);
+            if (strlen(source) <= LONGEST / 2) continue;
+            print_line(p, formatted(p, "%s = %s", name_value(p, stand_in, "count"), source));
+            map_put(p->context, &p->abbreviations, atom, sym_value(p->func, stand_in));
+        }
+}
+
 // A result that is written in another shape is allocated in that shape.
 static const char *declare_output(Printer *p, Value *output, const OpList *ops) {
     Value *written = output;
@@ -392,6 +412,7 @@ static void print_function(Printer *p, const SourceHeader *header) {
     print_signature(p, header);
     size_t size = p->text->size;
     print_checks(p);
+    FOR_EACH(op, ops) op_visit_syms(*op, abbreviate_atoms, p);
     Text results = {.context = p->context};
     FOR_EACH(output, func->outputs)
         text_printf(&results, "%s%s", results.size ? ", " : "", declare_output(p, *output, &ops));
