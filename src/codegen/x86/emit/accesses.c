@@ -98,6 +98,9 @@ static void add_index(Generator *g, Op *access, int i, const Point *point, Place
     Value *source = access_source(access), *index = access_indices(access)[i];
     const Pattern *pattern = &place->pattern->indices[i];
     Point first_lane = scalar_point(point);
+    // Going back to the start of a run lets unrolled neighbours share the index, and all that comes from it.
+    for (int axis = 0; pattern->is_uniform && axis < access->access.shape.rank; axis++)
+        first_lane.at[axis] = emit_and_int(e, first_lane.at[axis], -place->pattern->runs[i][axis]);
     Reg first = element(g, index, pattern->is_known ? &first_lane : point), each = first;
     if (pattern->is_known && !pattern->is_uniform) each = step_lanes(g, first, pattern, point->lanes);
     Reg stride = sym_reg(g, source_stride(g->schedule, source, i));

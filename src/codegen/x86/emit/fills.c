@@ -7,6 +7,7 @@ typedef struct Fill {
     Value *source;
     Buffer *target;
     int axis;
+ bool overruns;
     Reg row_end; // of the axis that a packing or transposing fill takes several rows of
 } Fill;
 
@@ -36,7 +37,9 @@ static void fill_plainly(Generator *g, Fill *fill) {
         hoist_operands(g, fill->source->op, &point);
     else
         hoist_elements(g, fill->source, &point);
-    sweep_axis(g, shape->lengths[max_i64(fill->axis, 0)], point, &(Sweep){.body = fill_vector, .data = fill});
+    Sym *length = shape->lengths[max_i64(fill->axis, 0)];
+    if (fill->overruns && fill->axis != NO_AXIS) length = sym_scale(sym_ceil_div(length, sym_int(g->func, point.lanes)), point.lanes);
+    sweep_axis(g, length, point, &(Sweep){.body = fill_vector, .data = fill});
     close_loops(g, &nest, NULL);
 }
 
@@ -159,6 +162,7 @@ void emit_fill(Generator *g, Op *op) {
     Fill fill = {.source = op_result(op),
                  .target = buffer_of(g, op_result(op)),
                  .axis = step_of(g->schedule, op)->axis};
+    fill.overruns = step_of(g->schedule, op)->overruns && !fill.target->zeroes_tail;
     if (fill.axis != fill.target->inner)
         fill_transposed(g, &fill);
     else if (fill.target->group > 1)
@@ -170,9 +174,10 @@ void emit_fill(Generator *g, Op *op) {
 }
 
 void emit_copy(Generator *g, Value *source, Buffer *target) {
-    Buffer *own = buffer_of(g, source);
-    if (!own || owner_of(own) != owner_of(target))
-        fill_plainly(g, &(Fill){.source = source, .target = target, .axis = target->inner});
+    const Plan *plan = plan_of(g->schedule, source);
+    if (plan->buffer && owner_of(plan->buffer) == owner_of(target)) return;
+    bool overruns = (plan->buffer || !plan->has_access) && has_axis(plan->good_axes, target->inner);
+    fill_plainly(g, &(Fill){.source = source, .target = target, .axis = target->inner, .overruns = overruns});
 }
 
 static void store_vector(Generator *g, const Point *point, int slot, Reg *carried, void *store) {

@@ -4,7 +4,7 @@
 
 #include "ir/specialize.h"
 
-enum { BLOCK_TAG = MAX_RANK, MAX_WINDOW_VECTORS = 4, MAX_STEP = 1 << 20, MAX_DEPTH = 12 };
+enum { BLOCK_TAG = MAX_RANK, LANE_TAG, MAX_WINDOW_VECTORS = 4, MAX_STEP = 1 << 20, MAX_DEPTH = 12 };
 
 void assume_unit_strides(Func *func, Op *grid) {
     OpList ops = collect_ops(func, op_body(grid));
@@ -120,12 +120,28 @@ static bool find_steps(Func *func, Op *access, int index, int axis, int lanes, i
     return first != NULL;
 }
 
+static int run_length(Func *func, Op *access, int index, int axis) {
+    enum { LONGEST = 128 };
+    int64_t slope;
+    if (index_slope(func, access, index, axis, &slope)) return 1;
+    for (int length = LONGEST; length > 1; length /= 2) {
+        Sym *within = sym_variable(func, LANE_TAG, sym_int(func, length));
+        Sym *coordinates[MAX_RANK] = {0};
+        shape_coordinates(func, &access->access.shape, coordinates);
+        coordinates[axis] = sym_add(vector_start(func, access, axis, length), within);
+        Sym *sym = sym_of_element(func, access_indices(access)[index], coordinates);
+        if (!sym || !sym_mentions(sym_simplify(sym), sym_as_atom(within))) return sym ? length : 1;
+    }
+    return 1;
+}
+
 static void find_pattern(Schedule *schedule, Op *access, int axis, int lanes, AccessPattern *pattern) {
     Value *source = access_source(access);
     bool is_known = true;
     for (int i = 0; i < source->shape.rank; i++) {
         Pattern *index = &pattern->indices[i];
         if (find_steps(schedule->func, access, i, axis, lanes, index->steps)) classify_pattern(index, lanes);
+        for (int other = 0; other < access->access.shape.rank; other++) pattern->runs[i][other] = run_length(schedule->func, access, i, other);
         if (index->is_uniform) continue;
         Sym *stride = source_stride(schedule, source, i);
         is_known &= index->is_known && sym_is_int(stride) && stride->constant > -MAX_STEP &&
@@ -177,4 +193,15 @@ Op *rows_in_place(Schedule *schedule, Value *value, int *axis) {
         step = sym_add(step, sym_scale(source_stride(schedule, access_source(load), i), slope));
     }
     return sym_equals(step, 1) ? load : NULL;
+}
+
+bool lane_slope(Func *func, Value *value, int axis, int64_t *slope) {
+    Sym *coordinates[MAX_RANK] = {0}, *coefficient, *rest;
+    shape_coordinates(func, &value->shape, coordinates);
+    Sym *sym = value->dtype == DT_I64 ? sym_of_element(func, value, coordinates) : NULL;
+    if (!sym || sym_interval(sym).low < INT64_MIN / 4 || sym_interval(sym).high > INT64_MAX / 4) return false;
+    *slope = 0;
+    if (!varies_along(value, axis)) return true;
+    return sym_split_linear(sym_simplify(sym), sym_as_atom(coordinates[axis]), &coefficient, &rest) &&
+           sym_constant(coefficient, slope) && *slope > -MAX_STEP && *slope < MAX_STEP;
 }

@@ -76,8 +76,9 @@ static Value *build_copy(Schedule *schedule, Builder *b, Value *value) {
 // A fill transposes if its value is contiguous along another axis than its buffer is to be.
 static void plan_fill(Schedule *schedule, Op *fill, int inner) {
     Value *value = op_result(fill);
-    find_good_axes(schedule, value);
-    unsigned good = good_axes(schedule, value);
+    measure_tile(schedule, value);
+ find_good_axes(schedule, value);
+ unsigned good = good_axes(schedule, value);
     int axis = best_axis(&value->shape, good);
     if (inner == NO_AXIS) inner = axis;
     if (axis == NO_AXIS || has_axis(good, inner) || !has_axis(good, axis) ||
@@ -85,6 +86,7 @@ static void plan_fill(Schedule *schedule, Op *fill, int inner) {
         axis = inner;
     make_operands_good(schedule, fill, fill, axis);
     step_of(schedule, fill)->axis = axis;
+ step_of(schedule, fill)->overruns = has_axis(good, axis) && !plan_of(schedule, value)->has_access;
     step_of(schedule, fill)->cost = plan_of(schedule, value)->cost;
     add_buffer(schedule, value, inner, axis);
 }

@@ -122,18 +122,11 @@ static void convert_operand(Schedule *schedule, Op *dot, int side) {
     plan_inline(schedule, dot->operands[side]);
 }
 
-static bool has_inline_access(Schedule *schedule, Value *value) {
-    if (!is_inline(schedule, value)) return false;
-    bool found = is_access(value->op);
-    for (int i = 0; !found && i < value->op->operand_count; i++)
-        found = has_inline_access(schedule, value->op->operands[i]);
-    return found;
-}
 
 // The addend is evaluated once for each accumulator, and past the edge.
 static void prepare_addend(Schedule *schedule, Op *dot) {
     Value **addend = &dot->operands[ADDEND];
-    if (plan_of(schedule, *addend)->cost > CHEAP_ADDEND || has_inline_access(schedule, *addend) ||
+    if (plan_of(schedule, *addend)->cost > CHEAP_ADDEND || (is_inline(schedule, *addend) && plan_of(schedule, *addend)->has_access) ||
         !is_good(schedule, *addend, 1))
         *addend = insert_copy(schedule, dot, *addend, 1);
 }

@@ -159,7 +159,7 @@ static void size_product(Picker *picker, Op *dot) {
         return;
     }
     (void)depth_axis;
-    limit_size(picker, rows, feeds_more ? knob("AM", 192) : knob("GM", 528));
+    limit_size(picker, rows, feeds_more ? knob("AM", 144) : knob("GM", 528));
     limit_size(picker, columns, feeds_more ? knob("AN", side) : knob("GN", side));
     limit_size(picker, depth, knob("GK", 256) * 4 / bytes);
 }
