@@ -54,21 +54,28 @@ static Reg compare_indices(Generator *g, Op *op, const Point *point) {
     enum { FAR = 1 << 30 };
     Emitter *e = g->e;
     int64_t left, right;
-    if (!fn_is_comparison(op->map.fn) || point->axis == NO_AXIS || !lane_slope(g->func, op->operands[0], point->axis, &left) ||
+    if (!fn_is_comparison(op->map.fn) || point->axis == NO_AXIS ||
+        !lane_slope(g->func, op->operands[0], point->axis, &left) ||
         !lane_slope(g->func, op->operands[1], point->axis, &right))
         return NULL;
     Point first = scalar_point(point);
     Reg distance = emit_sub(e, element(g, op->operands[1], &first), element(g, op->operands[0], &first));
-    distance = emit_trunc(e, emit_smin(e, emit_smax(e, distance, emit_i64(e, -FAR)), emit_i64(e, FAR)), type_int(e, 32));
+    distance = emit_trunc(e, emit_smin(e, emit_smax(e, distance, emit_i64(e, -FAR)), emit_i64(e, FAR)),
+                          type_int(e, 32));
     Reg gains = emit_mul_int(e, lane_numbers(g, distance->type, point->lanes), left - right);
     return emit_binary(&g->math, op->map.fn, DT_I32, gains, distance);
 }
 
 static Reg compute_map(Generator *g, Op *op, const Point *point) {
     Lookup lookup = find_lookup(g->schedule, op, point->axis, point->lanes);
-    Reg result = lookup.key && !g->table_key ? emit_lookup(g, op, point, &lookup) : compare_indices(g, op, point);
+    Reg result =
+        lookup.key && !g->table_key ? emit_lookup(g, op, point, &lookup) : compare_indices(g, op, point);
     if (result) return result;
-    FnCall call = {op->map.fn, op_result(op)->dtype, op->operands[op->operand_count - 1]->dtype, op->map.approximate, {0}};
+    FnCall call = {op->map.fn,
+                   op_result(op)->dtype,
+                   op->operands[op->operand_count - 1]->dtype,
+                   op->map.approximate,
+                   {0}};
     for (int i = 0; i < op->operand_count; i++) call.arguments[i] = element(g, op->operands[i], point);
     return emit_fn(&g->math, call);
 }

@@ -7,7 +7,7 @@ typedef struct Fill {
     Value *source;
     Buffer *target;
     int axis;
- bool overruns;
+    bool overruns;
     Reg row_end; // of the axis that a packing or transposing fill takes several rows of
 } Fill;
 
@@ -38,7 +38,8 @@ static void fill_plainly(Generator *g, Fill *fill) {
     else
         hoist_elements(g, fill->source, &point);
     Sym *length = shape->lengths[max_i64(fill->axis, 0)];
-    if (fill->overruns && fill->axis != NO_AXIS) length = sym_scale(sym_ceil_div(length, sym_int(g->func, point.lanes)), point.lanes);
+    if (fill->overruns && fill->axis != NO_AXIS)
+        length = sym_scale(sym_ceil_div(length, sym_int(g->func, point.lanes)), point.lanes);
     sweep_axis(g, length, point, &(Sweep){.body = fill_vector, .data = fill});
     close_loops(g, &nest, NULL);
 }

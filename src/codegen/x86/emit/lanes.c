@@ -105,8 +105,16 @@ static bool find_owners(const Pattern *pattern, int lanes, int turn, int *owners
     return found;
 }
 
+// AVX-512 shuffles a mask one bit at a time, so masks go through a vector of bytes, where LLVM cannot see
+// them.
 static Reg spread(Generator *g, Reg x, const Pattern *pattern, const int *owners) {
-    return emit_shuffle(g->e, x, emit_bits(g->e, x->type, 0), window_of(pattern), owners);
+    Emitter *e = g->e;
+    if (x->type->bits > 1 || x->is_constant)
+        return emit_shuffle(e, x, emit_bits(e, x->type, 0), window_of(pattern), owners);
+    Reg bytes = emit_sext(e, x, type_int(e, 8));
+    if (g->is_wide && x->type->lanes >= 16)
+        bytes = emit_asm(e, "", "=v,0", ASM_PURE, bytes->type, REGS(bytes));
+    return emit_compare_int(e, CMP_LT, spread(g, bytes, pattern, owners), 0);
 }
 
 Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, Reg mask) {

@@ -173,13 +173,23 @@ static void emit_blocks(Generator *g, Multiplication *m) {
 
 // Streams. A few rows of the right side are read together, each from end to end, as memory likes.
 
+// Takes one row of the right side, or a pair side by side.
 static void stream_row(Generator *g, const Multiplication *m, Point point, Reg step, Reg *sums) {
-    point.at[0] = step;
-    emit_prefetches(g, &point);
-    Reg right = element_vector(g, m->dot->operands[RIGHT], &point);
+    Emitter *e = g->e;
+    int group = m->product->group, picks[MAX_LANES];
+    Reg rights[2];
+    for (int i = 0; i < group; i++) {
+        point.at[0] = emit_add_int(e, step, i);
+        emit_prefetches(g, &point);
+        rights[i] = element_vector(g, m->dot->operands[RIGHT], &point);
+    }
+    for (int lane = 0; lane < 2 * point.lanes; lane++) picks[lane] = lane / 2 + lane % 2 * point.lanes;
+    Reg right = group > 1 ? emit_shuffle(e, rights[0], rights[1], 2 * point.lanes, picks) : rights[0];
     for (int i = 0; i < m->product->rows; i++) {
-        Point left = point_at(m->rows[i], step, NO_AXIS, 0);
-        sums[i] = multiply_add(g, m, element(g, m->dot->operands[LEFT], &left), right, sums[i]);
+        Point at = group > 1 ? point_at(m->rows[i], step, 1, group) : point_at(m->rows[i], step, NO_AXIS, 0);
+        Reg left = element_vector(g, m->dot->operands[LEFT], &at);
+        if (group > 1) left = emit_splat(e, emit_bitcast(e, left, type_int(e, 32)), point.lanes);
+        sums[i] = multiply_add(g, m, left, right, sums[i]);
     }
 }
 
@@ -196,10 +206,10 @@ static void stream_vector(Generator *g, const Point *point, int slot, Reg *carri
         sums[i] = read_buffer(g, m->result, &points[i]);
     }
     if (!point->mask && prove_multiple(m->dot->operands[LEFT]->shape.lengths[1], STREAMED_ROWS)) {
-        for (int k = 0; k < STREAMED_ROWS; k++)
+        for (int k = 0; k < STREAMED_ROWS; k += m->product->group)
             stream_row(g, m, *point, emit_add_int(e, m->first_step, k), sums);
     } else {
-        Loop *loop = emit_for(e, m->first_step, m->last_step, emit_i64(e, 1), count, sums);
+        Loop *loop = emit_for(e, m->first_step, m->last_step, emit_i64(e, m->product->group), count, sums);
         stream_row(g, m, *point, loop_index(loop), sums);
         emit_end_loop(e, loop, sums);
     }

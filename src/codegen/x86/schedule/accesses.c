@@ -17,6 +17,30 @@ void assume_unit_strides(Func *func, Op *grid) {
     }
 }
 
+// Puts each coordinate at the last place that its tiles can reach.
+static Sym *at_last_place(Atom *atom, void *func) {
+    if (atom->kind != ATOM_VARIABLE) return NULL;
+    const Atom *length = sym_as_atom(atom->left);
+    if (!length || length->kind != ATOM_VALUE || length->value->origin != ORIGIN_SPAN)
+        return sym_offset(atom->left, -1);
+    const Domain *domain = length->value->domain;
+    return sym_offset(sym_sub(domain->high, sym_value(func, domain->position)), -1);
+}
+
+// A loop over one tensor's axis often indexes another's that is as long in practice, though not by
+// declaration.
+void assume_ranges(Func *func, Op *grid) {
+    OpList ops = collect_ops(func, op_body(grid));
+    FOR_EACH(op, ops) {
+        for (int i = 0; is_access(*op) && i < access_source(*op)->shape.rank; i++) {
+            Sym *index = index_sym(func, *op, i), *length = access_source(*op)->shape.lengths[i];
+            if (!index || prove_lt(index, length) || !prove_nonnegative(index)) continue;
+            Sym *room = sym_simplify(sym_sub(length, sym_rewrite(index, at_last_place, func)));
+            if (sym_is_uniform(room)) assume_at_least(room, 1);
+        }
+    }
+}
+
 Sym *source_stride(Schedule *schedule, Value *source, int axis) {
     if (is_tensor(source)) return sym_simplify(source->strides[axis]);
     return sym_int(schedule->func, plan_of(schedule, source)->buffer->strides[axis]);
@@ -123,7 +147,7 @@ static bool find_steps(Func *func, Op *access, int index, int axis, int lanes, i
 static int run_length(Func *func, Op *access, int index, int axis) {
     enum { LONGEST = 128 };
     int64_t slope;
-    if (index_slope(func, access, index, axis, &slope)) return 1;
+    if (index_slope(func, access, index, axis, &slope)) return slope != 0;
     for (int length = LONGEST; length > 1; length /= 2) {
         Sym *within = sym_variable(func, LANE_TAG, sym_int(func, length));
         Sym *coordinates[MAX_RANK] = {0};
@@ -141,7 +165,8 @@ static void find_pattern(Schedule *schedule, Op *access, int axis, int lanes, Ac
     for (int i = 0; i < source->shape.rank; i++) {
         Pattern *index = &pattern->indices[i];
         if (find_steps(schedule->func, access, i, axis, lanes, index->steps)) classify_pattern(index, lanes);
-        for (int other = 0; other < access->access.shape.rank; other++) pattern->runs[i][other] = run_length(schedule->func, access, i, other);
+        for (int other = 0; other < access->access.shape.rank; other++)
+            pattern->runs[i][other] = run_length(schedule->func, access, i, other);
         if (index->is_uniform) continue;
         Sym *stride = source_stride(schedule, source, i);
         is_known &= index->is_known && sym_is_int(stride) && stride->constant > -MAX_STEP &&

@@ -77,8 +77,8 @@ static Value *build_copy(Schedule *schedule, Builder *b, Value *value) {
 static void plan_fill(Schedule *schedule, Op *fill, int inner) {
     Value *value = op_result(fill);
     measure_tile(schedule, value);
- find_good_axes(schedule, value);
- unsigned good = good_axes(schedule, value);
+    find_good_axes(schedule, value);
+    unsigned good = good_axes(schedule, value);
     int axis = best_axis(&value->shape, good);
     if (inner == NO_AXIS) inner = axis;
     if (axis == NO_AXIS || has_axis(good, inner) || !has_axis(good, axis) ||
@@ -86,7 +86,7 @@ static void plan_fill(Schedule *schedule, Op *fill, int inner) {
         axis = inner;
     make_operands_good(schedule, fill, fill, axis);
     step_of(schedule, fill)->axis = axis;
- step_of(schedule, fill)->overruns = has_axis(good, axis) && !plan_of(schedule, value)->has_access;
+    step_of(schedule, fill)->overruns = has_axis(good, axis) && !plan_of(schedule, value)->has_access;
     step_of(schedule, fill)->cost = plan_of(schedule, value)->cost;
     add_buffer(schedule, value, inner, axis);
 }

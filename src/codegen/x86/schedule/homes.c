@@ -30,11 +30,11 @@ void measure_tile(Schedule *schedule, Value *value) {
     Plan *plan = plan_of(schedule, value);
     int cost = op->code == OP_MAP ? map_cost(op) : is_access(op);
     plan->has_access = is_access(op);
-plan->has_nibbles = op->code == OP_LOAD && dtype_bits(value->dtype) == 4;
+    plan->has_nibbles = op->code == OP_LOAD && dtype_bits(value->dtype) == 4;
     for (int i = is_access(op); i < (is_access(op) ? ACCESS_FIRST_INDEX : op->operand_count); i++) {
         const Plan *operand = plan_of(schedule, op->operands[i]);
         plan->has_nibbles |= operand->has_nibbles;
- plan->has_access |= operand->has_access && is_inline(schedule, op->operands[i]);
+        plan->has_access |= operand->has_access && is_inline(schedule, op->operands[i]);
         if (count_axes(operand->long_axes) == count_axes(plan->long_axes)) cost += operand->cost;
     }
     plan->cost = (int)min_i64(cost, MAX_COST);
@@ -182,7 +182,7 @@ void choose_hosts(Schedule *schedule) {
         if (step_of(schedule, host)->axis == NO_AXIS) continue;
         plan_of(schedule, op_result(fill))->host = host;
         step_of(schedule, host)->hosts = true;
- step_of(schedule, host)->overruns &= step_of(schedule, fill)->overruns;
+        step_of(schedule, host)->overruns &= step_of(schedule, fill)->overruns;
         step_of(schedule, host)->cost += step_of(schedule, fill)->cost;
         if (step_of(schedule, fill)->cost > CHEAP_COST)
             step_of(schedule, host)->unroll = (int)min_i64(step_of(schedule, host)->unroll, 2);

@@ -73,7 +73,8 @@ static ProductForm choose_form(Schedule *schedule, Op *dot) {
 
 static Multiplier choose_multiplier(Func *func, Op *dot, ProductForm form) {
     DType dtype = dot->operands[LEFT]->dtype;
-    if (form == PRODUCT_STREAM || capacity_of(dot->operands[LEFT], 1) < SHORTEST_GROUPED)
+    if (capacity_of(dot->operands[LEFT], 1) < SHORTEST_GROUPED) return MULTIPLY_PLAIN;
+    if (form == PRODUCT_STREAM && !prove_multiple(dot->operands[LEFT]->shape.lengths[1], 2))
         return MULTIPLY_PLAIN;
     if (dtype == DT_BF16 && has_feature(func, FEATURE_AVX512_BF16)) return MULTIPLY_BF16_PAIRS;
     if (can_use_quads(func, dot) && dtype != dot->operands[RIGHT]->dtype) return MULTIPLY_I8_QUADS;
@@ -100,7 +101,7 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
         product->columns = (int)min_i64(columns, is_wide || rows <= 2 ? 4 : 2);
     } else if (product->form == PRODUCT_STREAM) {
         product->rows = (int)rows;
-        product->columns = (int)min_i64(vectors, is_wide || rows <= 2 ? 4 : 2);
+        product->columns = 1;
     } else {
         product->columns = (int)(!is_wide       ? min_i64(vectors, 2)
                                  : vectors <= 5 ? vectors
@@ -122,11 +123,11 @@ static void convert_operand(Schedule *schedule, Op *dot, int side) {
     plan_inline(schedule, dot->operands[side]);
 }
 
-
 // The addend is evaluated once for each accumulator, and past the edge.
 static void prepare_addend(Schedule *schedule, Op *dot) {
     Value **addend = &dot->operands[ADDEND];
-    if (plan_of(schedule, *addend)->cost > CHEAP_ADDEND || (is_inline(schedule, *addend) && plan_of(schedule, *addend)->has_access) ||
+    if (plan_of(schedule, *addend)->cost > CHEAP_ADDEND ||
+        (is_inline(schedule, *addend) && plan_of(schedule, *addend)->has_access) ||
         !is_good(schedule, *addend, 1))
         *addend = insert_copy(schedule, dot, *addend, 1);
 }

@@ -8,6 +8,7 @@ Schedule *schedule_grid(Func *func, Op *grid) {
     Schedule *schedule = NEW(func->context, Schedule);
     *schedule = (Schedule){.func = func, .grid = grid, .lanes = func->target->lanes};
     assume_unit_strides(func, grid);
+    assume_ranges(func, grid);
     rewrite_products(func, grid);
     remove_dead_code(func, op_body(grid));
     choose_homes(schedule);

@@ -41,7 +41,7 @@ typedef struct Plan {
     Op *reader; // the first root that evaluates it
     bool has_many_readers, is_repeated, is_stored;
     bool has_nibbles; // there is a load of 4-bit elements under it
-    bool has_access; // an inline load or gather, which must stop at the tile's edge
+    bool has_access;  // an inline load or gather, which must stop at the tile's edge
     Buffer *buffer;
     Op *host; // a later root that fills the buffer on its way, or NULL
     int visit;
@@ -81,11 +81,11 @@ typedef struct Prefetch {
 
 // How one root runs.
 typedef struct Step {
-    int axis;   // of its vectors; NO_AXIS for scalar code
-    int unroll; // vectors in flight
-    bool hosts; // see Plan.host
+    int axis;      // of its vectors; NO_AXIS for scalar code
+    int unroll;    // vectors in flight
+    bool hosts;    // see Plan.host
     bool overruns; // a fill whose last vector may run on into its buffer's padding
-    int cost;   // for one vector
+    int cost;      // for one vector
     VEC(Prefetch) prefetches;
     bool is_fetched; // an access, a tile ahead
     bool streams;    // a store, past the caches
@@ -135,9 +135,9 @@ typedef struct Pattern {
 
 typedef struct AccessPattern {
     Pattern indices[MAX_RANK];
-    int runs[MAX_RANK][MAX_RANK]; // [index][axis]: it is the same over each aligned run of so many places
-    Pattern offset;   // known only where it fits a few vectors
-    bool starts_even; // the first lane's offset, in a tensor of 4-bit elements
+    int runs[MAX_RANK][MAX_RANK]; // [index][axis]: it is the same over each aligned run this long; 0 for all
+    Pattern offset;               // known only where it fits a few vectors
+    bool starts_even;             // the first lane's offset, in a tensor of 4-bit elements
 } AccessPattern;
 
 void classify_pattern(Pattern *pattern, int lanes); // from its steps
@@ -148,6 +148,7 @@ bool index_is_in_range(Func *func, Op *access, int index);
 bool varies_along(Value *value, int axis);
 bool lane_slope(Func *func, Value *value, int axis, int64_t *slope); // of an i64 that is far from wrapping
 void assume_unit_strides(Func *func, Op *grid);
+void assume_ranges(Func *func, Op *grid);
 
 // The load under `value`, and its axis that `axis` is, if rows along that axis can be read where they lie.
 Op *rows_in_place(Schedule *schedule, Value *value, int *axis);
