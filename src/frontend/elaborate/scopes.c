@@ -11,7 +11,8 @@ Frame *push_frame(Elaborator *e, const File *file, const Definition *definition,
     *frame = (Frame){.file = file, .definition = definition, .closure = closure, .caller = e->frame};
     frame->call = e->frame ? e->builder.location : NO_LOCATION;
     frame->skip.object = frame->stop.object = frame->returned.object = bool_object(e, false);
-    frame->leading_axes = closure ? closure->leading_axes : NULL;
+    const Frame *context = file == e->module->prelude ? e->frame : closure;
+    frame->leading_axes = context ? context->leading_axes : NULL;
     e->steps += 4;
     return e->frame = frame;
 }

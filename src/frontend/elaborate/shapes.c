@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-enum { LARGEST_POLYNOMIAL = 200 }; // in atoms, counted at every depth
+enum { MOST_TERMS = 64, HIGHEST_DEGREE = 16, MOST_ATOMS = 600 }; // atoms are counted at every depth
 
 Sym *polynomial_of(Elaborator *e, Object *integer) {
     if (integer->sym) return integer->sym;
@@ -14,7 +14,7 @@ Sym *polynomial_of(Elaborator *e, Object *integer) {
 
 static int spend_on(const Sym *a, int budget) {
     for (const Term *term = a->terms; term < a->terms + a->term_count && budget >= 0; term++) {
-        budget -= term->degree * term->degree;
+        budget = term->degree > HIGHEST_DEGREE ? -1 : budget - term->degree;
         for (int i = 0; i < term->degree && budget >= 0; i++)
             if (!atom_is_leaf(term->factors[i]))
                 budget = spend_on(term->factors[i]->right, spend_on(term->factors[i]->left, budget - 4));
@@ -22,7 +22,7 @@ static int spend_on(const Sym *a, int budget) {
     return budget;
 }
 
-bool is_small_polynomial(const Sym *a) { return a->term_count <= 48 && spend_on(a, LARGEST_POLYNOMIAL) >= 0; }
+bool is_small_polynomial(const Sym *a) { return a->term_count <= MOST_TERMS && spend_on(a, MOST_ATOMS) >= 0; }
 
 static bool is_not_dimension(Atom *leaf, void *data) {
     (void)data;
