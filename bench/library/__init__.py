@@ -11,7 +11,11 @@ from typing import Any
 
 import torch
 
-from bench.harness import Sizes, Work
+from bench.harness import ROOT, Sizes, Work
+
+EXAMPLES = ROOT / "examples"
+FAMILIES = "matmul attention normalization activation embedding moe quantization convolution pooling scan loss transform"
+FILES = sorted(path for family in FAMILIES.split() for path in (EXAMPLES / family).glob("*.tile"))
 
 
 @dataclass
@@ -88,6 +92,12 @@ class Op:
     tests: list[Sizes]
     cpu: list[Sizes]
     cuda: list[Sizes]
+
+    @property
+    def file(self) -> str:
+        """Under examples/, with no suffix."""
+        path = next(path for path in FILES if f"\ndef {self.name}(" in path.read_text("utf-8"))
+        return f"{path.parent.name}/{path.stem}"
 
 
 OPS: list[Op] = []

@@ -40,7 +40,7 @@ def gptq_linear(t: Inputs, M: int, N: int, K: int, group: int, version: int = 1,
     x, scales = t.normal(M, K), t.normal(K // group, N, mean=0.02, deviation=0.01)
     levels, zeros = t.integers(0, 16, K, N, dtype=torch.int8), t.integers(0, 16, K // group, N, dtype=torch.int8)
     groups = (torch.randperm(K, device=t.device) if shuffled else torch.arange(K, device=t.device)) // group
-    qweight, qzeros = pack_nibbles(levels, 0, 8), pack_nibbles((zeros - (version == 1)) % 16, 1, 8)
+    qweight, qzeros = pack_nibbles(levels, 0, 8), pack_nibbles((zeros - int(version == 1)) % 16, 1, 8)
     weights = ((levels - zeros[groups]) * scales[groups]).T.contiguous()
 
     def unpacking() -> Any:
