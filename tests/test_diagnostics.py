@@ -202,7 +202,9 @@ def test_imports(write_tile, tmp_path):
     (tmp_path / "library/math").mkdir(parents=True)
     write_tile("GAIN = 3\ndef scaled(x):\n    return x * GAIN\n", "library/math/gains.tile")
     write_tile("from math.gains import scaled as tripled\ndef wrong(x):\n    return x.T\n", "beside.tile")
-    good = write_tile("from beside import tripled\nGAIN = 5\ndef f(x: i64) -> i64:\n    return tripled(x) + GAIN\n")
+    good = write_tile(
+        "from beside import tripled\nGAIN = 5\ndef f(x: i64) -> i64:\n    return tripled(x) + GAIN\n"
+    )
     assert "26" in tilecc("run", good, "x=7", "-t", "interp", "-I", tmp_path / "library").stdout
     assert "math/gains.tile" in errors_in(good)[0]["message"]
 
@@ -215,12 +217,16 @@ def test_imports(write_tile, tmp_path):
 def test_import_cycles_and_depth(write_tile):
     write_tile("from b import B\nA = 1\n", "a.tile")
     assert "circular" in errors_in(write_tile("from a import A\nB = 1\n", "b.tile"))[0]["message"]
-    chain = [write_tile(f"from m{i + 1} import A\n" if i < 40 else "A = 1\n", f"m{i}.tile") for i in range(41)]
+    chain = [
+        write_tile(f"from m{i + 1} import A\n" if i < 40 else "A = 1\n", f"m{i}.tile") for i in range(41)
+    ]
     assert "limit of 32" in errors_in(chain[0])[0]["message"]
 
 
 def helpers(count, calls):
-    chain = "".join(f"def h{i}(x):\n    return {' + '.join([f'h{i + 1}(x)'] * calls)}\n" for i in range(count))
+    chain = "".join(
+        f"def h{i}(x):\n    return {' + '.join([f'h{i + 1}(x)'] * calls)}\n" for i in range(count)
+    )
     return f"{chain}def h{count}(x):\n    return x\n{HEADER}    h0(x)\n"
 
 
@@ -233,7 +239,10 @@ PAST_A_LIMIT = {
     "inlining depth": helpers(70, 1),
     "inlining size": helpers(40, 2),
     "unrolling": HEADER + "    for i in unroll(10**15):\n        pass\n",
-    "nested unrolling": HEADER + "".join("    " * i + "for _ in unroll(999):\n" for i in (1, 2, 3)) + " " * 16 + "pass\n",
+    "nested unrolling": HEADER
+    + "".join("    " * i + "for _ in unroll(999):\n" for i in (1, 2, 3))
+    + " " * 16
+    + "pass\n",
     "integer literal": "A = " + "9" * 5000,
     "integer power": HEADER + "    a = 9**9**9\n",
     "integer shift": HEADER + "    a = 1 << 10**30\n",

@@ -13,7 +13,10 @@ import tilecc
 from bench.harness import mismatch, tensors_of
 from bench.library import EXAMPLES, FILES, Inputs, all_ops
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
 OPS = all_ops()
 # Every size in float32, where the tolerance is tight; and the first in bfloat16.
 CASES = [
@@ -43,8 +46,14 @@ def test_against_pytorch_in_float64(op, sizes, dtype, device):
 
 
 def test_every_op_has_a_reference_and_a_line_in_the_index():
-    timed = {name for path in FILES for name in re.findall(r"^@bench.*\n(?:[ )].*\n)*def (\w+)", path.read_text(), re.M)}
+    timed = {
+        name
+        for path in FILES
+        for name in re.findall(r"^@bench.*\n(?:[ )].*\n)*def (\w+)", path.read_text(), re.M)
+    }
     assert timed == {op.name for op in OPS}
-    assert all(getattr(tilecc.ops, op.name).parameters == module_of(op.file)[op.name].parameters for op in OPS)
+    assert all(
+        getattr(tilecc.ops, op.name).parameters == module_of(op.file)[op.name].parameters for op in OPS
+    )
     index = (EXAMPLES / "README.md").read_text()
     assert [op.name for op in OPS if f"`{op.name}`" not in index or f"({op.file}.tile)" not in index] == []

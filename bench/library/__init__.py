@@ -48,7 +48,9 @@ class Inputs:
         x = x.to(self.device).to(dtype or self.dtype)
         return x.double() if self.widen else x
 
-    def normal(self, *shape: int, mean: float = 0.25, deviation: float = 1, dtype: torch.dtype | None = None) -> Any:
+    def normal(
+        self, *shape: int, mean: float = 0.25, deviation: float = 1, dtype: torch.dtype | None = None
+    ) -> Any:
         """Signed, and not centred, so that a lost mean or sign shows."""
         return self.rounded(torch.randn(shape, device=self.device).mul_(deviation).add_(mean), dtype)
 
@@ -104,7 +106,11 @@ OPS: list[Op] = []
 
 
 def op(
-    names: str, *, tests: Iterable[tuple[Any, ...]], cpu: Iterable[tuple[Any, ...]], cuda: Iterable[tuple[Any, ...]]
+    names: str,
+    *,
+    tests: Iterable[tuple[Any, ...]],
+    cpu: Iterable[tuple[Any, ...]],
+    cuda: Iterable[tuple[Any, ...]],
 ) -> Callable[[Callable[..., Problem]], Callable[..., Problem]]:
     """Declares the op that the function is named after. A tuple may leave out its last sizes, which have defaults."""
 

@@ -11,7 +11,11 @@ from bench.library import Inputs, Problem, backward_problem, op
 SMALL, ON_CPU, ON_GPU = (5, 1001), (1024, 4096), (4096, 14336)
 PLAIN = op("M N", tests=[SMALL], cpu=[ON_CPU], cuda=[ON_GPU])
 BOTH_FORMS = op(
-    "M N form", **{key: [(*sizes, "none"), (*sizes, "tanh")] for key, sizes in (("tests", SMALL), ("cpu", ON_CPU), ("cuda", ON_GPU))}
+    "M N form",
+    **{
+        key: [(*sizes, "none"), (*sizes, "tanh")]
+        for key, sizes in (("tests", SMALL), ("cpu", ON_CPU), ("cuda", ON_GPU))
+    },
 )
 
 
@@ -36,7 +40,9 @@ def geglu(t: Inputs, M: int, N: int, form: str) -> Problem:
 @BOTH_FORMS
 def geglu_backward(t: Inputs, M: int, N: int, form: str) -> Problem:
     gate, up, dy = t.normal(M, N, deviation=2), t.normal(M, N), t.normal(M, N)
-    return backward_problem((dy, gate, up, form == "tanh"), lambda g, u: functional.gelu(g, approximate=form) * u, [gate, up], dy)
+    return backward_problem(
+        (dy, gate, up, form == "tanh"), lambda g, u: functional.gelu(g, approximate=form) * u, [gate, up], dy
+    )
 
 
 @PLAIN
@@ -74,7 +80,12 @@ def philox_uniforms(seed: int, count: int) -> Any:
     words, key = [np.arange(len(zero), dtype=np.uint64), zero, zero, zero], [seed & 0xFFFFFFFF, seed >> 32]
     for _ in range(10):
         first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
-        words = [second >> 32 ^ words[1] ^ key[0], second & 0xFFFFFFFF, first >> 32 ^ words[3] ^ key[1], first & 0xFFFFFFFF]
+        words = [
+            second >> 32 ^ words[1] ^ key[0],
+            second & 0xFFFFFFFF,
+            first >> 32 ^ words[3] ^ key[1],
+            first & 0xFFFFFFFF,
+        ]
         key = [(key[0] + 0x9E3779B9) & 0xFFFFFFFF, (key[1] + 0xBB67AE85) & 0xFFFFFFFF]
     return torch.from_numpy((np.stack(words, 1).ravel()[:count] >> 8).astype(np.float32) * 2.0**-24)
 

@@ -28,7 +28,9 @@ def visible(q: Any, k: Any, window: int | None = None) -> Any:
 def sdpa(q: Any, k: Any, v: Any, causal: bool = False, mask: Any = None) -> Any:
     if causal and q.shape[-2] != k.shape[-2]:
         causal, mask = False, visible(q, k)
-    return functional.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=q.shape[-3] != k.shape[-3])
+    return functional.scaled_dot_product_attention(
+        q, k, v, mask, is_causal=causal, enable_gqa=q.shape[-3] != k.shape[-3]
+    )
 
 
 def scores_of(q: Any, k: Any) -> Any:
@@ -43,13 +45,17 @@ def with_cudnn(t: Inputs, work: Work) -> dict[str, Work]:
     return {"cudnn": sdpa_kernel(SDPBackend.CUDNN_ATTENTION)(work)} if t.is_gpu else {}
 
 
-def flex(q: Any, k: Any, v: Any, window: int, finish: Callable[..., Any] = lambda y: y, **options: Any) -> dict[str, Work]:
+def flex(
+    q: Any, k: Any, v: Any, window: int, finish: Callable[..., Any] = lambda y: y, **options: Any
+) -> dict[str, Work]:
     """FlexAttention, for as many queries as keys."""
 
     @functools.cache
     def prepared() -> Any:
         S = k.shape[2]
-        mask = flex_attention.create_block_mask(lambda b, h, i, j: (i >= j) & (i - j < window), None, None, S, S, q.device)
+        mask = flex_attention.create_block_mask(
+            lambda b, h, i, j: (i >= j) & (i - j < window), None, None, S, S, q.device
+        )
         attend = functools.partial(flex_attention.flex_attention, block_mask=mask, enable_gqa=True, **options)
         return torch.compile(lambda: finish(attend(q, k, v)), dynamic=False)
 
@@ -62,7 +68,11 @@ def attention_flops(q: Any, keys: float) -> float:
 
 @op(
     "B H G Q S D causal",
-    tests=[(2, 4, 2, 37, 70, 64, False), (1, 2, 1, 70, 37, 80, True), *((1, 2, 2, 33, 33, D, True) for D in (96, 128, 256))],
+    tests=[
+        (2, 4, 2, 37, 70, 64, False),
+        (1, 2, 1, 70, 37, 80, True),
+        *((1, 2, 2, 33, 33, D, True) for D in (96, 128, 256)),
+    ],
     cpu=[(1, 8, 2, 1024, 1024, 128, True)],
     cuda=[(4, 32, 8, 4096, 4096, 128, True)],
 )
@@ -76,7 +86,13 @@ def flash_attention(t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int, c
         scores = scores_of(q, k)
         return y, (scores.masked_fill(~visible(q, k), -torch.inf) if causal else scores).logsumexp(-1)
 
-    return Problem((q, k, v, causal), reference, with_cudnn(t, reference), compiles=False, flops=attention_flops(q, S / (1 + causal)))
+    return Problem(
+        (q, k, v, causal),
+        reference,
+        with_cudnn(t, reference),
+        compiles=False,
+        flops=attention_flops(q, S / (1 + causal)),
+    )
 
 
 @op(
@@ -85,55 +101,107 @@ def flash_attention(t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int, c
     cpu=[(1, 8, 8, 1024, 1024, 64, True)],
     cuda=[(4, 16, 16, 4096, 4096, 128, True)],
 )
-def flash_attention_backward(t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int, causal: bool) -> Problem:
+def flash_attention_backward(
+    t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int, causal: bool
+) -> Problem:
     q, k, v = heads(t, B, H, G, Q, S, D)
     dy, forward = t.normal(B, H, Q, D), functools.partial(sdpa, causal=causal)
     hidden = ~visible(q, k) & causal
-    sums = [scores_of(wide(q[b, None]), wide(k[b, None])).masked_fill_(hidden, -torch.inf).logsumexp(-1) for b in range(B)]
+    sums = [
+        scores_of(wide(q[b, None]), wide(k[b, None])).masked_fill_(hidden, -torch.inf).logsumexp(-1)
+        for b in range(B)
+    ]
     peers = {}
     if t.is_gpu and not t.widen and t.dtype != torch.float32:
         with sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.MATH], set_priority=True):
             peers["cudnn"] = gradients(forward, (q, k, v), dy)
     arguments = (dy, q, k, v, forward(q, k, v), torch.cat(sums), causal)
     flops = 2.5 * attention_flops(q, S / (1 + causal))
-    return Problem(arguments, gradients(forward, (q, k, v), dy), peers, compiles=False, tolerance=None if t.dtype == torch.float32 else 0.1, flops=flops)
+    return Problem(
+        arguments,
+        gradients(forward, (q, k, v), dy),
+        peers,
+        compiles=False,
+        tolerance=None if t.dtype == torch.float32 else 0.1,
+        flops=flops,
+    )
 
 
-@op("B H G Q S D window", tests=[(2, 4, 2, 70, 150, 64, 20)], cpu=[(1, 8, 2, 2048, 2048, 64, 256)], cuda=[(2, 32, 8, 8192, 8192, 128, 1024)])
-def sliding_window_attention(t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int, window: int) -> Problem:
+@op(
+    "B H G Q S D window",
+    tests=[(2, 4, 2, 70, 150, 64, 20)],
+    cpu=[(1, 8, 2, 2048, 2048, 64, 256)],
+    cuda=[(2, 32, 8, 8192, 8192, 128, 1024)],
+)
+def sliding_window_attention(
+    t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int, window: int
+) -> Problem:
     q, k, v = heads(t, B, H, G, Q, S, D)
     mask = visible(q, k, window)
-    return Problem((q, k, v, window), lambda: sdpa(q, k, v, mask=mask), flex(q, k, v, window), compiles=False, flops=attention_flops(q, window))
+    return Problem(
+        (q, k, v, window),
+        lambda: sdpa(q, k, v, mask=mask),
+        flex(q, k, v, window),
+        compiles=False,
+        flops=attention_flops(q, window),
+    )
 
 
-@op("B H G Q S D window", tests=[(2, 4, 2, 37, 70, 64), (1, 2, 1, 70, 70, 64, 9)], cpu=[(1, 8, 1, 1024, 1024, 64)], cuda=[(1, 64, 8, 4096, 4096, 64)])
-def sink_attention(t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int, window: int | None = None) -> Problem:
+@op(
+    "B H G Q S D window",
+    tests=[(2, 4, 2, 37, 70, 64), (1, 2, 1, 70, 70, 64, 9)],
+    cpu=[(1, 8, 1, 1024, 1024, 64)],
+    cuda=[(1, 64, 8, 4096, 4096, 64)],
+)
+def sink_attention(
+    t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int, window: int | None = None
+) -> Problem:
     q, k, v = heads(t, B, H, G, Q, S, D)
     sinks, hidden = t.normal(H, mean=2, dtype=torch.float32), ~visible(q, k, window)
 
     def reference() -> Any:
-        logits = torch.cat([scores_of(q, k).masked_fill(hidden, -torch.inf), sinks.view(H, 1, 1).expand(B, H, Q, 1)], -1)
+        logits = torch.cat(
+            [scores_of(q, k).masked_fill(hidden, -torch.inf), sinks.view(H, 1, 1).expand(B, H, Q, 1)], -1
+        )
         return weighted(logits.softmax(-1)[..., :-1], v)
 
     def finish(pair: Any) -> Any:
         return (pair[0] * (pair[1] - sinks[:, None]).sigmoid()[..., None]).to(q.dtype)
 
     peers = flex(q, k, v, window or S, finish, return_lse=True) if t.is_gpu else {}
-    return Problem((q, k, v, sinks, window), reference, peers, compiles=not t.is_gpu, flops=attention_flops(q, S / 2))
+    return Problem(
+        (q, k, v, sinks, window), reference, peers, compiles=not t.is_gpu, flops=attention_flops(q, S / 2)
+    )
 
 
 def soft_capped(q: Any, k: Any, v: Any, cap: float, hidden: Any) -> Any:
     return weighted((cap * (scores_of(q, k) / cap).tanh()).masked_fill(hidden, -torch.inf).softmax(-1), v)
 
 
-@op("B H G Q S D cap", tests=[(2, 4, 2, 37, 70, 256, 1.5)], cpu=[(1, 4, 2, 1024, 1024, 256, 50)], cuda=[(2, 16, 8, 4096, 4096, 256, 50)])
+@op(
+    "B H G Q S D cap",
+    tests=[(2, 4, 2, 37, 70, 256, 1.5)],
+    cpu=[(1, 4, 2, 1024, 1024, 256, 50)],
+    cuda=[(2, 16, 8, 4096, 4096, 256, 50)],
+)
 def soft_cap_attention(t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int, cap: float) -> Problem:
     q, k, v = heads(t, B, H, G, Q, S, D)
     hidden, peers = ~visible(q, k), flex(q, k, v, S, score_mod=lambda score, *_: cap * (score / cap).tanh())
-    return Problem((q, k, v, cap), lambda: soft_capped(q, k, v, cap, hidden), peers, compiles=False, flops=attention_flops(q, S / 2))
+    return Problem(
+        (q, k, v, cap),
+        lambda: soft_capped(q, k, v, cap, hidden),
+        peers,
+        compiles=False,
+        flops=attention_flops(q, S / 2),
+    )
 
 
-@op("B H G S D cap", tests=[(2, 4, 2, 700, 64, 1.5)], cpu=[(2, 8, 4, 2048, 256, 50)], cuda=[(8, 16, 8, 8192, 256, 50)])
+@op(
+    "B H G S D cap",
+    tests=[(2, 4, 2, 700, 64, 1.5)],
+    cpu=[(2, 8, 4, 2048, 256, 50)],
+    cuda=[(8, 16, 8, 8192, 256, 50)],
+)
 def soft_cap_decode(t: Inputs, B: int, H: int, G: int, S: int, D: int, cap: float) -> Problem:
     q, k, v = t.normal(B, H, D), t.normal(B, G, S, D), t.normal(B, G, S, D)
 
@@ -150,7 +218,12 @@ def decode(q: Any, k: Any, v: Any, lengths: Any = None) -> Any:
     return sdpa(q.view(q.shape[0], k.shape[1], -1, q.shape[2]), k, v, mask=mask).reshape(q.shape)
 
 
-@op("B H G S D lengths", tests=[(2, 4, 2, 700, 64), (3, 6, 2, 600, 128, (0, 1, 555))], cpu=[(2, 32, 8, 4096, 128)], cuda=[(8, 32, 8, 16384, 128)])
+@op(
+    "B H G S D lengths",
+    tests=[(2, 4, 2, 700, 64), (3, 6, 2, 600, 128, (0, 1, 555))],
+    cpu=[(2, 32, 8, 4096, 128)],
+    cuda=[(8, 32, 8, 16384, 128)],
+)
 def flash_decode(t: Inputs, B: int, H: int, G: int, S: int, D: int, lengths: tuple[int, ...] = ()) -> Problem:
     q, k, v = t.normal(B, H, D), t.normal(B, G, S, D), t.normal(B, G, S, D)
     used = t.int32(lengths) if lengths else None
@@ -158,10 +231,20 @@ def flash_decode(t: Inputs, B: int, H: int, G: int, S: int, D: int, lengths: tup
     def grouped() -> Any:
         return sdpa(q[:, :, None], k, v)[:, :, 0]
 
-    return Problem((q, k, v, used), lambda: decode(q, k, v, used), {"gqa": grouped} | with_cudnn(t, grouped), compiles=False)
+    return Problem(
+        (q, k, v, used),
+        lambda: decode(q, k, v, used),
+        {"gqa": grouped} | with_cudnn(t, grouped),
+        compiles=False,
+    )
 
 
-@op("B H G L Z D", tests=[(3, 4, 2, 20, 16, 64)], cpu=[(4, 32, 8, 128, 16, 128)], cuda=[(32, 32, 8, 256, 16, 128)])
+@op(
+    "B H G L Z D",
+    tests=[(3, 4, 2, 20, 16, 64)],
+    cpu=[(4, 32, 8, 128, 16, 128)],
+    cuda=[(32, 32, 8, 256, 16, 128)],
+)
 def paged_attention(t: Inputs, B: int, H: int, G: int, L: int, Z: int, D: int) -> Problem:
     q, k, v = t.normal(B, H, D), t.normal(B * L, Z, G, D), t.normal(B * L, Z, G, D)
     table = torch.randperm(B * L, device=t.device).view(B, L).int()
@@ -174,7 +257,12 @@ def paged_attention(t: Inputs, B: int, H: int, G: int, L: int, Z: int, D: int) -
     return Problem((q, k, v, table, lengths), reference)
 
 
-@op("B N H G D causal", tests=[(4, 300, 4, 2, 64, True), (3, 70, 2, 2, 96, False)], cpu=[(6, 2048, 8, 2, 64, True)], cuda=[(9, 16384, 32, 8, 128, True)])
+@op(
+    "B N H G D causal",
+    tests=[(4, 300, 4, 2, 64, True), (3, 70, 2, 2, 96, False)],
+    cpu=[(6, 2048, 8, 2, 64, True)],
+    cuda=[(9, 16384, 32, 8, 128, True)],
+)
 def ragged_attention(t: Inputs, B: int, N: int, H: int, G: int, D: int, causal: bool) -> Problem:
     q, k, v, bounds = t.normal(N, H, D), t.normal(N, G, D), t.normal(N, G, D), uneven_starts(N, B)
     pairs = [(first, end) for first, end in itertools.pairwise(bounds) if end > first]
@@ -185,11 +273,19 @@ def ragged_attention(t: Inputs, B: int, N: int, H: int, G: int, D: int, causal: 
         return sdpa(own[0], own[1], own[2], causal)[0].transpose(0, 1)
 
     def varlen() -> Any:
-        return torch.ops.aten._flash_attention_forward(q, k, v, starts, starts, longest, longest, 0.0, causal, False)[0]
+        return torch.ops.aten._flash_attention_forward(
+            q, k, v, starts, starts, longest, longest, 0.0, causal, False
+        )[0]
 
     flops = sum(4 * H * D * (end - first) ** 2 for first, end in pairs) / (1 + causal)
     peers = {"varlen": varlen} if t.is_gpu else {}
-    return Problem((q, k, v, starts, longest, causal), lambda: torch.cat([one(*pair) for pair in pairs]), peers, compiles=False, flops=flops)
+    return Problem(
+        (q, k, v, starts, longest, causal),
+        lambda: torch.cat([one(*pair) for pair in pairs]),
+        peers,
+        compiles=False,
+        flops=flops,
+    )
 
 
 @op("B H Q S", tests=[(2, 2, 37, 70)], cpu=[(1, 4, 1024, 1024)], cuda=[(1, 32, 4096, 4096)])
@@ -198,9 +294,20 @@ def mla_prefill(t: Inputs, B: int, H: int, Q: int, S: int) -> Problem:
     q_rope, k_rope = t.normal(B, H, Q, 64), t.normal(B, S, 64)
 
     def reference() -> Any:
-        return sdpa(torch.cat([q, q_rope], -1), torch.cat([k, k_rope[:, None].expand(B, H, S, 64)], -1), v, causal=True)
+        return sdpa(
+            torch.cat([q, q_rope], -1),
+            torch.cat([k, k_rope[:, None].expand(B, H, S, 64)], -1),
+            v,
+            causal=True,
+        )
 
-    return Problem((q, q_rope, k, k_rope, v), reference, with_cudnn(t, reference), compiles=False, flops=B * H * Q * S * 320)
+    return Problem(
+        (q, q_rope, k, k_rope, v),
+        reference,
+        with_cudnn(t, reference),
+        compiles=False,
+        flops=B * H * Q * S * 320,
+    )
 
 
 def latent_attention(q: Any, q_rope: Any, latent: Any, k_rope: Any, hidden: Any = None) -> Any:
@@ -227,7 +334,12 @@ def sparse_mla(t: Inputs, Q: int, H: int, S: int, K: int) -> Problem:
     )
 
 
-@op("H G Q B L D", tests=[(4, 2, 150, 3, 90, 64)], cpu=[(8, 2, 1024, 8, 2048, 128)], cuda=[(32, 8, 4096, 32, 4096, 128)])
+@op(
+    "H G Q B L D",
+    tests=[(4, 2, 150, 3, 90, 64)],
+    cpu=[(8, 2, 1024, 8, 2048, 128)],
+    cuda=[(32, 8, 4096, 32, 4096, 128)],
+)
 def pod_attention(t: Inputs, H: int, G: int, Q: int, B: int, L: int, D: int) -> Problem:
     q, k, v = heads(t, 1, H, G, Q, Q, D)
     new = t.normal(B, H, D), t.normal(B, G, L, D), t.normal(B, G, L, D)
@@ -263,7 +375,9 @@ def delta_rule_in_chunks(q: Any, k: Any, v: Any, log_decay: Any, beta: Any, stat
     running = log_decay.cumsum(-1)[..., None]
     between = (running - running.mT).tril().exp().tril()
     both = torch.cat([v, k * running.exp()], -1) * beta[..., None]
-    solved = torch.linalg.solve_triangular(k @ k.mT * between * beta[..., None], both, upper=False, unitriangular=True)
+    solved = torch.linalg.solve_triangular(
+        k @ k.mT * between * beta[..., None], both, upper=False, unitriangular=True
+    )
     written, erased = solved.split([v.shape[-1], k.shape[-1]], -1)
     within, queries, keys = q @ k.mT * between, q * running.exp(), k * (running[..., -1:, :] - running).exp()
     outputs = []
@@ -283,4 +397,9 @@ def recurrent_gated_delta_rule(t: Inputs, B: int, H: int, S: int, K: int, V: int
 @op("B H S K V", tests=[(1, 2, 150, 32, 40)], cpu=[(1, 8, 1024, 128, 128)], cuda=[(4, 32, 4096, 128, 128)])
 def chunked_gated_delta_rule(t: Inputs, B: int, H: int, S: int, K: int, V: int) -> Problem:
     arguments, rule = delta_inputs(t, B, H, S, K, V), delta_rule if t.widen else delta_rule_in_chunks
-    return Problem(arguments, lambda: rule(*arguments), compiles=False, tolerance=None if t.dtype == torch.float32 else 0.06)
+    return Problem(
+        arguments,
+        lambda: rule(*arguments),
+        compiles=False,
+        tolerance=None if t.dtype == torch.float32 else 0.06,
+    )

@@ -19,8 +19,20 @@ def filters_for_torch(w: Any, first: int, second: int) -> Any:
     return w.movedim((first, second), (0, 1)).contiguous(memory_format=layout)
 
 
-def convolution(t: Inputs, function: Callable[..., Any], B: int, extents: tuple[int, ...], C: int, F: int, window: int, **given: Any) -> Problem:
-    stride, pad, dilation, groups = (given.get(name, absent) for name, absent in (("stride", 1), ("pad", 0), ("dilation", 1), ("groups", 1)))
+def convolution(
+    t: Inputs,
+    function: Callable[..., Any],
+    B: int,
+    extents: tuple[int, ...],
+    C: int,
+    F: int,
+    window: int,
+    **given: Any,
+) -> Problem:
+    stride, pad, dilation, groups = (
+        given.get(name, absent)
+        for name, absent in (("stride", 1), ("pad", 0), ("dilation", 1), ("groups", 1))
+    )
     x, bias = image(t, B, extents, groups * C, given.get("channels_first", False)), t.normal(groups * F)
     taps = (window,) * len(extents)
     torch.backends.cudnn.benchmark = True
@@ -32,7 +44,9 @@ def convolution(t: Inputs, function: Callable[..., Any], B: int, extents: tuple[
         theirs = [filters_for_torch(w, -1, -2), bias, stride, pad, dilation, groups]
     flops = 2 * B * math.prod(extents) * w.numel() / (1 if extra else stride ** len(extents))
     arguments = (x, w, bias, stride, pad, dilation, groups, *extra)
-    return Problem(arguments, lambda: function(x.movedim(-1, 1), *theirs).movedim(1, -1), compiles=False, flops=flops)
+    return Problem(
+        arguments, lambda: function(x.movedim(-1, 1), *theirs).movedim(1, -1), compiles=False, flops=flops
+    )
 
 
 NAMES = "B extents C F window stride pad dilation groups channels_first"
@@ -85,7 +99,9 @@ def pooling(t: Inputs, function: Callable[..., Any], B: int, extents: tuple[int,
 
 
 FLAT = op("B extents C", tests=[(2, (7, 10), 37)], cpu=[(4, (112, 112), 64)], cuda=[(64, (112, 112), 128)])
-SOLID = op("B extents C", tests=[(2, (5, 7, 10), 19)], cpu=[(1, (32, 32, 32), 64)], cuda=[(8, (64, 64, 64), 64)])
+SOLID = op(
+    "B extents C", tests=[(2, (5, 7, 10), 19)], cpu=[(1, (32, 32, 32), 64)], cuda=[(8, (64, 64, 64), 64)]
+)
 
 
 @FLAT

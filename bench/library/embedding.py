@@ -24,7 +24,9 @@ def rotation(t: Inputs, S: int, R: int, interleaved: bool) -> tuple[Any, Any, Ca
         pairs = x[..., : 2 * R]
         a, b = pairs.unflatten(-1, (R, 2)).unbind(-1) if interleaved else pairs.chunk(2, -1)
         c, s = cosines[:, None], sines[:, None]
-        turned = torch.stack([a * c - b * s, a * s + b * c], -1 if interleaved else -2).flatten(-2).to(x.dtype)
+        turned = (
+            torch.stack([a * c - b * s, a * s + b * c], -1 if interleaved else -2).flatten(-2).to(x.dtype)
+        )
         return torch.cat([turned, x[..., 2 * R :]], -1) if x.shape[-1] > 2 * R else turned
 
     return cosines, sines, turn

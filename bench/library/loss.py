@@ -33,14 +33,25 @@ def cross_entropy(t: Inputs, M: int, V: int) -> Problem:
 
 @LOGITS
 def cross_entropy_backward(t: Inputs, M: int, V: int) -> Problem:
-    logits, labels, dloss = t.normal(M, V, mean=5, deviation=3), labels_for(t, M, V), t.normal(M, dtype=torch.float32)
-    return backward_problem((dloss, logits, labels, wide(logits).logsumexp(-1)), lambda x: losses(x, labels), [logits], dloss)
+    logits, labels, dloss = (
+        t.normal(M, V, mean=5, deviation=3),
+        labels_for(t, M, V),
+        t.normal(M, dtype=torch.float32),
+    )
+    return backward_problem(
+        (dloss, logits, labels, wide(logits).logsumexp(-1)), lambda x: losses(x, labels), [logits], dloss
+    )
 
 
 @op("M V K", tests=[(37, 781, 40), (3, 150000, 8)], cpu=[(256, 32000, 256)], cuda=[(4096, 151936, 2048)])
 def linear_cross_entropy(t: Inputs, M: int, V: int, K: int) -> Problem:
     x, w, labels = t.normal(M, K), t.normal(V, K, mean=0.01, deviation=K**-0.5), labels_for(t, M, V)
-    return Problem((x, w, labels), lambda: with_log_sums(t, x @ w.T, labels), tolerance=None if t.dtype == torch.float32 else 4e-3, flops=2 * M * V * K)
+    return Problem(
+        (x, w, labels),
+        lambda: with_log_sums(t, x @ w.T, labels),
+        tolerance=None if t.dtype == torch.float32 else 4e-3,
+        flops=2 * M * V * K,
+    )
 
 
 @op("B N", tests=[(37, 4), (3, 9)], cpu=[(16384, 4)], cuda=[(65536, 4)])

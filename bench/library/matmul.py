@@ -8,7 +8,12 @@ from torch.nn import functional
 
 from bench.library import Inputs, Problem, op
 
-ACTIVATIONS: dict[str, Any] = {"none": lambda y: y, "relu": functional.relu, "gelu": functional.gelu, "silu": functional.silu}
+ACTIVATIONS: dict[str, Any] = {
+    "none": lambda y: y,
+    "relu": functional.relu,
+    "gelu": functional.gelu,
+    "silu": functional.silu,
+}
 
 
 def uneven_starts(total: int, groups: int) -> list[int]:
@@ -19,18 +24,36 @@ def uneven_starts(total: int, groups: int) -> list[int]:
 
 @op(
     "M N K activation transposed",
-    tests=[(37, 70, 129, "none", ""), (5, 33, 64, "relu", "a"), (70, 9, 40, "gelu", "b"), (16, 40, 31, "silu", "ab")],
+    tests=[
+        (37, 70, 129, "none", ""),
+        (5, 33, 64, "relu", "a"),
+        (70, 9, 40, "gelu", "b"),
+        (16, 40, 31, "silu", "ab"),
+    ],
     cpu=[(512, 2048, 1024, "gelu", "b")],
     cuda=[(4096, 14336, 4096, "gelu", "b")],
 )
 def matmul(t: Inputs, M: int, N: int, K: int, activation: str, transposed: str) -> Problem:
     a = t.normal(K, M).T if "a" in transposed else t.normal(M, K)
-    b = t.normal(N, K, mean=0, deviation=K**-0.5).T if "b" in transposed else t.normal(K, N, deviation=K**-0.5)
+    b = (
+        t.normal(N, K, mean=0, deviation=K**-0.5).T
+        if "b" in transposed
+        else t.normal(K, N, deviation=K**-0.5)
+    )
     bias = t.normal(N)
-    return Problem((a, b, bias, activation), lambda: ACTIVATIONS[activation](torch.addmm(bias, a, b)), flops=2 * M * N * K)
+    return Problem(
+        (a, b, bias, activation),
+        lambda: ACTIVATIONS[activation](torch.addmm(bias, a, b)),
+        flops=2 * M * N * K,
+    )
 
 
-@op("M N K T", tests=[(37, 70, 129, "f8e4m3"), (37, 70, 129, "i8")], cpu=[(512, 1024, 1024, "i8")], cuda=[(4096, 4096, 4096, "f8e4m3"), (4096, 4096, 4096, "i8")])
+@op(
+    "M N K T",
+    tests=[(37, 70, 129, "f8e4m3"), (37, 70, 129, "i8")],
+    cpu=[(512, 1024, 1024, "i8")],
+    cuda=[(4096, 4096, 4096, "f8e4m3"), (4096, 4096, 4096, "i8")],
+)
 def scaled_matmul(t: Inputs, M: int, N: int, K: int, T: str) -> Problem:
     if T == "i8":
         a, b = t.integers(-128, 128, M, K, dtype=torch.int8), t.integers(-128, 128, N, K, dtype=torch.int8).T

@@ -11,7 +11,12 @@ from bench.library.quantization import mxfp4_values, random_mxfp4
 
 def distinct_logits(t: Inputs, M: int, E: int) -> Any:
     """No two in a row are equal in any type, and the last expert is never chosen."""
-    ranks = torch.rand(M, E, device=t.device).index_fill(1, torch.tensor([E - 1], device=t.device), -1).argsort(1).argsort(1)
+    ranks = (
+        torch.rand(M, E, device=t.device)
+        .index_fill(1, torch.tensor([E - 1], device=t.device), -1)
+        .argsort(1)
+        .argsort(1)
+    )
     return t.rounded(ranks / 16 - 3)
 
 
@@ -22,7 +27,9 @@ def routes(logits: Any, k: int) -> tuple[Any, Any]:
 
 def aligned(experts: Any, E: int) -> tuple[Any, Any]:
     ordered, order = experts.flatten().sort(stable=True)
-    return order.int(), torch.searchsorted(ordered, torch.arange(E + 1, device=experts.device, dtype=torch.int32), out_int32=True)
+    return order.int(), torch.searchsorted(
+        ordered, torch.arange(E + 1, device=experts.device, dtype=torch.int32), out_int32=True
+    )
 
 
 @op("M E k", tests=[(37, 128, 8), (5, 7, 2)], cpu=[(4096, 128, 8)], cuda=[(16384, 128, 8)])
@@ -45,21 +52,37 @@ def grouped(rows: Any, weights: Any, starts: Any) -> Any:
     return torch.cat([rows[first:end] @ weights[e].T for e, (first, end) in enumerate(bounds)])
 
 
-@op("M E k N K", tests=[(9, 128, 4, 24, 40), (100, 4, 2, 40, 72)], cpu=[(512, 16, 2, 512, 1024)], cuda=[(4096, 128, 8, 1536, 2048)])
+@op(
+    "M E k N K",
+    tests=[(9, 128, 4, 24, 40), (100, 4, 2, 40, 72)],
+    cpu=[(512, 16, 2, 512, 1024)],
+    cuda=[(4096, 128, 8, 1536, 2048)],
+)
 def expert_gemm(t: Inputs, M: int, E: int, k: int, N: int, K: int) -> Problem:
     x, weights = t.normal(M, K), t.normal(E, N, K)
     order, starts = aligned(routes(distinct_logits(t, M, E), k)[1], E)
     back = order.argsort()
     return Problem(
-        (x, weights, order, starts), lambda: grouped(x[order // k], weights, starts)[back].view(M, k, N), compiles=False, flops=2 * M * k * N * K
+        (x, weights, order, starts),
+        lambda: grouped(x[order // k], weights, starts)[back].view(M, k, N),
+        compiles=False,
+        flops=2 * M * k * N * K,
     )
 
 
-@op("M E k N K", tests=[(21, 6, 2, 96, 64)], cpu=[(16, 8, 2, 1024, 1024)], cuda=[(16, 32, 4, 2880, 2880), (2048, 32, 4, 2880, 2880)])
+@op(
+    "M E k N K",
+    tests=[(21, 6, 2, 96, 64)],
+    cpu=[(16, 8, 2, 1024, 1024)],
+    cuda=[(16, 32, 4, 2880, 2880), (2048, 32, 4, 2880, 2880)],
+)
 def mxfp4_moe(t: Inputs, M: int, E: int, k: int, N: int, K: int) -> Problem:
     x, logits = t.normal(M, K), distinct_logits(t, M, E)
     first, second = random_mxfp4(t, E, 2 * N, K, exponent=125 if K < 256 else 122), random_mxfp4(t, E, K, N)
-    first_weights, second_weights = (torch.stack([mxfp4_values(*pair, x.dtype) for pair in zip(*each, strict=True)]) for each in (first, second))
+    first_weights, second_weights = (
+        torch.stack([mxfp4_values(*pair, x.dtype) for pair in zip(*each, strict=True)])
+        for each in (first, second)
+    )
 
     def dense() -> Any:
         shares, experts = routes(logits, k)

@@ -55,7 +55,9 @@ def layer_norm_with_statistics(t: Inputs, M: int, N: int) -> Problem:
 def layer_norm_backward(t: Inputs, M: int, N: int) -> Problem:
     x, weight, bias, dy = t.normal(M, N, mean=5), t.normal(N), t.normal(N), t.normal(M, N)
     arguments = (dy, x, weight, *statistics(x))
-    return backward_problem(arguments, lambda x, w, b: functional.layer_norm(x, (N,), w, b), [x, weight, bias], dy)
+    return backward_problem(
+        arguments, lambda x, w, b: functional.layer_norm(x, (N,), w, b), [x, weight, bias], dy
+    )
 
 
 @ROWS
@@ -67,7 +69,9 @@ def rms_norm(t: Inputs, M: int, N: int) -> Problem:
 @ROWS
 def rms_norm_backward(t: Inputs, M: int, N: int) -> Problem:
     x, weight, dy = t.normal(M, N), t.normal(N), t.normal(M, N)
-    return backward_problem((dy, x, weight), lambda x, w: functional.rms_norm(x, (N,), w, 1e-6), [x, weight], dy)
+    return backward_problem(
+        (dy, x, weight), lambda x, w: functional.rms_norm(x, (N,), w, 1e-6), [x, weight], dy
+    )
 
 
 @ROWS
@@ -90,4 +94,7 @@ def group_norm(t: Inputs, B: int, C: int, S: int, groups: int) -> Problem:
 @op("B S N", tests=[(2, 19, 300)], cpu=[(2, 1024, 3072)], cuda=[(8, 4096, 3072)])
 def adaptive_layer_norm(t: Inputs, B: int, S: int, N: int) -> Problem:
     x, scale, shift = t.normal(B, S, N, mean=5), t.normal(B, N), t.normal(B, N)
-    return Problem((x, scale, shift), lambda: functional.layer_norm(x, (N,), eps=1e-6) * (1 + scale[:, None]) + shift[:, None])
+    return Problem(
+        (x, scale, shift),
+        lambda: functional.layer_norm(x, (N,), eps=1e-6) * (1 + scale[:, None]) + shift[:, None],
+    )

@@ -14,12 +14,19 @@ def pack_nibbles(codes: Any, axis: int, per_word: int) -> Any:
     """Lowest first, into int32 or uint8."""
     groups = codes.movedim(axis, -1).unflatten(-1, (-1, per_word))
     words = sum(groups[..., i].long() << 4 * i for i in range(per_word))
-    return torch.as_tensor(words).to(torch.int32 if per_word == 8 else torch.uint8).movedim(-1, axis).contiguous()
+    return (
+        torch.as_tensor(words)
+        .to(torch.int32 if per_word == 8 else torch.uint8)
+        .movedim(-1, axis)
+        .contiguous()
+    )
 
 
 def random_mxfp4(t: Inputs, *shape: int, exponent: int = 124) -> tuple[Any, Any]:
     codes = t.integers(0, 16, *shape, dtype=torch.uint8)
-    return codes[..., 0::2] | codes[..., 1::2] << 4, t.integers(exponent - 2, exponent + 2, *shape[:-1], shape[-1] // 32, dtype=torch.uint8)
+    return codes[..., 0::2] | codes[..., 1::2] << 4, t.integers(
+        exponent - 2, exponent + 2, *shape[:-1], shape[-1] // 32, dtype=torch.uint8
+    )
 
 
 def mxfp4_values(packed: Any, scales: Any, dtype: torch.dtype) -> Any:
@@ -36,9 +43,14 @@ def mxfp4_values(packed: Any, scales: Any, dtype: torch.dtype) -> Any:
     cpu=[(1, 4096, 4096, 128), (16, 4096, 4096, 128)],
     cuda=[(1, 14336, 4096, 128), (16, 14336, 4096, 128)],
 )
-def gptq_linear(t: Inputs, M: int, N: int, K: int, group: int, version: int = 1, shuffled: bool = False) -> Problem:
+def gptq_linear(
+    t: Inputs, M: int, N: int, K: int, group: int, version: int = 1, shuffled: bool = False
+) -> Problem:
     x, scales = t.normal(M, K), t.normal(K // group, N, mean=0.02, deviation=0.01)
-    levels, zeros = t.integers(0, 16, K, N, dtype=torch.int8), t.integers(0, 16, K // group, N, dtype=torch.int8)
+    levels, zeros = (
+        t.integers(0, 16, K, N, dtype=torch.int8),
+        t.integers(0, 16, K // group, N, dtype=torch.int8),
+    )
     groups = (torch.randperm(K, device=t.device) if shuffled else torch.arange(K, device=t.device)) // group
     qweight, qzeros = pack_nibbles(levels, 0, 8), pack_nibbles((zeros - int(version == 1)) % 16, 1, 8)
     weights = ((levels - zeros[groups]) * scales[groups]).T.contiguous()
@@ -54,14 +66,24 @@ def gptq_linear(t: Inputs, M: int, N: int, K: int, group: int, version: int = 1,
     return Problem(arguments, unpacking, dense, expected=dense["dense"])
 
 
-@op("M N K", tests=[(5, 40, 96), (1, 33, 288)], cpu=[(1, 4096, 4096), (16, 4096, 4096)], cuda=[(1, 14336, 4096), (16, 14336, 4096)])
+@op(
+    "M N K",
+    tests=[(5, 40, 96), (1, 33, 288)],
+    cpu=[(1, 4096, 4096), (16, 4096, 4096)],
+    cuda=[(1, 14336, 4096), (16, 14336, 4096)],
+)
 def mxfp4_linear(t: Inputs, M: int, N: int, K: int) -> Problem:
     x, bias, (packed, scales) = t.normal(M, K), t.normal(N), random_mxfp4(t, N, K)
     table = torch.tensor([*E2M1, *(-size for size in E2M1)], device=t.device)
     codes = torch.stack([packed & 15, packed >> 4], -1).view(N, K).long()
     weights = (table[codes] * 2.0 ** (scales.repeat_interleave(32, 1).float() - 127)).to(x.dtype)
     dense = {"dense": lambda: functional.linear(x, weights, bias)}
-    return Problem((x, packed, scales, bias), lambda: functional.linear(x, mxfp4_values(packed, scales, x.dtype), bias), dense, expected=dense["dense"])
+    return Problem(
+        (x, packed, scales, bias),
+        lambda: functional.linear(x, mxfp4_values(packed, scales, x.dtype), bias),
+        dense,
+        expected=dense["dense"],
+    )
 
 
 @op("M N K", tests=[(37, 200, 300)], cpu=[(256, 1024, 1024)], cuda=[(4096, 7168, 2048)])

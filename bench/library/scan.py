@@ -43,5 +43,7 @@ def linear_recurrence(t: Inputs, M: int, N: int) -> Problem:
 
         return associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (decay, x), 1)[1]
 
-    peers = {"doubling": by_doubling} | ({"compile scan": torch.compile(associative, dynamic=False)} if t.is_gpu else {})
+    peers = {"doubling": by_doubling} | (
+        {"compile scan": torch.compile(associative, dynamic=False)} if t.is_gpu else {}
+    )
     return Problem((decay, x), step_by_step, peers, compiles=False)

@@ -14,4 +14,6 @@ def transpose(t: Inputs, M: int, N: int) -> Problem:
 @op("B N radix", tests=[(3, 1024, 32), (2, 35, 5)], cpu=[(1024, 1024, 32)], cuda=[(16384, 1024, 32)])
 def fft(t: Inputs, B: int, N: int, radix: int) -> Problem:
     x = t.normal(B, N, 2, dtype=torch.float32)
-    return Problem((x, radix), lambda: torch.view_as_real(torch.fft.fft(torch.view_as_complex(x))), compiles=False)
+    return Problem(
+        (x, radix), lambda: torch.view_as_real(torch.fft.fft(torch.view_as_complex(x))), compiles=False
+    )
