@@ -30,9 +30,12 @@ TARGETS = {
     "avx2": ["-t", "avx2"],
     "sim_sm_90a": ["-t", "sm_90a", "--simulate"],
     "sim_sm_80": ["-t", "sm_80", "--simulate"],
+    "sim_gfx942": ["-t", "gfx942", "--simulate"],
+    "sim_gfx1100": ["-t", "gfx1100", "--simulate"],
     "cuda": ["-t", "cuda"],
+    "hip": ["-t", "hip"],
 }
-NEEDS_HARDWARE = {"avx2", "cuda"}
+NEEDS_HARDWARE = {"avx2", "cuda", "hip"}
 
 
 def tilecc(*arguments, status=0, timeout=600, **options):
@@ -58,6 +61,8 @@ def errors_of(document):
 @functools.cache
 def why_absent(target):
     """Why this machine cannot run the target, or None. A simulator that is missing fails its tests."""
+    if target.startswith("sim_gfx") and BUILD == ROOT:
+        return "a bundle has no AMD simulator, which needs LLVM"
     if target not in NEEDS_HARDWARE:
         return None
     message = errors_of(tilecc_json("test", os.devnull, *TARGETS[target], status=1))[0]["message"]

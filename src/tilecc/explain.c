@@ -204,7 +204,9 @@ static void explain_entry(Command *command, const Definition *entry) {
         texts[i].context = context;
         cJSON_AddItemToArray(objects, explain_grid(&x, grids.items[i], &report.grids[i], &texts[i]));
     }
-    const Program *program = tile_tool_generate(x.func, STAGE_MLIR);
+    // An AMD code object says how many registers its kernels use.
+    const Program *program =
+        tile_tool_generate(x.func, x.func->target->kind == TARGET_HIP ? STAGE_BINARY : STAGE_MLIR);
     stop_on_error(command);
     for (int i = 0; i < grids.count; i++) {
         explain_kernel(program->kernels.items[i], cJSON_GetArrayItem(objects, i), &texts[i]);

@@ -19,11 +19,14 @@ static ProductModel product_model(Func *func, DType dtype) {
     // Half of a lane's registers, for two waves on a SIMD, stay free for fragments and loads.
     return (ProductModel){.rows = 16,
                           .flops_per_cycle = flops,
-                          .max_accumulators = 256 * (has_wmma(func) || !has_cores ? 64 : 96),
+                          .max_accumulators = 256 * (has_wmma(func) || !has_cores ? 64 : 144),
                           .k_bytes = has_wmma(func) || !has_cores ? 32 : 64,
                           .stages = 1,
                           .blocks_per_core = 1};
 }
+
+// WMMA would hold it twice over.
+static int64_t resident_factor_bytes(const Func *func) { return has_wmma(func) ? 0 : 32 << 10; }
 
 static Reg thread_index(Emitter *e) {
     return emit_intrinsic(e, "llvm.amdgcn.workitem.id.x", type_int(e, 32), 0, NULL);
@@ -69,6 +72,7 @@ static const Vendor amd = {
     .machine_options = machine_options,
     .matrix_instruction = amd_matrix_instruction,
     .product_model = product_model,
+    .resident_factor_bytes = resident_factor_bytes,
     .plan_group_product = deepen_instruction,
     .prefetch_factors = pipeline_factors,
     .thread_index = thread_index,

@@ -29,6 +29,8 @@ typedef struct Vendor {
     // NULL if there is none for these types.
     const MatrixInstruction *(*matrix_instruction)(Func *func, DType left, DType right);
     ProductModel (*product_model)(Func *func, DType dtype);
+    // A left factor from outside its product's loop stays in registers, up to this size.
+    int64_t (*resident_factor_bytes)(const Func *func); // optional
     // Optional: products by a whole group of warps, from buffers. The first gives the warps that `dots`
     // want, or 0. The second fills `product` and says whether it serves.
     int (*group_warps)(Schedule *s, OpList dots);
@@ -60,6 +62,10 @@ typedef struct Vendor {
     Reg (*math)(const Elementwise *math, const FnCall *call); // optional; math->data is the Generator
     bool exp_through_exp2;
 } Vendor;
+
+static inline bool may_stay_in_registers(const Vendor *vendor, const Func *func, int64_t bytes) {
+    return vendor->resident_factor_bytes && bytes <= vendor->resident_factor_bytes(func);
+}
 
 // The two halves of a Backend.
 void gpu_pick_sizes(const Vendor *vendor, Func *func, Op *grid);

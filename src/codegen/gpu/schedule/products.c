@@ -100,6 +100,14 @@ static const Layout *fragment_layout(Context *context, const Layout *unit, int s
     return layout_finish(context, &layout);
 }
 
+static bool is_resident(const Schedule *s, const Op *dot) {
+    const Op *loop = enclosing_op(dot, OP_LOOP);
+    const Value *left = dot->operands[0];
+    return loop && !value_is_inside(left, loop) &&
+           may_stay_in_registers(s->vendor, s->func,
+                                 element_capacity(&left->shape) * dtype_bytes(left->dtype));
+}
+
 static void plan_matrix_product(Schedule *s, Op *dot, Product *product, bool by_rows) {
     const MatrixInstruction *instruction = product->instruction;
     int warp_axes[MAX_THREAD_DIGITS], digits = 0, covered[2] = {instruction->m, instruction->n};
@@ -118,7 +126,8 @@ static void plan_matrix_product(Schedule *s, Op *dot, Product *product, bool by_
     product->m = (int)round_up(extents[0], covered[0]);
     product->n = (int)round_up(extents[1], covered[1]);
     product->k = (int)round_up(extent_of(dot->operands[0], 1), instruction->k);
-    product->factors[0].in_registers = depends_on_product(s->func, dot->operands[0]);
+    product->factors[0].in_registers =
+        depends_on_product(s->func, dot->operands[0]) || (by_rows && is_resident(s, dot));
     product->k_step =
         product->factors[0].in_registers ? product->k : (int)gcd_i64(product->k, 2 * (int64_t)instruction->k);
     const Layout *layouts[3] = {

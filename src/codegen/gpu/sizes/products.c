@@ -107,10 +107,15 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
         else if (!facts->is_plain[side] && facts->in_loop[side])
             price->registers += elements;
         if (side == 0 && facts->is_chained[side]) continue;
-        price->shared_bytes +=
-            elements * element *
-            (facts->is_plain[side] && facts->in_loop[side] ? (search->dots.count > 1 ? 2 : model->stages)
-                                                           : 1);
+        if (side == 0 && !facts->in_loop[side] && search->dots.count > 1 &&
+            may_stay_in_registers(search->z->vendor, search->z->func, elements * element)) {
+            price->registers += elements * element / 4;
+            continue;
+        }
+        price->shared_bytes += elements * element *
+                               (facts->is_plain[side] && facts->in_loop[side]
+                                    ? min_i64(model->stages, search->dots.count > 1 ? 2 : INT32_MAX)
+                                    : 1);
         if (facts->in_loop[side]) cycles += elements * element / BYTES_PER_CYCLE;
     }
     price->cycles += cycles * nominal_trips(search, dot) + m * n / OUTPUTS_PER_CYCLE;
