@@ -126,8 +126,10 @@ static void plan_matrix_product(Schedule *s, Op *dot, Product *product, bool by_
     product->m = (int)round_up(extents[0], covered[0]);
     product->n = (int)round_up(extents[1], covered[1]);
     product->k = (int)round_up(extent_of(dot->operands[0], 1), instruction->k);
+    // No result is laid out like a factor that lanes must repeat.
     product->factors[0].in_registers =
-        depends_on_product(s->func, dot->operands[0]) || (by_rows && is_resident(s, dot));
+        !layout_is_replicated(&instruction->left) &&
+        (depends_on_product(s->func, dot->operands[0]) || (by_rows && is_resident(s, dot)));
     product->k_step =
         product->factors[0].in_registers ? product->k : (int)gcd_i64(product->k, 2 * (int64_t)instruction->k);
     const Layout *layouts[3] = {
