@@ -30,6 +30,7 @@ void tile_program(Func *func) {
 
 void lower_program(Func *func, SizePicker pick_sizes) {
     RUN(lower_reshapes);
+    RUN(reduce_picks);
     RUN(lower_orderings);
     RUN(simplify);
     OpList grids = collect_grids(func);

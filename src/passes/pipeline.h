@@ -19,6 +19,7 @@ void accumulate_in_dots(Func *func);
 
 void pick_seeded_sizes(Func *func, Op *grid);
 void lower_orderings(Func *func);
+void reduce_picks(Func *func);
 void lower_reshapes(Func *func);
 void relax_arithmetic(Func *func);
 

@@ -114,6 +114,22 @@ void emit_tile_fold(Emitter *e, Builder *b, Node *fold, Opcode code, const Piece
                     Piece *results);
 
 // emit_scans.c
+typedef struct Scan {
+    Emitter *e;
+    Node *node;
+    Builder *b;
+    Lane *lane;
+    int count;
+    Piece *results; // at first within the tile alone
+} Scan;
+
 void emit_ordering(Emitter *e, Node *node);
+Piece *new_pieces(const Scan *scan); // one for each term
+void scan_tile(const Scan *scan, const Piece *terms);
+Piece *last_elements(const Scan *scan, const Piece *tiles);
+void prepend(const Scan *scan, const Piece *prefix, Value *is_first, Piece *tiles); // `is_first` may be NULL
+
+// chain.c
 Domain *chain_domain(Emitter *e);
 void start_chain(Emitter *e, Domain *domain);
+void carry_through_chain(const Scan *scan, const Piece *terms); // it scans the tile too
