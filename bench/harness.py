@@ -182,7 +182,7 @@ def _flusher() -> Any:
 
 
 def _gpu_rounds(works: Sequence[Work], count: int) -> list[float]:
-    """Contestants alternate, so that all see the same clocks. The flush also keeps the GPU behind the host."""
+    """Contestants alternate, so that all see the same clocks. The flush keeps the GPU behind the host."""
     events: list[list[tuple[Any, Any]]] = [[] for _ in works]
     for _, (work, pairs) in itertools.product(range(count), zip(works, events, strict=True)):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

@@ -1,4 +1,4 @@
-"""Installs into a temporary prefix and a fresh virtual environment, and uses both from outside the checkout."""
+"""Installs into a temporary prefix and a fresh virtual environment, and uses both from elsewhere."""
 
 import os
 import shutil

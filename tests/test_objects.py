@@ -12,7 +12,9 @@ pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C co
 
 KERNELS = '''
 @bench(M=64, N=128, T=f32)
-def free(double: T[M, N], errno: T[N] | None = None, char: i8 = 0, by: f32 = 1, twice: const[bool] = True) -> (T[M, N], i64[M]):
+def free(
+    double: T[M, N], errno: T[N] | None = None, char: i8 = 0, by: f32 = 1, twice: const[bool] = True
+) -> (T[M, N], i64[M]):
     """A comment that ends */ here, or here ??/
     #error or joins lines \\\\"""
     y = (double + char) * by * (2 if twice else 1)
@@ -31,7 +33,7 @@ static void check(tile_status status) {
     if (status) exit((puts(tile_status_message(status)), 1));
 }
 
-static tile_tensor upload(const void *data, size_t bytes, tile_dtype dtype, int rank, const int64_t *lengths) {
+static tile_tensor upload(const void *data, size_t bytes, tile_dtype dtype, int rank, int64_t *lengths) {
     tile_tensor tensor = tile_tensor_of(NULL, tile_device_of(DEVICE, 0), dtype, rank, lengths);
     check(tile_memory_allocate(tensor.device, bytes, &tensor.data));
     check(tile_memory_upload(tensor.device, tensor.data, data, bytes));
@@ -43,7 +45,8 @@ static int64_t places[400];
 
 static void try_view(int64_t rows, int64_t columns, int64_t down, int64_t across, int skip, bool has_bias) {
     int64_t lengths[] = {rows, columns}, strides[] = {down, across};
-    tile_tensor input = upload(x, sizeof x, TILE_F32, 2, lengths), bias = upload(x, sizeof x, TILE_F32, 1, lengths + 1);
+    tile_tensor input = upload(x, sizeof x, TILE_F32, 2, lengths);
+    tile_tensor bias = upload(x, sizeof x, TILE_F32, 1, lengths + 1);
     input.strides = strides;
     input.byte_offset = skip * sizeof(float);
     const tile_tensor *optional = has_bias ? &bias : NULL;
@@ -61,7 +64,8 @@ static void try_view(int64_t rows, int64_t columns, int64_t down, int64_t across
     int wrong = 0;
     for (int m = 0; m < rows; m++) {
         wrong += places[m] != (across > 0 ? columns - 1 : 0);
-        for (int n = 0; n < columns; n++) wrong += y[m * columns + n] != skip + m * down + n * across - 3 + (has_bias ? n : 0);
+        for (int n = 0; n < columns; n++)
+            wrong += y[m * columns + n] != skip + m * down + n * across - 3 + (has_bias ? n : 0);
     }
     printf("%d wrong\n", wrong);
 
@@ -117,24 +121,27 @@ def test_a_softmax_program_is_small_and_takes_the_users_dlpack(tmp_path):
     (tmp_path / "main.cpp").write_text("""
         #if __has_include(<dlpack/dlpack.h>) && DLPACK_FIRST
         #include <dlpack/dlpack.h>
-        #define tile_tensor_or_dlpack DLTensor
+        #define Tensor DLTensor
         #else
-        #define tile_tensor_or_dlpack tile_tensor
+        #define Tensor tile_tensor
         #endif
         #include "softmax.h"
         #if __has_include(<dlpack/dlpack.h>)
         #include <dlpack/dlpack.h>
-        static_assert(sizeof(DLTensor) == sizeof(tile_tensor) && offsetof(DLTensor, shape) == offsetof(tile_tensor, shape));
+        static_assert(sizeof(DLTensor) == sizeof(tile_tensor));
+        static_assert(offsetof(DLTensor, shape) == offsetof(tile_tensor, shape));
         #endif
         #include <cstdio>
         int main() {
             float x[] = {1, 1, 1}, y[3];
             int64_t lengths[] = {1, 2};
-            tile_tensor_or_dlpack input = tile_tensor_of(x, tile_device_of(TILE_CPU, 0), TILE_F32, 2, lengths), output = input;
+            Tensor input = tile_tensor_of(x, tile_device_of(TILE_CPU, 0), TILE_F32, 2, lengths);
+            Tensor output = input;
             output.data = y;
             if (softmax_softmax_launch(&input, &output, nullptr, 0, nullptr)) return 1;
             lengths[1] = 3;
-            printf("%g %s", y[0], tile_status_message(softmax_softmax_launch(&input, &output, nullptr, 0, nullptr)));
+            tile_status status = softmax_softmax_launch(&input, &output, nullptr, 0, nullptr);
+            printf("%g %s", y[0], tile_status_message(status));
         }
     """)
     for first in (0, 1):

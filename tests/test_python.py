@@ -7,8 +7,9 @@ import threading
 
 import numpy as np
 import pytest
-import tilecc
 from harness import ROOT
+
+import tilecc
 
 SOURCE = '''
 def scale(x: T[M, N], bias: T[N] | None = None, by: f32 = 2, negate: const[bool] = False) -> T[M, N]:

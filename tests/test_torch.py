@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 import pytest
-import tilecc
 from harness import BUILD, ROOT
+
+import tilecc
 
 torch = pytest.importorskip("torch")
 custom_op = pytest.importorskip("tilecc.torch").custom_op

@@ -174,7 +174,9 @@ def batch_norm_relu(x: Any, gain: Any, shift: Any) -> Any:
     return F.batch_norm(x, None, None, gain, shift, training=True).relu()
 
 
-@chain("normalization", tensors("ids M/V", "V N", "M N", "N"), M=(32768, 1024), N=(1024, 1024), V=(32000, 8000))
+@chain(
+    "normalization", tensors("ids M/V", "V N", "M N", "N"), M=(32768, 1024), N=(1024, 1024), V=(32000, 8000)
+)
 def embedding_norm(ids: Any, table: Any, position: Any, gain: Any) -> Any:
     return F.layer_norm(table[ids] + position, gain.shape, gain)
 

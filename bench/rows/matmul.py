@@ -38,7 +38,10 @@ def vendor_products(bench: Bench, a: Any, b: Any) -> dict[str, Work]:
 
 def product(bench: Bench, entry: str, M: int, N: int, K: int, T: str | None) -> Contest:
     a, b = bench.randn(M, K, dtype=T), bench.randn(K, N, dtype=T)
-    peers = {**vendor_products(bench, a, b), **triton_peer(bench, lambda triton: triton.matmul(a, b))}
+    peers: dict[str, Any] = {
+        **vendor_products(bench, a, b),
+        **triton_peer(bench, lambda triton: triton.matmul(a, b)),
+    }
     return Contest(bench.call(bench.load("tour/matmul")[entry], a, b), peers, flops=2 * M * N * K)
 
 

@@ -108,5 +108,5 @@ def cold_compile(bench: Bench, name: str) -> Timed:
         modules[0][entry](*inputs, out=out)
 
     seconds = {OURS: seconds_to_finish(bench, ours)}
-    require_equal(out, reference(*inputs))  # type: ignore[operator]
+    require_equal(out, reference(*inputs))
     return Timed(seconds | cold_triton(bench, name, inputs))
