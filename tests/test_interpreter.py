@@ -27,19 +27,20 @@ TYPE_NAMES |= {"uint64": "u64", "float16": "f16", "float32": "f32", "float64": "
 # These read the same in Tile and in NumPy.
 SHARED = """
 s + t; s - t; s * t; s / t; s // t; s % t; s ** t; -s; abs(s); sign(s); minimum(s, t); maximum(s, t); s < t
-s <= t; s == t; s != t; s >= t; floor(s); ceil(s); round(s); trunc(s); sqrt(s); exp(s); exp2(s); expm1(s); log(s)
-log2(s); log1p(s); sin(s); cos(s); tanh(s); atan2(s, t); isnan(s); isinf(s); clip(s, -1, 2); where(s > t, s, t)
-exp(x); tanh(x); exp(d); sin(d); d / 3; x + d; x * 2.5
-i + j; i - j; i * j; i // j; i % j; i & j; i | j; i ^ j; ~i; -i; abs(i); sign(i); i ** 3; i << 5; i >> 5; i < j
-minimum(i, j); u + u; u * u; u // 3; u % 7; u >> 1; u > 5; maximum(u, 5); ~b; b & b; (x > 0) ^ (x < 1)
-sum(x); sum(x, axis=1); sum(x, axis=(0, 2), keepdims=True); prod(x, axis=0); mean(x, axis=-1); var(x, axis=1)
-max(x, axis=0); min(x, axis=(1, 2)); max(s + t, axis=1); min(s * t, axis=0); max(u); argmax(x); argmax(ties, axis=1)
-argmin(ties, axis=0); argmax(s + t, axis=1); any(ties > 1, axis=0); all(ties < 2, axis=1); sum(x[:, 0:0], axis=1)
-cumsum(x, axis=1); cumprod(x, axis=2); cumsum(u); sort(x, axis=1); sort(t); sort(u * 3)
-x @ w; d @ d.T; w.T @ w; x[0, 0] @ w; x @ w[:, 0]; x[0, 0] @ x[1, 1]; x @ x.mT; x[:, None] @ x.mT; i.T @ i
-einsum("abc,cd->dba", x, w); einsum("abc,abc->b", x, x); einsum("ab,cd->adbc", w, w); x[:, :, 0:0] @ w[0:0]
-reshape(x, (35, 9)); reshape(x.mT, (-1, 21)); flip(x, axis=1); broadcast_to(t, (2, 13)); w.T; stack([w, w * 2], axis=1)
-concat([w, w[0:2] + 1], axis=0); x[1]; x[:, 2:5]; x[..., 1:9:3]; x[None, :, None, 3]; x[rows]; x[:, rows]; arange(3, 20, 4)
+s <= t; s == t; s != t; s >= t; floor(s); ceil(s); round(s); trunc(s); sqrt(s); exp(s); exp2(s); expm1(s)
+log(s); log2(s); log1p(s); sin(s); cos(s); tanh(s); atan2(s, t); isnan(s); isinf(s); clip(s, -1, 2)
+where(s > t, s, t); exp(x); tanh(x); exp(d); sin(d); d / 3; x + d; x * 2.5; i + j; i - j; i * j; i // j
+i % j; i & j; i | j; i ^ j; ~i; -i; abs(i); sign(i); i ** 3; i << 5; i >> 5; i < j; minimum(i, j); u + u
+u * u; u // 3; u % 7; u >> 1; u > 5; maximum(u, 5); ~b; b & b; (x > 0) ^ (x < 1); sum(x); sum(x, axis=1)
+sum(x, axis=(0, 2), keepdims=True); prod(x, axis=0); mean(x, axis=-1); var(x, axis=1); max(x, axis=0)
+min(x, axis=(1, 2)); max(s + t, axis=1); min(s * t, axis=0); max(u); argmax(x); argmax(ties, axis=1)
+argmin(ties, axis=0); argmax(s + t, axis=1); any(ties > 1, axis=0); all(ties < 2, axis=1)
+sum(x[:, 0:0], axis=1); cumsum(x, axis=1); cumprod(x, axis=2); cumsum(u); sort(x, axis=1); sort(t)
+sort(u * 3); x @ w; d @ d.T; w.T @ w; x[0, 0] @ w; x @ w[:, 0]; x[0, 0] @ x[1, 1]; x @ x.mT
+x[:, None] @ x.mT; i.T @ i; einsum("abc,cd->dba", x, w); einsum("abc,abc->b", x, x)
+einsum("ab,cd->adbc", w, w); x[:, :, 0:0] @ w[0:0]; reshape(x, (35, 9)); reshape(x.mT, (-1, 21))
+flip(x, axis=1); broadcast_to(t, (2, 13)); w.T; stack([w, w * 2], axis=1); concat([w, w[0:2] + 1], axis=0)
+x[1]; x[:, 2:5]; x[..., 1:9:3]; x[None, :, None, 3]; x[rows]; x[:, rows]; arange(3, 20, 4)
 """
 
 # Tile, and then NumPy.
@@ -116,7 +117,8 @@ def test_sums_accumulate_in_f64(write_tile):
 def test_atomics_against_numpy(write_tile):
     places, values = RANDOM.integers(-2, 12, 500), RANDOM.integers(-99, 99, 500).astype(np.int32)
     steps = {"add": np.add, "min": np.minimum, "max": np.maximum, "xor": np.bitwise_xor, "or": np.bitwise_or}
-    source = "def kernel(at: i64[N], v: i32[N]) -> i32[5, 10]:\n    y = ones((5, 10), i32)\n    for n in grid(tiles(N)):\n"
+    source = "def kernel(at: i64[N], v: i32[N]) -> i32[5, 10]:\n"
+    source += "    y = ones((5, 10), i32)\n    for n in grid(tiles(N)):\n"
     source += "".join(f"        atomic_{name}(y[{row}, at[n]], v[n])\n" for row, name in enumerate(steps))
     (actual,) = run_kernel(write_tile(source + "    return y\n"), {"at": places, "v": values}, "-t", "interp")
     expected, inside = np.ones((5, 10), np.int32), (places >= 0) & (places < 10)

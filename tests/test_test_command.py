@@ -1,4 +1,4 @@
-"""`tilecc test` fails wrong kernels, and says what is wrong. `tilecc check` finds errors under each binding."""
+"""`tilecc test` fails wrong kernels, and says why. `tilecc check` finds errors under each binding."""
 
 import pytest
 from harness import errors_of, tilecc, tilecc_json

@@ -1,4 +1,4 @@
-"""Well-conditioned f32 expressions of the kind that models hold, which reach the rules for dependent reductions.
+"""Well-conditioned f32 expressions like those of models, which reach the rules for dependent reductions.
 
 Their values stay near 1 and nothing jumps, so rounding never adds up to the tolerance.
 """
