@@ -33,6 +33,8 @@ class Exact(Reads):
         weights = LEAVES
         if depth > 0:
             weights = MOVES | (LOGIC if dtype == "bool" else ARITHMETIC if dtype == wide(dtype) else {})
+        if p.favours_products and "product" in weights and len(axes) > 1:
+            weights = weights | {"product": 25, "accumulation": 40}
         expression = None
         while expression is None:
             expression = getattr(self, p.weighted(weights))(dtype, tuple(axes), depth)
@@ -68,7 +70,7 @@ class Exact(Reads):
     def new_axis(self, axes, room=None):
         """An axis of a known length, unlike those of `axes`."""
         p = self.program
-        room = min(p.room(axes), room or ANY)
+        room = room or p.room(axes)
         taken = [axis.length for axis in axes]
         dimension = p.dimension(room, unlike=taken)
         sizes = [size for size in (2, 3, 8, 16, 20, 32, 64) if size <= room and str(size) not in taken]
@@ -78,9 +80,8 @@ class Exact(Reads):
         if not p.in_grid or p.chance(0.5):
             return p.window(p.pick(["0", self.uniform()]), size, dimension)
         name = p.fresh("s")
-        p.emit(
-            f"{name} = span({self.uniform()}, {dimension if p.chance(0.7) else p.scalar_parameter()}, size={size})"
-        )
+        end = dimension if p.chance(0.7) else p.scalar_parameter()
+        p.emit(f"{name} = span({self.uniform()}, {end}, size={size})")
         return p.span(name, dimension, size)
 
     def fixed_place(self, axes):
@@ -271,8 +272,10 @@ class Exact(Reads):
     def product_over(self, dtype, axes, inner, depth, terms):
         p = self.program
         kinds = {"f32": ["f32", "bf16", "bf16", "f16", "tf32"], "i32": ["i8", "i8", "u8", "i32", "i16"]}
+        kinds["f32"] += ["f8e4m3", "f8e5m2"] * (terms <= 128)  # they may keep fewer bits in a long sum
         operand = p.pick(kinds.get(dtype, [dtype]))
         bound = max(int((EXACT_LIMIT // max(terms, 1)) ** 0.5), 7)
+        bound = 7 if operand.startswith("f8") else bound
         batch = axes[:-2] if p.chance(0.5) else ()
         left = (*axes[:-1], inner) if len(axes) > 1 else (*axes, inner)
         right = (*batch, inner, axes[-1]) if len(axes) > 1 else (inner,)
@@ -287,7 +290,7 @@ class Exact(Reads):
     def product(self, dtype, axes, depth):
         if len(axes) > 3:
             return None
-        inner = self.new_axis(axes)
+        inner = self.new_axis(axes, self.program.room_for_terms(axes))
         return self.product_over(dtype, axes, inner, depth, inner.most)
 
     # Statements
@@ -297,7 +300,8 @@ class Exact(Reads):
         p = self.program
         if not p.in_grid or len(axes) > 2:
             return None
-        dimension = p.dimension(4 * p.room(axes))
+        multiplies = p.favours_products or p.chance(0.6)
+        dimension = p.dimension(4 * (p.room_for_terms(axes) if multiplies else p.room(axes)))
         terms = p.dimensions[dimension] + 16
         size = p.pick([None, None, None, 16, 32, 64, 24, 5])
         start = self.bounded(dtype, axes, 0, 100) if not axes or p.chance(0.2) else None
@@ -310,7 +314,7 @@ class Exact(Reads):
         name = p.fresh("k")
         with p.block(f"for {name} in tiles({limit}{f', size={size}' if size else ''}):"):
             inner = p.span(name, dimension, size)
-            if p.chance(0.6):
+            if multiplies:
                 p.emit(f"{total} += {self.product_over(dtype, axes, inner, depth, terms)}")
             elif p.chance(0.7):
                 x = self.bounded(dtype, (*axes, inner), depth - 1, EXACT_LIMIT // terms)

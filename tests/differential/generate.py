@@ -24,18 +24,27 @@ class Generator:
         self.exact = Exact(p)
         self.kind = kind or p.pick(KINDS)
         self.is_smooth = p.chance(0.2 if self.kind == "grid" else 0.4)
-        self.rounds_weights = self.is_smooth and p.chance(0.3)
+        p.favours_products = p.chance(0.3)
+        self.rounds_weights = self.is_smooth and p.chance(0.8 if p.favours_products else 0.2)
         self.block_sizes = set()  # of the current grid: two axes of one tile never have one length
         p.allows_empty = not self.is_smooth
 
     def result_dimensions(self, least):
         p, axes = self.program, []
+        least = 2 if p.favours_products else least
         for _ in range(max(p.pick([0, 1, 1, 2, 2, 2, 2, 2, 3, 3]), least)):
-            axes.append(p.whole(p.dimension(p.room(axes) // 4 + 2, unlike=[axis.length for axis in axes])))
+            axes.append(
+                p.whole(
+                    p.dimension(
+                        p.room(axes) // (1 if p.favours_products else 4) + 2,
+                        unlike=[axis.length for axis in axes],
+                    )
+                )
+            )
         return tuple(axis.dimension for axis in axes)
 
     def body(self, dtype, axes, is_smooth):
-        depth = self.program.pick([1, 2, 2, 3, 3, 4])
+        depth = self.program.pick([1, 1, 2, 2, 3] if self.program.favours_products else [1, 2, 2, 3, 3, 4])
         if not is_smooth:
             return self.exact.value(dtype, axes, depth)
         # The offset keeps the tolerance, which is relative, away from a result that cancels to 0.

@@ -13,6 +13,7 @@ FLOATS = WIDE_FLOATS + NARROW_FLOATS
 ANY = math.inf  # the bound of an integer that may have wrapped
 
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 31, 32, 33, 48, 64, 64, 65, 100, 128, 128, 130, 192, 256, 257]
+PRODUCT_LENGTHS = [1, 16, 40, 64, 64, 72, 128, 128, 136, 192, 200, 256, 256, 264, 320, 520]
 LONG_LENGTHS = [1000, 1024, 4100, 40000]
 MOST_ELEMENTS = 150_000  # in one tensor, and in one expression over all the iterations around it
 
@@ -77,6 +78,7 @@ class Program:
         self.repeats = 1  # of the current block, apart from what its tiles' axes account for
         self.in_grid = False
         self.allows_empty = True
+        self.favours_products = False  # of a size and a form that the back ends' fast paths take
         self.named = 0
 
     def chance(self, probability):
@@ -109,11 +111,15 @@ class Program:
         """How long one more axis may be."""
         return max(MOST_ELEMENTS // (self.repeats * math.prod(max(axis.share, 1) for axis in axes)), 2)
 
+    def room_for_terms(self, axes):
+        """The same for the summed axis of a product, which costs the interpreter far less."""
+        return self.room(axes) * (100 if self.favours_products and len(axes) > 1 else 1)
+
     def dimension(self, most, unlike=()):
         known = [name for name, length in self.dimensions.items() if length <= most and name not in unlike]
-        if known and self.chance(0.6):
+        if known and self.chance(0.3 if self.favours_products else 0.6):
             return self.pick(known)
-        lengths = LENGTHS + LONG_LENGTHS * self.chance(0.3)
+        lengths = PRODUCT_LENGTHS if self.favours_products else LENGTHS + LONG_LENGTHS * self.chance(0.3)
         name = self.fresh("D")
         empty = self.allows_empty and self.chance(0.015)
         self.dimensions[name] = 0 if empty else self.pick(length for length in lengths if length <= most)

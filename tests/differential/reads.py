@@ -44,7 +44,7 @@ class Reads:
 
     def vector_index(self, axis, dimension, depth):
         p = self.program
-        if p.chance(0.7):
+        if p.chance(0.9 if p.favours_products else 0.7):
             return ":" if axis.length == dimension else axis.index
         at, small = axis.positions, p.pick([1, 2, 3, 4, 8, 16, 32])
         if not axis.is_span and p.chance(0.5):

@@ -34,7 +34,8 @@ class Smooth:
             return Expression(f"({x} * {1.7 / max(x.bound, 1):.3f})", 2)
         x = None
         while x is None:
-            x = getattr(self, p.weighted(PRODUCTIONS))(axes, depth)
+            weights = PRODUCTIONS | {"attention": 30} if p.favours_products else PRODUCTIONS
+            x = getattr(self, p.weighted(weights))(axes, depth)
         if x.bound > LARGEST:
             x = Expression(f"tanh({x} * {1 / x.bound:.4f})", 1)
         return self.named(x, axes) if len(x.text) > 60 else x
@@ -48,9 +49,9 @@ class Smooth:
         places = [place for place, axis in enumerate(axes) if axis.fixed and not axis.is_span]
         return self.program.pick(places) if places else None
 
-    def longer(self, axes):
+    def longer(self, axes, room=None):
         p = self.program
-        return p.whole(p.dimension(p.room(axes), unlike=[axis.length for axis in axes]))
+        return p.whole(p.dimension(room or p.room(axes), unlike=[axis.length for axis in axes]))
 
     def pointwise(self, axes, depth):
         x = self.named(self.value(axes, depth - 1), axes)
@@ -133,8 +134,10 @@ class Smooth:
         return Expression(f"{kind}({x}, axis={place})", x.bound**2 + 1 if kind == "var" else x.bound)
 
     def scores(self, axes, depth):
-        inner = self.longer(axes)
+        inner = self.longer(axes, self.program.room_for_terms(axes))
         a, b = self.value((*axes[:-1], inner), depth - 1), self.value((inner, axes[-1]), depth - 2)
+        if self.rounds_weights and depth <= 1:  # leaves are exact, so they round alike everywhere
+            a, b = (Expression(f"{side}.to(f16)", side.bound) for side in (a, b))
         return Expression(f"({a} @ {b} * rsqrt({inner.length}) * {1 / max(a.bound * b.bound, 1):.4f})", 4)
 
     def projection(self, axes, depth):
@@ -144,7 +147,7 @@ class Smooth:
         p = self.program
         if len(axes) < 2:
             return None
-        keys = self.longer(axes)
+        keys = self.longer(axes, p.room_for_terms(axes))
         weight_axes = (*axes[:-1], keys)
         scores = self.scores(weight_axes, 1) if p.chance(0.7) else None
         e, _ = self.exponentials(weight_axes, len(axes) - 1, depth, scores)
