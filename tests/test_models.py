@@ -125,7 +125,7 @@ def test_gpt2_chooses_the_tokens_that_transformers_does():
 
 def test_llama_with_our_kernels(monkeypatch):
     transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
-    example = runpy.run_path(ROOT / "examples/python/llama.py")
+    example = runpy.run_path(f"{ROOT}/examples/python/llama.py")
     torch.manual_seed(0)
     sizes = {"hidden_size": 128, "intermediate_size": 200, "num_attention_heads": 4, "num_key_value_heads": 2}
     config = transformers.LlamaConfig(
@@ -147,6 +147,6 @@ def test_llama_with_our_kernels(monkeypatch):
 
 def test_a_unet_with_our_norms():
     pytest.importorskip("diffusers")
-    swapped, difference = runpy.run_path(ROOT / "examples/python/diffusion.py")["compare"]()
+    swapped, difference = runpy.run_path(f"{ROOT}/examples/python/diffusion.py")["compare"]()
     assert swapped > 20
     assert 0 < difference < 1e-3

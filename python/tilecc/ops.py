@@ -11,7 +11,7 @@ from tilecc._module import Kernel, Module, load
 
 _PACKAGE = Path(__file__).resolve().parent
 FOLDER = _PACKAGE / "examples" if (_PACKAGE / "examples").is_dir() else _PACKAGE.parent.parent / "examples"
-_TEACHING_FOLDERS = {"c", "python", "tour"}
+_TEACHING_FOLDERS = {"fusion", "tour"}
 
 
 @functools.cache
