@@ -1,5 +1,6 @@
 """A row named op.NAME for each op of the library, against PyTorch: eager, compiled, and any faster form that it has."""
 
+import ctypes
 import functools
 from typing import Any
 
@@ -9,7 +10,15 @@ from bench.harness import ROWS, Bench, Contest, Row, nbytes, tensors_of
 from bench.library import Inputs, Op, all_ops
 
 
+def keep_memory_warm() -> None:
+    """Or glibc maps each large result of a peer afresh, and the peer pays for its page faults."""
+    trim_threshold, most_mappings = -1, -4  # from malloc.h
+    ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
+    ctypes.CDLL(None).mallopt(most_mappings, 0)
+
+
 def contest(op: Op, bench: Bench, **sizes: Any) -> Contest:
+    keep_memory_warm()
     problem = op.make(Inputs(bench.device, bench.dtype()), **sizes)
     kernel = bench.load(op.file)[op.name]
     peers = {"eager": problem.reference, **problem.peers}
