@@ -1,14 +1,11 @@
-"""Every op of examples/ against PyTorch in float64, through the Python package. bench/library holds the references."""
+"""Every op of examples/ against PyTorch in float64. bench/library holds the references."""
 
 import functools
 import re
-import sys
 
 import pytest
 import torch
-from harness import BUILD, ROOT
 
-sys.path[:0] = [str(BUILD / "python"), str(ROOT)]
 import tilecc
 from bench.harness import mismatch, tensors_of
 from bench.library import EXAMPLES, FILES, Inputs, all_ops

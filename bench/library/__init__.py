@@ -1,6 +1,7 @@
-"""Every op of examples/, beside PyTorch. The tests run these at small sizes against float64, and the benchmarks at real ones.
+"""Every op of examples/, beside PyTorch.
 
-An op is a function from `Inputs` and sizes to a `Problem`. A module here holds one family.
+An op is a function from `Inputs` and sizes to a `Problem`, and a module here holds one family. The tests run
+them at small sizes against float64, and the benchmarks at real sizes.
 """
 
 import importlib
@@ -14,7 +15,8 @@ import torch
 from bench.harness import ROOT, Sizes, Work
 
 EXAMPLES = ROOT / "examples"
-FAMILIES = "matmul attention normalization activation embedding moe quantization convolution pooling scan loss transform"
+FAMILIES = """matmul attention normalization activation embedding moe quantization convolution pooling scan
+loss transform"""
 FILES = sorted(path for family in FAMILIES.split() for path in (EXAMPLES / family).glob("*.tile"))
 
 
@@ -112,7 +114,7 @@ def op(
     cpu: Iterable[tuple[Any, ...]],
     cuda: Iterable[tuple[Any, ...]],
 ) -> Callable[[Callable[..., Problem]], Callable[..., Problem]]:
-    """Declares the op that the function is named after. A tuple may leave out its last sizes, which have defaults."""
+    """Declares the op that the function is named after. A tuple may stop short of sizes with defaults."""
 
     def named(listed: Iterable[tuple[Any, ...]]) -> list[Sizes]:
         return [dict(zip(names.split(), sizes, strict=False)) for sizes in listed]

@@ -76,8 +76,9 @@ def silu_and_mul_backward(t: Inputs, M: int, N: int) -> Problem:
 
 def philox_uniforms(seed: int, count: int) -> Any:
     """Philox4x32-10 from its definition, for counters below 2**32."""
-    zero = np.zeros((count + 3) // 4, np.uint64)
-    words, key = [np.arange(len(zero), dtype=np.uint64), zero, zero, zero], [seed & 0xFFFFFFFF, seed >> 32]
+    zero: Any = np.zeros((count + 3) // 4, np.uint64)
+    words: list[Any] = [np.arange(len(zero), dtype=np.uint64), zero, zero, zero]
+    key = [seed & 0xFFFFFFFF, seed >> 32]
     for _ in range(10):
         first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
         words = [

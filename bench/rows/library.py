@@ -1,4 +1,4 @@
-"""A row named op.NAME for each op of the library, against PyTorch: eager, compiled, and any faster form that it has."""
+"""A row named op.NAME for each op of the library, against PyTorch eager, compiled and in any faster form."""
 
 import ctypes
 import functools

@@ -176,6 +176,9 @@ static Object *call_dtype(Elaborator *e, DType dtype, Arguments arguments) {
     if (arguments.count != 1 || arguments.items[0].name)
         reject(e, "a type converts one value: `%s(x)`", dtype_name(dtype));
     Object *x = arguments.items[0].object;
+    if (x->kind == OBJECT_STRING && dtype_is_float(dtype))
+        reject_with_fix(e, "`inf`, `-inf` and `nan` are built in",
+                        "a string cannot be converted to a number");
     return dtype == DT_BOOL && is_constant(x) ? truth_of(e, x, NULL) : convert(e, x, dtype);
 }
 
