@@ -3,7 +3,8 @@
 // A gather would put the whole tile through shared memory, where a reduction moves one value for each warp.
 #include "passes/pipeline.h"
 
-// The one axis that `gather` indexes with an in-range scalar, leaving the others in place and in order; or -1.
+// The one axis that `gather` indexes with an in-range scalar, leaving the others in place and in order; or
+// -1.
 static int picked_axis(Func *func, Op *gather, int *source_axis) {
     const Shape *from = &access_source(gather)->shape, *to = &gather->access.shape;
     Sym *coordinates[MAX_RANK];
@@ -29,14 +30,15 @@ static int picked_axis(Func *func, Op *gather, int *source_axis) {
 static void reduce_pick(Func *func, Op *gather) {
     Value *tile = access_source(gather);
     int source_axis[MAX_RANK], bits = dtype_bits(tile->dtype);
-    if (bits < 32 || !(defined_by(tile, OP_SCAN) || defined_by(tile, OP_MAP)) || tile->op->parent != gather->parent ||
-        !is_constant_bool(access_mask(gather), true))
+    if (bits < 32 || !(defined_by(tile, OP_SCAN) || defined_by(tile, OP_MAP)) ||
+        tile->op->parent != gather->parent || !is_constant_bool(access_mask(gather), true))
         return;
     int axis = picked_axis(func, gather, source_axis);
     if (axis < 0) return;
     Builder b = builder_before(func, gather);
     DType integer = bits == 32 ? DT_I32 : DT_I64;
-    Value *is_wanted = build_binary(&b, FN_EQ, build_coordinate(&b, &tile->shape, axis), access_indices(gather)[axis]);
+    Value *is_wanted =
+        build_binary(&b, FN_EQ, build_coordinate(&b, &tile->shape, axis), access_indices(gather)[axis]);
     Value *only = build_select(&b, is_wanted, build_bitcast(&b, tile, integer), build_int(&b, integer, 0));
     Value *slice = build_bitcast(&b, build_reduce(&b, COMBINE_SUM, only, 1U << axis), tile->dtype);
     replace_uses(func, op_result(gather), build_remap(&b, slice, gather->access.shape, source_axis));
@@ -48,7 +50,8 @@ void reduce_picks(Func *func) {
     FOR_EACH(op, ops) {
         if ((*op)->code != OP_GATHER) continue;
         int gathers = 0;
-        FOR_EACH(other, ops) gathers += (*other)->code == OP_GATHER && access_source(*other) == access_source(*op);
+        FOR_EACH(other, ops)
+            gathers += (*other)->code == OP_GATHER && access_source(*other) == access_source(*op);
         // Several gathers share one trip through shared memory.
         if (gathers <= 2) reduce_pick(func, *op);
     }

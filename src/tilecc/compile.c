@@ -104,7 +104,8 @@ static void emit_entry(Command *command, const Definition *entry, Kind kind, Tex
         return;
     }
     if (kind == EMIT_TILE) {
-        emit_source(command, entry, &bindings, func, text);
+        if (func->target->kind == TARGET_INTERP) usage_error(command, "--emit tile needs a target to tile for");
+        emit_source(entry, &bindings, func, text);
         return;
     }
     tile_tool_tile(func);

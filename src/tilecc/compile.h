@@ -21,7 +21,7 @@ Text read_tool_output(Command *command, const char *path);
 const char *temporary_path(Command *command, const char *name);
 
 // --emit tile, of `func` as `bindings` elaborated it.
-void emit_source(Command *command, const Definition *entry, const Bindings *bindings, Func *func, Text *text);
+void emit_source(const Definition *entry, const Bindings *bindings, Func *func, Text *text);
 
 // --emit obj and --emit shared.
 void write_objects(Command *command, const Module *module, Definitions entries, bool is_shared);

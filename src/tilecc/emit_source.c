@@ -40,37 +40,39 @@ static void print_cases(Text *text, const Definition *entry, CaseKind kind, cons
     }
 }
 
-void emit_source(Command *command, const Definition *entry, const Bindings *bindings, Func *func,
-                 Text *text) {
-    Context *context = command->context;
-    if (func->target->kind == TARGET_INTERP) usage_error(command, "--emit tile needs a target to tile for");
-    Text decorators = {.context = context}, assertions = {.context = context},
-         constants = {.context = context};
-    VEC(SourceParameter) parameters = {0};
+// An optional parameter that was left out is gone, and a constant is held to its value.
+static bool describe_parameter(Text *assertions, const ParameterInfo *info, const Bindings *bindings, const Func *func, SourceParameter *parameter) {
+    Context *context = assertions->context;
+    const Binding *bound = bindings_find(bindings, info->name);
+    *parameter = (SourceParameter){info->name, info->annotation, info->has_default ? literal_of(context, &info->default_value) : NULL, false};
+    if (info->kind == PARAMETER_CONSTANT) {
+        if (bound) parameter->default_value = literal_of(context, bound);
+        text_printf(assertions, "    assert %s %s %s, \"this kernel was made for that value\"\n", info->name,
+                    strcmp(parameter->default_value, "None") == 0 ? "is" : "==", parameter->default_value);
+        return true;
+    }
+    parameter->is_optional = info->is_optional;
+    if (info->is_optional && is_run_time_name(func, info->name))
+        text_printf(assertions, "    assert %s is not None, \"this kernel was made to take it\"\n", info->name);
+    return is_run_time_name(func, info->name);
+}
+
+void emit_source(const Definition *entry, const Bindings *bindings, Func *func, Text *text) {
+    Context *context = func->context;
+    Text decorators = {.context = context}, assertions = {.context = context}, constants = {.context = context};
     const Signature *signature = entry_signature(context, entry);
-    FOR_EACH(info, signature->parameters) {
-        const Binding *bound = bindings_find(bindings, info->name);
-        if (info->kind == PARAMETER_TENSOR && !is_run_time_name(func, info->name)) continue;
-        bool has_default = info->has_default;
-        SourceParameter parameter = {info->name, info->annotation,
-                                     has_default ? literal_of(context, &info->default_value) : NULL, false};
-        if (info->is_optional) {
-            text_printf(&assertions, "    assert %s is not None, \"this kernel was made to take it\"\n",
-                        info->name);
-            parameter.is_optional = true;
-        }
-        if (info->kind == PARAMETER_CONSTANT) {
-            const char *value = bound ? literal_of(context, bound) : parameter.default_value;
-            text_printf(&assertions, "    assert %s == %s, \"this kernel was made for that value\"\n",
-                        info->name, value);
-            if (has_default) parameter.default_value = value;
-            if (!has_default) text_printf(&constants, ", %s=%s", info->name, value);
-        }
-        PUSH(context, parameters, parameter);
+    SourceParameter *parameters = NEW_ARRAY(context, SourceParameter, signature->parameters.count + 1);
+    int count = 0;
+    FOR_EACH(info, signature->parameters) count += describe_parameter(&assertions, info, bindings, func, &parameters[count]);
+    // A default cannot come before a parameter that has none, so such a constant is bound by the cases.
+    bool may_default = true;
+    for (SourceParameter *parameter = parameters + count; parameter-- > parameters;) {
+        may_default &= parameter->default_value != NULL;
+        if (may_default || !parameter->default_value) continue;
+        text_printf(&constants, ", %s=%s", parameter->name, parameter->default_value);
+        parameter->default_value = NULL;
     }
     print_cases(&decorators, entry, CASE_CHECK, func, text_string(&constants));
     print_cases(&decorators, entry, CASE_BENCH, func, text_string(&constants));
-    tile_as_source(text, func,
-                   &(SourceHeader){text_string(&decorators), text_string(&assertions), parameters.count,
-                                   parameters.items});
+    tile_as_source(text, func, &(SourceHeader){text_string(&decorators), text_string(&assertions), count, parameters});
 }

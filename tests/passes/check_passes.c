@@ -1,4 +1,4 @@
-// check_passes [--unfused] [--strict] [--general] [--print] TARGET FILE [ENTRY]
+// check_passes [--unfused] [--strict] [--general] [--source] [--print] TARGET FILE [ENTRY]
 //
 // Runs each @check through the passes, with the verifier on, and interprets the result.
 // No back end is involved, so a failure is the passes' own. The target "tiny" has limits of a few elements,
@@ -8,6 +8,7 @@
 #include "passes/passes.h"
 #include "support/diagnostics.h"
 #include "tilecc/compare.h"
+#include "tilecc/compile.h"
 #include "tilecc/inputs.h"
 
 #include <stdio.h>
@@ -16,7 +17,7 @@
 typedef struct Job {
     Command command;
     Target target;
-    bool is_general, prints_ir;
+    bool is_general, goes_through_source, prints_ir;
     const char *path, *entry;
     int checked;
 } Job;
@@ -28,10 +29,20 @@ typedef struct Run {
     const Case *test;
 } Run;
 
+static Func *print_and_elaborate(const Job *job, const Trial *trial, const Bindings *arguments, Func *func) {
+    Text text = {.context = trial->context};
+    emit_source(trial->test.entry, arguments, func, &text);
+    if (job->prints_ir) puts(text.data);
+    const Module *module = parse_module(trial->context, "emitted.tile", text.data, text.size, 0, NULL);
+    if (!module) return NULL;
+    return elaborate(trial->context, module_find(module, func->name), arguments, &job->target, &job->command.options, NULL);
+}
+
 // The general variant knows only types and constants.
 static Func *compile(const Job *job, const Trial *trial, const Bindings *arguments) {
     Func *func =
         elaborate(trial->context, trial->test.entry, arguments, &job->target, &job->command.options, NULL);
+    if (func && job->goes_through_source) func = print_and_elaborate(job, trial, arguments, func);
     if (!func) return NULL;
     if (job->is_general) {
         FOR_EACH(dimension, func->dimensions) (*dimension)->has_example = false;
@@ -130,6 +141,7 @@ int main(int count, char **words) {
         job.command.options.no_fusion |= strcmp(*words, "--unfused") == 0;
         job.command.options.strict |= strcmp(*words, "--strict") == 0;
         job.is_general |= strcmp(*words, "--general") == 0;
+        job.goes_through_source |= strcmp(*words, "--source") == 0;
         job.prints_ir |= strcmp(*words, "--print") == 0;
     }
     if (count < 2 || !choose_target(words[0], &job.target)) return 2;

@@ -67,12 +67,14 @@ static void refuse_scan(Emitter *e, const Node *scan) {
 }
 
 void scan_tile(const Scan *scan, const Piece *terms) {
-    emit_tile_fold(scan->e, scan->b, scan->node, OP_SCAN, terms, &(Frame){scan->lane != NULL, {scan->lane}}, scan->results);
+    emit_tile_fold(scan->e, scan->b, scan->node, OP_SCAN, terms, &(Frame){scan->lane != NULL, {scan->lane}},
+                   scan->results);
 }
 
 static void emit_scan(const Scan *scan, const Piece *terms, const Cursor *cursor, Scope *scope) {
     scan_tile(scan, terms);
-    if (cursor->is_complete && scan->node->reverse == cursor->is_reversed && scope == cursor->scope && scope->loop)
+    if (cursor->is_complete && scan->node->reverse == cursor->is_reversed && scope == cursor->scope &&
+        scope->loop)
         carry_through_loop(scan, scope);
     else if (!cursor->is_whole)
         refuse_scan(scan->e, scan->node);
@@ -85,7 +87,8 @@ void emit_ordering(Emitter *e, Node *node) {
     Scan scan = {e, node, &scope->b, cursor->lane, term_count(node), NULL};
     Piece *terms = new_pieces(&scan);
     scan.results = new_pieces(&scan);
-    for (int i = 0; i < (node->kind == NODE_SORT ? 1 : scan.count); i++) terms[i] = emit(e, node->operands[i]);
+    for (int i = 0; i < (node->kind == NODE_SORT ? 1 : scan.count); i++)
+        terms[i] = emit(e, node->operands[i]);
     if (node->kind == NODE_SORT)
         emit_sort(&scan, terms[0]);
     else if (has_axis(e->schedule->chained, axis))

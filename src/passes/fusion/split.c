@@ -111,7 +111,8 @@ bool can_chain_scans(Formula *formula, const Schedule *schedule) {
         if (axis_set(&sink->axes) != sink_axes(schedule)) return false;
     FOR_EACH(item, schedule->nodes) {
         const Node *node = *item;
-        if (node->kind != NODE_SCAN && (is_costly(formula, node) || (bound_axes(node) & schedule->scanned))) return false;
+        if (node->kind != NODE_SCAN && (is_costly(formula, node) || (bound_axes(node) & schedule->scanned)))
+            return false;
         if (node->kind != NODE_SCAN) continue;
         if (node->free != sink_axes(schedule) || node->reverse != (schedule->reversed != 0)) return false;
         for (int i = 0; i < term_count(node); i++)
