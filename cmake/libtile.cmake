@@ -6,7 +6,7 @@ target_link_libraries(tile PRIVATE tile_frontend tile_passes tile_codegen)
 set_target_properties(tile PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/libtile.map CONTENT "{ global: tile_*; local: *; };\n")
 target_link_options(tile PRIVATE LINKER:--version-script=${CMAKE_BINARY_DIR}/libtile.map LINKER:-z,nodelete
-                    LINKER:--build-id LINKER:-Bsymbolic LINKER:-u,nvidia_backend)
+                    LINKER:--build-id LINKER:-Bsymbolic)
 if(NOT TILE_SANITIZED)
   target_link_options(tile PRIVATE LINKER:--no-undefined)
 endif()

@@ -211,7 +211,7 @@ TILE_API TILE_MUST_CHECK tile_status tile_module_load(const char *path, const ti
                                                       tile_module **module);
 TILE_API TILE_MUST_CHECK tile_status tile_module_compile(const char *source, const char *path,
                                                          const tile_options *options, tile_module **module);
-// Frees its kernels too. Their launches must have finished.
+// Frees its kernels too, after waiting for any GPU that has run them. No call may be in progress.
 TILE_API void tile_module_free(tile_module *module);
 
 TILE_API TILE_MUST_CHECK tile_status tile_module_kernel(tile_module *module, const char *name,

@@ -68,7 +68,9 @@ def test_a_workspace(device):
 
 
 def test_tensors_that_hold_no_plain_memory_are_refused():
-    for x in (torch.ones(3, device="meta"), torch.ones(3).to_sparse(), torch.ones(3, dtype=torch.complex64)):
+    pairs = torch.ones(3, dtype=torch.complex64)
+    assert OPS.two_passes(pairs.imag).tolist() == [1, 1, 1]
+    for x in (torch.ones(3, device="meta"), torch.ones(3).to_sparse(), pairs, pairs.conj().imag):
         with pytest.raises(tilecc.ArgumentError, match="argument `x`"):
             OPS.two_passes(x)
 

@@ -90,6 +90,21 @@ static bool read_capsule(PyObject *capsule, Borrowed *borrowed, tile_tensor *ten
     return managed;
 }
 
+// PyTorch's x.conj().imag is a view that is negated lazily, which DLPack cannot say. All of its strides are
+// even, so most tensors need not be asked.
+static bool may_be_negated(const tile_tensor *tensor) {
+    for (int axis = 0; axis < tensor->ndim; axis++)
+        if (tensor->shape[axis] > 1 && (!tensor->strides || tensor->strides[axis] % 2)) return false;
+    return tensor->dtype.code == DL_FLOAT;
+}
+
+static bool is_negated(PyObject *object) {
+    PyObject *answer = PyObject_CallMethod(object, "is_neg", NULL);
+    bool negated = answer == Py_True;
+    Py_XDECREF(answer);
+    return negated;
+}
+
 bool borrow_tensor(State *state, PyObject *object, const char *kernel, const char *label, Borrowed *borrowed,
                    tile_tensor *tensor) {
     PyObject *type = (PyObject *)Py_TYPE(object);
@@ -100,8 +115,11 @@ bool borrow_tensor(State *state, PyObject *object, const char *kernel, const cha
         if (PyObject_CheckBuffer(object) && borrow_buffer(object, borrowed, tensor)) return true;
         borrowed->exchange = find_exchange(state, type);
     }
-    if (borrowed->exchange && borrowed->exchange->view(object, tensor) == 0) return true;
+    bool is_viewed = borrowed->exchange && borrowed->exchange->view(object, tensor) == 0;
+    if (is_viewed && !may_be_negated(tensor)) return true;
+    is_viewed = is_viewed && !is_negated(object);
     PyErr_Clear();
+    if (is_viewed) return true;
     borrowed->keeper = PyObject_CallMethod(state->bridge, "export", "Oss", object, kernel, label);
     if (!borrowed->keeper) return false;
     return (PyTuple_Check(borrowed->keeper) ? read_description : read_capsule)(borrowed->keeper, borrowed,

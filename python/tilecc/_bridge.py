@@ -92,6 +92,8 @@ def export(value: Any, kernel: str, parameter: str) -> object:
         return _describe_array(value, subject)
     if not hasattr(value, "__dlpack__"):
         raise ArgumentError(f"{subject} must be a tensor, not {type(value).__name__}")
+    if _is_instance(value, "torch", "Tensor") and value.is_neg():
+        raise ArgumentError(f"{subject} is negated lazily: pass x.resolve_neg()")
     try:
         return _dlpack_capsule(value)
     except (BufferError, RuntimeError, ValueError) as error:

@@ -3,8 +3,6 @@
 #include "libtile/plan/build.h"
 #include "libtile/tooling.h"
 
-#pragma weak nvidia_backend
-
 static const Backend *backend_of(Func *func) {
     const Backend *backend = func->target->kind == TARGET_CPU    ? &x86_backend
                              : func->target->kind == TARGET_CUDA ? &nvidia_backend

@@ -128,6 +128,7 @@ static void unload(const GpuScope *scope, void *module) {
     void *context;
     if (identity_of(scope->context) != scope->identity || cuda.cuCtxPushCurrent_v2(scope->context) != 0)
         return;
+    if (cuda.cuCtxSynchronize) cuda.cuCtxSynchronize(); // its last launches may still be queued
     cuda.cuModuleUnload(module);
     cuda.cuCtxPopCurrent_v2(&context);
 }

@@ -59,11 +59,11 @@ typedef struct CudaLaunchConfig {
     X(cuModuleUnload, (void *module))                                                                       \
     X(cuModuleGetFunction, (void **function, void *module, const char *name))                               \
     X(cuFuncSetAttribute, (void *function, int attribute, int value))                                       \
-    X(cuLaunchKernel,                                                                                       \
-      (void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, \
-       unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, void **extra))             \
+    X(cuLaunchKernel, (void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
+                       unsigned block_y, unsigned block_z, unsigned shared_bytes, void *stream,             \
+                       void **parameters, void **extra))                                                    \
     X(cuStreamSynchronize, (void *stream))                                                                  \
-    X(cuMemAlloc_v2, (uint64_t * address, size_t bytes))                                                    \
+    X(cuMemAlloc_v2, (uint64_t *address, size_t bytes))                                                     \
     X(cuMemFree_v2, (uint64_t address))                                                                     \
     X(cuMemcpyHtoD_v2, (uint64_t to, const void *from, size_t bytes))                                       \
     X(cuMemcpyDtoH_v2, (void *to, uint64_t from, size_t bytes))                                             \
@@ -73,8 +73,9 @@ typedef struct CudaLaunchConfig {
     X(cuEventElapsedTime, (float *milliseconds, void *start, void *end))                                    \
     X(cuEventDestroy_v2, (void *event))
 
-// Drivers before CUDA 12 lack these, and have no GPU that needs the last two.
+// A driver may lack these. One from before CUDA 12 has no GPU that needs the last two.
 #define CUDA_OPTIONAL_FUNCTIONS(X)                                                                          \
+    X(cuCtxSynchronize, (void))                                                                             \
     X(cuCtxGetId, (void *context, unsigned long long *id))                                                  \
     X(cuLaunchKernelEx, (const CudaLaunchConfig *config, void *function, void **parameters, void **extra))  \
     X(cuTensorMapEncodeTiled,                                                                               \
