@@ -219,7 +219,7 @@ void emit_write(Generator *g, Op *store, const Point *point) {
     Reg mask = whole_mask(g, &place, point->lanes);
     const Pattern *pattern = &place.pattern->offset;
     if (!mask && step_of(g->schedule, store)->streams) {
-        int align = (int)min_i64(point->lanes * dtype_bytes(dtype), CACHE_LINE);
+        int align = (int)min_i64(point->lanes * dtype_bytes(dtype), step_of(g->schedule, store)->streams);
         emit_store(g->e, value, place_address(g, &place, dtype),
                    (Memory){.align = align, .nontemporal = true});
         return;
@@ -237,7 +237,7 @@ void emit_prefetches(Generator *g, const Point *point) {
         for (int axis = -1; axis < MAX_RANK; axis++) {
             if (axis >= 0 && !run->slopes[axis]) continue;
             Reg offset = axis < 0 ? sym_reg(g, run->start)
-                                  : emit_mul(e, point->at[axis], sym_reg(g, run->slopes[axis]));
+                                  : emit_mul(e, emit_lshr_int(e, point->at[axis], run->shifts[axis]), sym_reg(g, run->slopes[axis]));
             address = emit_offset(
                 e, address, bits == 4 ? emit_ashr_int(e, offset, 1) : emit_mul_int(e, offset, bits / 8));
         }

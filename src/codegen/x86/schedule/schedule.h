@@ -72,10 +72,12 @@ typedef struct Product {
     bool shuffles;     // both sides take k in the order in which a lookup finds it
 } Product;
 
-// An element of `tensor` for each point of a root's loops: at start + slopes . point. A NULL slope is 0.
+// An element of `tensor` for each point of a root's loops: at start + slopes . (point >> shifts). A NULL slope
+// is 0.
 typedef struct Prefetch {
     Value *tensor;
     Sym *start, *slopes[MAX_RANK];
+ int shifts[MAX_RANK];
     bool writes;
 } Prefetch;
 
@@ -88,7 +90,7 @@ typedef struct Step {
     int cost;      // for one vector
     VEC(Prefetch) prefetches;
     bool is_fetched; // an access, a tile ahead
-    bool streams;    // a store, past the caches
+    int streams; // a store that bypasses the caches: the alignment of its rows
     Product product;
     Sym *offset; // in scratch, of a private tensor or a print record
     int time;

@@ -11,7 +11,10 @@
 #include <stdlib.h>
 
 enum { ROLE_ROWS = 1, ROLE_COLUMNS = 2, ROLE_DEPTH = 4, ROLE_INNER = 8 };
-enum { FEW = 4, THIN = 96, ROW_UNIT = 24, COLUMN_UNIT = 64, TRANSPOSED_SIDE = 64, STREAMED_SIZE = 4096 };
+enum { FEW = 4, THIN = 96, ROW_UNIT = 24, COLUMN_UNIT = 64, TRANSPOSED_SIDE = 64, SHORTEST_RUN = 256, STREAMED_SIZE = 4096 };
+
+// Most tiles are never stored, so this may pass the target's own limit.
+enum { MAX_TILE_BYTES = 4 << 20 };
 
 typedef struct Axis {
     Domain *domain;
@@ -192,7 +195,7 @@ static void size_the_rest(Picker *picker) {
         if (is_in_product(axis) || !(axis->roles & ROLE_INNER)) continue;
         // Short rows leave room for more of them.
         if (outer_count) assume_class(axis->extent, COUNT_OF(classes), classes);
-        set_size(picker, axis, picker->func->target->lanes);
+        set_size(picker, axis, inner_count > 1 ? picker->func->target->lanes : SHORTEST_RUN);
         grow(picker, axis, budget, inner_count > 1 && !outer_count ? TRANSPOSED_SIDE : STREAMED_SIZE);
     }
     for (int i = picker->axes.count - 1; i >= 0; i--)
@@ -217,7 +220,7 @@ static bool halve(Picker *picker, Axis *axis) {
 
 static void fit_limits(Picker *picker) {
     for (bool shrunk = true;
-         shrunk && largest_tile_bytes(picker) > knob("MT", picker->func->target->max_tile_bytes);) {
+         shrunk && largest_tile_bytes(picker) > MAX_TILE_BYTES;) {
         Axis *largest = NULL;
         FOR_EACH(axis, picker->axes)
             if (axis->domain->size > axis->domain->multiple &&

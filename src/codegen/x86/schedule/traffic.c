@@ -12,30 +12,42 @@
 enum { BYTES_AHEAD = 4096, MAX_PREFETCHES = 4, MAX_VISITS = 64 };
 static int64_t knob(const char *name, int64_t usual) { return getenv(name) ? atol(getenv(name)) : usual; }
 
-// The offset as start + slopes . coordinates, if it is that.
+// How many places along `axis` share an element, as the rows of a packed word do.
+static int repeats_along(Schedule *schedule, Op *access, int axis) {
+    const AccessPattern *pattern = access_pattern(schedule, access, axis, schedule->lanes);
+    int repeats = 0;
+    for (int i = 0; i < access_source(access)->shape.rank; i++) repeats = (int)gcd_i64(repeats, pattern->runs[i][axis]);
+    return repeats ? repeats : 1;
+}
+
+// The access's own offset in the form of a prefetch, if it has that form.
 static bool find_run(Schedule *schedule, Op *access, Prefetch *run) {
     Func *func = schedule->func;
     Value *tensor = access_source(access);
-    Sym *offset = sym_int(func, 0), *coordinates[MAX_RANK];
+    const Shape *shape = &access->access.shape;
     if (!is_tensor(tensor) || value_is_inside(tensor, schedule->grid)) return false;
-    for (int i = 0; i < tensor->shape.rank; i++) {
-        Sym *index = index_sym(func, access, i);
-        if (!index) return false;
-        offset = sym_add(offset, sym_mul(index, tensor->strides[i]));
+    *run = (Prefetch){.tensor = tensor, .start = sym_int(func, 0), .writes = access->code == OP_STORE};
+    Sym *variables[MAX_RANK], *coordinates[MAX_RANK];
+    shape_coordinates(func, shape, variables);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        run->shifts[axis] = floor_log2(repeats_along(schedule, access, axis));
+        coordinates[axis] = sym_scale(variables[axis], 1 << run->shifts[axis]);
     }
-    *run = (Prefetch){.tensor = tensor, .start = sym_simplify(offset), .writes = access->code == OP_STORE};
-    shape_coordinates(func, &access->access.shape, coordinates);
-    for (int axis = 0; axis < access->access.shape.rank; axis++)
-        if (!sym_split_linear(run->start, sym_as_atom(coordinates[axis]), &run->slopes[axis], &run->start))
-            return false;
-    for (int axis = 0; axis < access->access.shape.rank; axis++)
+    for (int i = 0; i < tensor->shape.rank; i++) {
+        Sym *index = sym_of_element(func, access_indices(access)[i], coordinates);
+        if (!index) return false;
+        run->start = sym_simplify(sym_add(run->start, sym_mul(index, tensor->strides[i])));
+    }
+    for (int axis = 0; axis < shape->rank; axis++) {
+        if (!sym_split_linear(run->start, sym_as_atom(variables[axis]), &run->slopes[axis], &run->start)) return false;
         for (int other = 0; other < axis; other++)
-            if (sym_mentions(run->slopes[other], sym_as_atom(coordinates[axis]))) return false;
+            if (sym_mentions(run->slopes[other], sym_as_atom(variables[axis]))) return false;
+    }
     return true;
 }
 
 static bool runs_along(const Prefetch *run, int axis) {
-    return axis != NO_AXIS && run->slopes[axis] && sym_equals(run->slopes[axis], 1);
+    return axis != NO_AXIS && run->slopes[axis] && sym_equals(run->slopes[axis], 1) && !run->shifts[axis];
 }
 
 static void add_prefetch(Schedule *schedule, Op *root, Prefetch run, Sym *ahead) {
@@ -62,14 +74,16 @@ static void prefetch_rows_of(RowWalk *walk, Op *access, const int *places) {
     run = (Prefetch){.tensor = own.tensor, .start = own.start, .writes = own.writes};
     int64_t row_bits = 1;
     for (int axis = 0; axis < access->access.shape.rank; axis++) {
-        if (places[axis] != NO_AXIS) run.slopes[places[axis]] = own.slopes[axis];
+        if (places[axis] == NO_AXIS) continue;
+ run.slopes[places[axis]] = own.slopes[axis];
+ run.shifts[places[axis]] = own.shifts[axis];
         if (places[axis] == walk->along)
             row_bits = sym_capacity(access->access.shape.lengths[axis]) * dtype_bits(own.tensor->dtype);
     }
     if (!runs_along(&run, walk->along) || !run.slopes[walk->across] ||
         sym_equals(run.slopes[walk->across], 0))
         return;
-    int64_t rows = max_i64(walk->rows, min_i64(ceil_div(8L * knob("BA", BYTES_AHEAD), row_bits), 16));
+    int64_t rows = max_i64(ceil_div(walk->rows, 1 << run.shifts[walk->across]), min_i64(ceil_div(8L * knob("BA", BYTES_AHEAD), row_bits), 16));
     add_prefetch(walk->schedule, walk->root, run, sym_scale(run.slopes[walk->across], rows));
 }
 
@@ -156,7 +170,9 @@ static void plan_next_tile(Schedule *schedule, Op *access) {
     Prefetch run;
     int passes = 0;
     Op *root = busiest_pass(schedule, access, &passes);
-    if (passes < 2 || !find_run(schedule, access, &run) || !runs_along(&run, step_of(schedule, root)->axis))
+    int64_t bytes = dtype_bytes(access_source(access)->dtype);
+    for (int axis = 0; axis < access->access.shape.rank; axis++) bytes *= sym_capacity(access->access.shape.lengths[axis]);
+    if (passes < 2 || bytes > schedule->func->target->l2_bytes / 4 || !find_run(schedule, access, &run) || !runs_along(&run, step_of(schedule, root)->axis))
         return;
     Sym *ahead = next_tile(schedule, access, &run);
     if (!ahead) return;
@@ -170,28 +186,30 @@ static void plan_next_tile(Schedule *schedule, Op *access) {
     step_of(schedule, access)->is_fetched = true;
 }
 
-// A result far larger than the caches would only push everything else out of them.
-static bool should_stream(Schedule *schedule, Op *store) {
-    enum { LEAST_BYTES = 32 << 20 };
+// The alignment of each vector of a store, if it is `bytes`.
+static int alignment_of(Schedule *schedule, Op *store, const Prefetch *run, int bytes) {
+    int64_t unit = bytes / dtype_bytes(run->tensor->dtype);
+    bool is_aligned = assume_aligned(schedule->func, run->tensor, bytes);
+    for (int i = 0; is_aligned && i < run->tensor->shape.rank; i++)
+        is_aligned = sym_equals(sym_simplify(run->tensor->strides[i]), 1) || assume_multiple(run->tensor->strides[i], unit);
+    for (int i = 0; is_aligned && i < store->access.shape.rank; i++)
+        is_aligned = i == step_of(schedule, store)->axis || prove_multiple(run->slopes[i], unit);
+    return is_aligned && prove_multiple(run->start, unit) ? bytes : 0;
+}
+
+// A result that is larger than the caches would only push everything else out of them. A line that is written in
+// part is slow, so rows that start in the middle of one must be long.
+static int streaming_alignment(Schedule *schedule, Op *store) {
+    enum { LEAST_BYTES = 16 << 20, LEAST_ALIGNMENT = 16, SHORT_ROW_BYTES = 2 * CACHE_LINE, LONG_ROW_BYTES = 4096 };
     Value *tensor = access_source(store);
     Prefetch run;
-    int axis = step_of(schedule, store)->axis;
-    int64_t bytes = dtype_bytes(tensor->dtype), unit = CACHE_LINE / bytes;
-    if (tensor_root(tensor)->origin != ORIGIN_OUTPUT || !find_run(schedule, store, &run) ||
-        !runs_along(&run, axis))
-        return false;
-    if (sym_capacity(store->access.shape.lengths[axis]) < 4 * unit || bytes * schedule->lanes < 16)
-        return false;
-    if (!assume_at_least(shape_size(schedule->func, &tensor->shape), knob("NT", LEAST_BYTES) / bytes))
-        return false;
-    for (int i = 0; i < tensor->shape.rank; i++)
-        if (!prove_equal(tensor->strides[i], sym_int(schedule->func, 1)) &&
-            !assume_multiple(tensor->strides[i], unit))
-            return false;
-    bool is_aligned = assume_aligned(schedule->func, tensor, CACHE_LINE) && prove_multiple(run.start, unit);
-    for (int i = 0; i < store->access.shape.rank; i++)
-        is_aligned &= i == axis || prove_multiple(run.slopes[i], unit);
-    return is_aligned;
+    int axis = step_of(schedule, store)->axis, bytes = dtype_bytes(tensor->dtype);
+    if (tensor_root(tensor)->origin != ORIGIN_OUTPUT || !find_run(schedule, store, &run) || !runs_along(&run, axis)) return 0;
+    int64_t row_bytes = sym_capacity(store->access.shape.lengths[axis]) * bytes;
+    if (row_bytes < SHORT_ROW_BYTES || bytes * schedule->lanes < LEAST_ALIGNMENT) return 0;
+    if (!assume_at_least(shape_size(schedule->func, &tensor->shape), LEAST_BYTES / bytes)) return 0;
+    if (alignment_of(schedule, store, &run, CACHE_LINE)) return CACHE_LINE;
+    return row_bytes >= LONG_ROW_BYTES ? alignment_of(schedule, store, &run, LEAST_ALIGNMENT) : 0;
 }
 
 void plan_traffic(Schedule *schedule) {
@@ -199,7 +217,8 @@ void plan_traffic(Schedule *schedule) {
     FOR_EACH(place, ops) {
         Op *op = *place;
         Step *step = step_of(schedule, op);
-        if (op->code == OP_STORE) schedule->streams |= step->streams = should_stream(schedule, op);
+        if (op->code == OP_STORE) step->streams = streaming_alignment(schedule, op);
+ schedule->streams |= step->streams > 0;
         if (op->code == OP_LOAD || (op->code == OP_STORE && !step->streams)) plan_next_tile(schedule, op);
     }
     FOR_EACH(op, ops) {
