@@ -63,6 +63,8 @@ bool target_from_name(const char *name, Target *target) {
         *target = cpu_target(FEATURE_AVX2);
     else if (strcmp(name, "avx512") == 0)
         *target = cpu_target(avx512);
+    else if (strcmp(name, "amx") == 0)
+        *target = cpu_target(avx512 | FEATURE_AVX512_BF16 | FEATURE_AVX512_VNNI | FEATURE_AMX);
     else if (!(strncmp(name, "sm_", 3) == 0 ? cuda_target(name + 3, target) : hip_target(name, target)))
         return false;
     snprintf(target->name, sizeof target->name, "%s", name);

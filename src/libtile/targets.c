@@ -17,7 +17,7 @@ tile_device_type device_type_named(const char *name) {
 static tile_status target_of_host(Target *target) {
     const Host *cpu = host();
     TRY(host_require(FEATURE_AVX2, "x86-64"));
-    bool has_amx = cpu->features & FEATURE_AMX && target_from_name("amx", target);
+    bool has_amx = cpu->features & FEATURE_AMX && host_grants_amx() && target_from_name("amx", target);
     if (!has_amx) target_from_name(cpu->features & FEATURE_AVX512 ? "avx512" : "avx2", target);
     target->features = has_amx ? cpu->features : cpu->features & ~(unsigned)FEATURE_AMX;
     target->cores = cpu->threads;

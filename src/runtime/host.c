@@ -4,6 +4,7 @@
 #include "support/integers.h"
 
 #include <cpuid.h>
+#include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
 #include <sched.h>
@@ -125,13 +126,19 @@ const Host *host(void) {
     return &this_host;
 }
 
+// Linux makes room for the tile registers only in a process that asks. A model of them stands in where named.
+bool host_grants_amx(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    if (host()->features & FEATURE_AMX) return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+    const char *model = secure_getenv("TILE_AMX_MODEL");
+    return model && dlopen(model, RTLD_NOW);
+}
+
 tile_status host_require(unsigned features, const char *target) {
     static const char *const names[] = {"AVX2",        "AVX-512",  "AVX512-BF16", "AVX512-VNNI",
                                         "AVX512-VBMI", "AVX-VNNI", "AMX"};
-    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-    unsigned missing = features & ~host()->features;
-    if (!missing && features & FEATURE_AMX && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) != 0)
-        missing = FEATURE_AMX;
+    unsigned missing = features & ~host()->features & ~(unsigned)FEATURE_AMX;
+    if (!missing && features & FEATURE_AMX && !host_grants_amx()) missing = FEATURE_AMX;
     if (!missing) return NULL;
     int first = __builtin_ctz(missing);
     return fail(TILE_ERROR_DEVICE, "code for %s needs %s, which this CPU lacks", target,

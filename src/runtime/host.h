@@ -11,6 +11,7 @@ typedef struct Host {
 } Host;
 
 const Host *host(void);
+bool host_grants_amx(void);
 
 // Fails, naming what is missing, unless code with these features can run.
 tile_status host_require(unsigned features, const char *target);

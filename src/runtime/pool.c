@@ -138,6 +138,9 @@ static void start_workers(void) {
     pool.scratches = calloc((size_t)wanted, sizeof(Scratch));
     sigset_t all, before;
     sigfillset(&all);
+    // A fault belongs to its own thread, and would end the process if blocked.
+    static const int faults[] = {SIGILL, SIGSEGV, SIGBUS, SIGFPE};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++) sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
     while (pool.scratches && pool.worker_count < wanted &&

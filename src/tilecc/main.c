@@ -19,7 +19,7 @@ static const char USAGE[] =
     "       tilecc targets             what can be compiled for, and what can run here\n"
     "\n"
     "  -k NAME           the entry point; without it, all of them\n"
-    "  -t TARGET         cpu (the default), avx512, avx2, cuda, sm_80, sm_90a, interp, ...\n"
+    "  -t TARGET         cpu (the default), avx512, avx2, amx, cuda, sm_80, sm_90a, interp, ...\n"
     "  -D NAME=VALUE     bind a type variable, dimension, const parameter or tune constant\n"
     "  -I FOLDER         look for imports there too\n"
     "  -o PATH           where the output goes\n"
@@ -27,7 +27,7 @@ static const char USAGE[] =
     "  --set NAME=VALUE  a grid hint, strict=1, fuse=0 or cores=N\n"
     "  --depfile PATH    write the output's dependencies, as a Makefile rule\n"
     "  --debug           check asserts on tensor contents at run time\n"
-    "  --simulate        run GPU code in the simulator\n"
+    "  --simulate        run GPU and AMX code in the simulator\n"
     "  --variants N      test: how many choices of tile sizes to try\n"
     "  --json            print one JSON document, errors included\n"
     "  -v, --verbose     also list what passed\n"
@@ -167,6 +167,7 @@ static void check_usage(Invocation *invocation, const Subcommand *subcommand) {
 static void use_simulators(Command *command) {
     setenv("TILE_CUDA_DRIVER", beside_library(command->context, "libtile_cuda_sim.so"), 1);
     setenv("TILE_HIP_DRIVER", beside_library(command->context, "libtile_hip_sim.so"), 1);
+    setenv("TILE_AMX_MODEL", beside_library(command->context, "libtile_amx_sim.so"), 1);
     FOR_EACH(name, command->target_names) {
         if (strncmp(*name, "sm_", 3) == 0) setenv("TILE_SIM_CUDA", *name, 0);
         if (strncmp(*name, "gfx", 3) == 0) setenv("TILE_SIM_HIP", *name, 0);

@@ -136,10 +136,9 @@ static const char *feature_list(Context *context, unsigned features) {
     static const struct {
         unsigned feature;
         const char *name;
-    } names[] = {{FEATURE_AVX512_BF16, "avx512bf16"},
-                 {FEATURE_AVX512_VNNI, "avx512vnni"},
-                 {FEATURE_AVX512_VBMI, "avx512vbmi"},
-                 {FEATURE_AVX_VNNI, "avxvnni"}};
+    } names[] = {{FEATURE_AVX512_BF16, "avx512bf16"}, {FEATURE_AVX512_VNNI, "avx512vnni"},
+                 {FEATURE_AVX512_VBMI, "avx512vbmi"}, {FEATURE_AVX_VNNI, "avxvnni"},
+                 {FEATURE_AMX, "amx-bf16"},           {FEATURE_AMX, "amx-int8"}};
     Text text = {.context = context};
     text_printf(&text, "+fast-gather,+prfchw");
     for (int i = 0; i < COUNT_OF(names); i++)

@@ -67,7 +67,7 @@ void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value) {
     Emitter *e = g->e;
     REQUIRE(g->func->context, point->axis == NO_AXIS || point->axis == buffer->inner);
     value = emit_splat(e, value, point->lanes);
-    if (buffer->zeroes_tail && point->mask)
+    if (buffer->depth_unit && point->mask)
         value = emit_select(e, point->mask, value, emit_bits(e, value->type, 0));
     emit_store(e, emit_to_memory(e, buffer->value->dtype, value), buffer_address(g, buffer, point->at),
                ALIGNED(1));
@@ -237,7 +237,8 @@ void emit_prefetches(Generator *g, const Point *point) {
         for (int axis = -1; axis < MAX_RANK; axis++) {
             if (axis >= 0 && !run->slopes[axis]) continue;
             Reg offset = axis < 0 ? sym_reg(g, run->start)
-                                  : emit_mul(e, emit_lshr_int(e, point->at[axis], run->shifts[axis]), sym_reg(g, run->slopes[axis]));
+                                  : emit_mul(e, emit_lshr_int(e, point->at[axis], run->shifts[axis]),
+                                             sym_reg(g, run->slopes[axis]));
             address = emit_offset(
                 e, address, bits == 4 ? emit_ashr_int(e, offset, 1) : emit_mul_int(e, offset, bits / 8));
         }

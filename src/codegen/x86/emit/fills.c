@@ -32,6 +32,7 @@ static void fill_vector(Generator *g, const Point *point, int slot, Reg *carried
 static void fill_plainly(Generator *g, Fill *fill) {
     const Shape *shape = &fill->target->value->shape;
     Point point = origin(g, fill->axis);
+    point.lanes = (int)max_i64(point.lanes, fill->target->depth_unit);
     Nest nest = open_loops(g, shape, axes_but(fill->axis), &point, 0, NULL);
     if (fill->source == fill->target->value)
         hoist_operands(g, fill->source->op, &point);
@@ -42,6 +43,11 @@ static void fill_plainly(Generator *g, Fill *fill) {
         length = sym_scale(sym_ceil_div(length, sym_int(g->func, point.lanes)), point.lanes);
     sweep_axis(g, length, point, &(Sweep){.body = fill_vector, .data = fill});
     close_loops(g, &nest, NULL);
+}
+
+// Rows of zeros follow the last one, if the rows run along k.
+static Reg padded_end(Emitter *e, Reg end, int unit) {
+    return unit ? emit_and_int(e, emit_add_int(e, end, unit - 1), -unit) : end;
 }
 
 // A row past the end repeats the last one.
@@ -64,9 +70,9 @@ static void interleave_rows(Generator *g, const Point *point, int slot, Reg *car
     for (int i = 0; i < fill->target->group; i++) {
         Reg row = emit_add_int(e, point->at[0], i);
         Point at = row_point(g, point, 0, row, fill->row_end);
-        if (!fill->target->zeroes_tail) at.at[0] = row;
+        if (!fill->target->depth_unit) at.at[0] = row;
         Reg x = source_at(g, fill, &at);
-        if (fill->target->zeroes_tail) x = zero_unless(e, emit_compare(e, CMP_LT, row, fill->row_end), x);
+        if (fill->target->depth_unit) x = zero_unless(e, emit_compare(e, CMP_LT, row, fill->row_end), x);
         words =
             emit_or(e, words, emit_shl_int(e, emit_zext(e, x, type_int(e, 32)), (int64_t)i * x->type->bits));
     }
@@ -78,7 +84,8 @@ static void fill_interleaved(Generator *g, Fill *fill) {
     const Shape *shape = &fill->source->shape;
     Point point = origin(g, 1);
     fill->row_end = emit_length(g, shape->lengths[0]);
-    Loop *loop = emit_for(e, emit_i64(e, 0), fill->row_end, emit_i64(e, fill->target->group), 0, NULL);
+    Loop *loop = emit_for(e, emit_i64(e, 0), padded_end(e, fill->row_end, fill->target->depth_unit),
+                          emit_i64(e, fill->target->group), 0, NULL);
     point.at[0] = loop_index(loop);
     sweep_axis(g, shape->lengths[1], point, &(Sweep){.body = interleave_rows, .data = fill});
     emit_end_loop(e, loop, NULL);
@@ -118,7 +125,7 @@ static void transpose_block(Generator *g, const Point *point, int slot, Reg *car
     Point at = row_point(g, point, target->inner, row, fill->row_end);
     Reg x = emit_to_memory(e, target->value->dtype, source_at(g, fill, &at));
     Reg exists = target->panel ? point->mask : emit_compare(e, CMP_LT, row, fill->row_end);
-    if (target->zeroes_tail && exists) x = zero_unless(e, exists, x);
+    if (target->depth_unit && exists) x = zero_unless(e, exists, x);
     emit_store(e, x, emit_offset(e, staging, emit_mul_int(e, loop_index(loop), row_bytes)), ALIGNED(1));
     emit_end_loop(e, loop, NULL);
     g->known.count = known;
@@ -141,7 +148,9 @@ static void fill_transposed(Generator *g, Fill *fill) {
     point.lanes = side * target->group;
     Nest nest = open_loops(g, shape, axes_but(fill->axis) & axes_but(target->inner), &point, 0, NULL);
     fill->row_end = emit_length(g, shape->lengths[target->inner]);
-    Loop *loop = emit_for(e, emit_i64(e, 0), fill->row_end, emit_i64(e, side), 0, NULL);
+    Loop *loop =
+        emit_for(e, emit_i64(e, 0), padded_end(e, fill->row_end, target->panel ? 0 : target->depth_unit),
+                 emit_i64(e, side), 0, NULL);
     point.at[target->inner] = loop_index(loop);
     sweep_axis(g, shape->lengths[fill->axis], point, &(Sweep){.body = transpose_block, .data = fill});
     emit_end_loop(e, loop, NULL);
@@ -163,7 +172,7 @@ void emit_fill(Generator *g, Op *op) {
     Fill fill = {.source = op_result(op),
                  .target = buffer_of(g, op_result(op)),
                  .axis = step_of(g->schedule, op)->axis};
-    fill.overruns = step_of(g->schedule, op)->overruns && !fill.target->zeroes_tail;
+    fill.overruns = step_of(g->schedule, op)->overruns && !fill.target->depth_unit;
     if (fill.axis != fill.target->inner)
         fill_transposed(g, &fill);
     else if (fill.target->group > 1)

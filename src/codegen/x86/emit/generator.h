@@ -123,6 +123,12 @@ void emit_scan(Generator *g, Op *scan);
 
 // products.c
 void emit_product(Generator *g, Op *dot);
+void write_with_addend(Generator *g, Op *dot, int count, const Point *points, Reg *sums);
+
+// amx.c
+void configure_tiles(Generator *g);
+void release_tiles(Generator *g);
+void emit_tile_product(Generator *g, Op *dot);
 
 // effects.c
 void emit_atomic(Generator *g, Op *atomic);

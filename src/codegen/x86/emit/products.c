@@ -56,14 +56,14 @@ static void clear(Generator *g, const Multiplication *m, int count, Reg *sums) {
 }
 
 // Every addend is read before any result is written, since they may share a buffer and rows may repeat.
-static void add_and_write(Generator *g, const Multiplication *m, int count, const Point *points, Reg *sums) {
+void write_with_addend(Generator *g, Op *dot, int count, const Point *points, Reg *sums) {
     int known = g->known.count;
     for (int i = 0; i < count; i++) {
-        Reg addend = element(g, m->dot->operands[ADDEND], &points[i]);
+        Reg addend = element(g, dot->operands[ADDEND], &points[i]);
         if (!addend->is_constant || addend->bits)
-            sums[i] = emit_binary(&g->math, FN_ADD, op_result(m->dot)->dtype, addend, sums[i]);
+            sums[i] = emit_binary(&g->math, FN_ADD, op_result(dot)->dtype, addend, sums[i]);
     }
-    for (int i = 0; i < count; i++) write_buffer(g, m->result, &points[i], sums[i]);
+    for (int i = 0; i < count; i++) write_buffer(g, buffer_of(g, op_result(dot)), &points[i], sums[i]);
     g->known.count = known;
 }
 
@@ -136,7 +136,7 @@ static void multiply_block(Generator *g, const Multiplication *m, Reg column, in
             sums[i * columns + j] = multiply_add(g, m, left, rights[j], sums[i * columns + j]);
     }
     emit_end_loop(e, loop, sums);
-    add_and_write(g, m, count, points, sums);
+    write_with_addend(g, m->dot, count, points, sums);
 }
 
 // Runs `columns` vectors at a time from `first`, while the last of them has a column in it. Gives where it
@@ -295,7 +295,7 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
         sums[i] = sum_lanes(e, sums[i]);
         points[i] = point_at(m->rows[i / columns], m->columns[i % columns], NO_AXIS, 0);
     }
-    add_and_write(g, m, count, points, sums);
+    write_with_addend(g, m->dot, count, points, sums);
     emit_end_loop(e, column_loop, NULL);
     emit_end_loop(e, row_loop, NULL);
 }
@@ -312,6 +312,8 @@ void emit_product(Generator *g, Op *dot) {
     PUSH(g->func->context, g->kernel->notes, describe_product(g->func->context, product));
     if (product->form == PRODUCT_BLOCKS)
         emit_blocks(g, &m);
+    else if (product->form == PRODUCT_TILES)
+        emit_tile_product(g, dot);
     else if (product->form == PRODUCT_STREAM)
         emit_stream(g, &m);
     else

@@ -46,6 +46,12 @@ void pack_buffer(Buffer *buffer, int panel, int group, int lanes) {
     buffer->bytes = ceil_div(capacity_of(buffer->value, 1), panel) * buffer->panel_stride * bytes;
 }
 
+void pad_rows(Buffer *buffer, int row_multiple, int length_multiple) {
+    buffer->strides[0] = round_up(buffer->strides[0], length_multiple);
+    buffer->bytes = round_up(capacity_of(buffer->value, 0), row_multiple) * buffer->strides[0] *
+                    dtype_bytes(buffer->value->dtype);
+}
+
 // Lifetimes. A buffer's first is that of its own value.
 
 typedef struct Reading {
@@ -93,7 +99,7 @@ static void note_read(Value *stored, bool is_pointwise, void *data) {
 // Sharing
 
 static bool has_same_layout(const Buffer *a, const Buffer *b) {
-    return a->inner == b->inner && !a->panel && !b->panel && !a->zeroes_tail && !b->zeroes_tail &&
+    return a->inner == b->inner && !a->panel && !b->panel && !a->depth_unit && !b->depth_unit &&
            memcmp(a->strides, b->strides, sizeof a->strides) == 0;
 }
 

@@ -162,7 +162,7 @@ static Search search_reads(Schedule *schedule, Op *op, const Value *wanted) {
 static bool is_plain_fill(Schedule *schedule, Op *op) {
     if (!can_be_inline(op) || !is_tile(op_result(op))) return false;
     const Buffer *buffer = plan_of(schedule, op_result(op))->buffer;
-    return buffer && !buffer->panel && !buffer->zeroes_tail && buffer->inner == step_of(schedule, op)->axis;
+    return buffer && !buffer->panel && !buffer->depth_unit && buffer->inner == step_of(schedule, op)->axis;
 }
 
 // A buffer whose first reader passes over each of its elements once is filled in that reader's loop.

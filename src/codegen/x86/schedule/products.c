@@ -5,13 +5,19 @@
 #include "codegen/x86/schedule/schedule.h"
 
 #include "ir/rewrite.h"
-#include <stdlib.h>
 
 enum { LEFT, RIGHT, ADDEND };
 enum { FEW_ROWS = 4, MAX_ROWS = 8, SHORTEST_GROUPED = 16, CHEAP_ADDEND = 3, MAX_FETCHED_ROWS = 3 };
 
 static bool has_feature(const Func *func, unsigned features) { return func->target->features & features; }
 static bool is_byte(DType dtype) { return dtype == DT_I8 || dtype == DT_U8; }
+
+static bool can_use_tiles(const Func *func, Op *dot) {
+    Value *left = dot->operands[LEFT];
+    return has_feature(func, FEATURE_AMX) && (left->dtype == DT_BF16 || is_byte(left->dtype)) &&
+           capacity_of(left, 0) > FEW_ROWS && capacity_of(left, 1) >= SHORTEST_GROUPED &&
+           capacity_of(op_result(dot), 1) > FEW_ROWS;
+}
 
 static bool can_use_quads(const Func *func, Op *dot) {
     unsigned vnni = has_feature(func, FEATURE_AVX512) ? FEATURE_AVX512_VNNI : FEATURE_AVX_VNNI;
@@ -51,7 +57,8 @@ void rewrite_products(Func *func, Op *grid) {
         if (dot->code != OP_DOT) continue;
         if (long_axes_of(&op_result(dot)->shape) == 1u << 0)
             transpose_product(func, dot);
-        else if (can_use_quads(func, dot) && dot->operands[LEFT]->dtype == dot->operands[RIGHT]->dtype)
+        else if (!can_use_tiles(func, dot) && can_use_quads(func, dot) &&
+                 dot->operands[LEFT]->dtype == dot->operands[RIGHT]->dtype)
             give_opposite_signs(func, dot);
     }
 }
@@ -62,6 +69,7 @@ static bool is_good(Schedule *schedule, Value *value, int axis) {
 
 static ProductForm choose_form(Schedule *schedule, Op *dot) {
     Value *left = dot->operands[LEFT], *right = dot->operands[RIGHT];
+    if (can_use_tiles(schedule->func, dot)) return PRODUCT_TILES;
     bool is_deep = capacity_of(left, 1) >= schedule->lanes;
     int64_t rows = capacity_of(left, 0), columns = capacity_of(right, 1);
     if (is_deep && columns <= FEW_ROWS && (rows <= FEW_ROWS || is_good(schedule, left, 1)))
@@ -73,6 +81,7 @@ static ProductForm choose_form(Schedule *schedule, Op *dot) {
 
 static Multiplier choose_multiplier(Func *func, Op *dot, ProductForm form) {
     DType dtype = dot->operands[LEFT]->dtype;
+    if (form == PRODUCT_TILES) return dtype == DT_BF16 ? MULTIPLY_BF16_PAIRS : MULTIPLY_I8_QUADS;
     if (capacity_of(dot->operands[LEFT], 1) < SHORTEST_GROUPED) return MULTIPLY_PLAIN;
     if (form == PRODUCT_STREAM && !prove_multiple(dot->operands[LEFT]->shape.lengths[1], 2))
         return MULTIPLY_PLAIN;
@@ -96,7 +105,10 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
     int registers = (is_wide ? 32 : 16) - 1 - (product->multiplier == MULTIPLY_I16_PAIRS);
     int64_t rows = capacity_of(op_result(dot), 0), columns = capacity_of(op_result(dot), 1);
     int64_t vectors = ceil_div(columns, product->lanes);
-    if (product->form == PRODUCT_INNER) {
+    if (product->form == PRODUCT_TILES) {
+        product->rows = AMX_BLOCK;
+        product->columns = AMX_BLOCK / product->lanes;
+    } else if (product->form == PRODUCT_INNER) {
         product->rows = (int)min_i64(rows, FEW_ROWS);
         product->columns = (int)min_i64(columns, is_wide || rows <= 2 ? 4 : 2);
     } else if (product->form == PRODUCT_STREAM) {
@@ -140,15 +152,27 @@ static void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
     if (is_ragged ||
         !(stored ? stored->inner == 1 : rows_in_place(schedule, operands[LEFT], &axis) != NULL)) {
         operands[LEFT] = insert_copy(schedule, dot, operands[LEFT], 1);
-        plan_of(schedule, operands[LEFT])->buffer->zeroes_tail = is_ragged;
+        plan_of(schedule, operands[LEFT])->buffer->depth_unit = is_ragged ? product->group : 0;
     }
     int64_t panels = ceil_div(capacity_of(operands[RIGHT], 1), (int64_t)product->columns * product->lanes);
-    if (is_inline(schedule, operands[LEFT]) && !getenv("NOA"))
+    if (is_inline(schedule, operands[LEFT]))
         product->fetched_rows = (int)min_i64(ceil_div(product->rows, panels), MAX_FETCHED_ROWS);
     operands[RIGHT] = insert_copy(schedule, dot, operands[RIGHT], 1);
     Buffer *packed = plan_of(schedule, operands[RIGHT])->buffer;
     pack_buffer(packed, product->columns * product->lanes, product->group, product->lanes);
-    packed->zeroes_tail = is_ragged;
+    packed->depth_unit = is_ragged ? product->group : 0;
+}
+
+static void prepare_tiles(Schedule *schedule, Op *dot, Product *product) {
+    int unit = product->lanes * product->group;
+    bool is_ragged = !prove_multiple(dot->operands[LEFT]->shape.lengths[1], unit);
+    for (int side = LEFT; side <= RIGHT; side++) {
+        dot->operands[side] = insert_copy(schedule, dot, dot->operands[side], 1);
+        plan_of(schedule, dot->operands[side])->buffer->depth_unit = is_ragged ? unit : 0;
+    }
+    pad_rows(plan_of(schedule, dot->operands[LEFT])->buffer, AMX_BLOCK, unit);
+    pack_buffer(plan_of(schedule, dot->operands[RIGHT])->buffer, AMX_BLOCK, product->group, product->lanes);
+    schedule->uses_amx = true;
 }
 
 // One side is used once, and streams past. The other is used often, so it must be a plain read.
@@ -185,7 +209,9 @@ void plan_product(Schedule *schedule, Op *dot) {
         product->stride = (int)max_i64(product->stride, LOOKUP_LANES);
     convert_operand(schedule, dot, LEFT);
     convert_operand(schedule, dot, RIGHT);
-    (product->form == PRODUCT_BLOCKS ? prepare_blocks : prepare_skinny)(schedule, dot, product);
+    (product->form == PRODUCT_BLOCKS  ? prepare_blocks
+     : product->form == PRODUCT_TILES ? prepare_tiles
+                                      : prepare_skinny)(schedule, dot, product);
     prepare_addend(schedule, dot);
     add_buffer(schedule, op_result(dot), 1, NO_AXIS);
 }

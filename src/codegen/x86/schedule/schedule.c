@@ -90,11 +90,11 @@ int64_t estimate_cycles(Schedule *schedule, Block *block) {
 
 const char *describe_product(Context *context, const Product *product) {
     static const char *const forms[] = {"packed register blocks", "streamed register blocks",
-                                        "inner products"};
+                                        "inner products", "AMX tiles"};
     static const char *const multipliers[] = {"", ", vdpbf16ps", ", vpmaddwd", ", vpdpbusd"};
     int columns = product->columns * (product->form == PRODUCT_INNER ? 1 : product->lanes);
     return context_format(context, "%s of %dx%d%s", forms[product->form], product->rows, columns,
-                          multipliers[product->multiplier]);
+                          product->form == PRODUCT_TILES ? "" : multipliers[product->multiplier]);
 }
 
 static void print_buffer(Text *text, Schedule *schedule, Buffer *buffer) {

@@ -12,6 +12,7 @@
 
 enum { NO_AXIS = -1, MAX_LANES = 64, CACHE_LINE = 64 };
 enum { STREAMED_ROWS = 8 }; // of a product's right side, that are read together
+enum { AMX_BLOCK = 32 };
 
 // When a buffer holds `content`. The operation at time t reads at 2t, and writes at 2t + 1.
 typedef struct Lifetime {
@@ -26,7 +27,7 @@ typedef struct Buffer {
     // The right side of a product is packed as [n / panel][k / group][panel][group].
     int panel, group;
     int64_t panel_stride;
-    bool zeroes_tail; // the padding along k holds zeros
+    int depth_unit; // if not 0, an operand of a product is padded with zeros to a multiple of this along k
     int64_t bytes, offset;
     struct Buffer *owner; // whose place in scratch it shares, or NULL
     VEC(Lifetime) lifetimes;
@@ -51,6 +52,7 @@ typedef enum ProductForm {
     PRODUCT_BLOCKS, // register blocks of broadcast rows times a packed right side
     PRODUCT_STREAM, // the same for so few rows that the right side is used once, and so not packed
     PRODUCT_INNER,  // vectors along k, summed across lanes at the end
+    PRODUCT_TILES,  // AMX
 } ProductForm;
 
 typedef enum Multiplier {
@@ -72,12 +74,12 @@ typedef struct Product {
     bool shuffles;     // both sides take k in the order in which a lookup finds it
 } Product;
 
-// An element of `tensor` for each point of a root's loops: at start + slopes . (point >> shifts). A NULL slope
-// is 0.
+// An element of `tensor` for each point of a root's loops: at start + slopes . (point >> shifts). A NULL
+// slope is 0.
 typedef struct Prefetch {
     Value *tensor;
     Sym *start, *slopes[MAX_RANK];
- int shifts[MAX_RANK];
+    int shifts[MAX_RANK];
     bool writes;
 } Prefetch;
 
@@ -90,7 +92,7 @@ typedef struct Step {
     int cost;      // for one vector
     VEC(Prefetch) prefetches;
     bool is_fetched; // an access, a tile ahead
-    int streams; // a store that bypasses the caches: the alignment of its rows
+    int streams;     // a store that bypasses the caches: the alignment of its rows
     Product product;
     Sym *offset; // in scratch, of a private tensor or a print record
     int time;
@@ -104,6 +106,7 @@ typedef struct Schedule {
     VEC(Buffer *) buffers;
     Sym *scratch_bytes;
     bool streams; // some store does
+    bool uses_amx;
     int visit;
 } Schedule;
 
@@ -193,4 +196,5 @@ void plan_traffic(Schedule *schedule);
 // buffers.c
 Buffer *add_buffer(Schedule *schedule, Value *value, int inner, int transposed_from);
 void pack_buffer(Buffer *buffer, int panel, int group, int lanes);
+void pad_rows(Buffer *buffer, int row_multiple, int length_multiple); // of a matrix
 void place_buffers(Schedule *schedule);

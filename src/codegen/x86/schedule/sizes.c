@@ -8,10 +8,18 @@
 
 #include "ir/specialize.h"
 
-#include <stdlib.h>
-
 enum { ROLE_ROWS = 1, ROLE_COLUMNS = 2, ROLE_DEPTH = 4, ROLE_INNER = 8 };
-enum { FEW = 4, THIN = 96, ROW_UNIT = 24, COLUMN_UNIT = 64, TRANSPOSED_SIDE = 64, SHORTEST_RUN = 256, STREAMED_SIZE = 4096 };
+enum {
+    FEW = 4,
+    THIN = 96,
+    CHAINED_ROWS = 144,
+    MOST_ROWS = 1056,
+    ROW_UNIT = 24,
+    COLUMN_UNIT = 64,
+    TRANSPOSED_SIDE = 64,
+    SHORTEST_RUN = 256,
+    STREAMED_SIZE = 4096
+};
 
 // Most tiles are never stored, so this may pass the target's own limit.
 enum { MAX_TILE_BYTES = 4 << 20 };
@@ -125,46 +133,58 @@ static void limit_size(Picker *picker, Sym *length, int64_t size) {
     if (axis && (!axis->domain->size || size < axis->domain->size)) set_size(picker, axis, size);
 }
 
-static int64_t knob(const char *name, int64_t usual) { return getenv(name) ? atol(getenv(name)) : usual; }
+typedef struct BlockSizes {
+    int64_t rows, columns, depth;
+} BlockSizes;
 
-static void size_product(Picker *picker, Op *dot) {
-    const Target *target = picker->func->target;
-    Sym *rows = dot->operands[0]->shape.lengths[0], *depth = dot->operands[0]->shape.lengths[1];
-    Sym *columns = dot->operands[1]->shape.lengths[1];
-    DType dtype = dot->operands[0]->dtype;
-    bool has_few_rows = is_few(extent_of(picker, rows));
-    bool has_few_columns =
-        assume_at_most(extent_of(picker, columns), 2L * target->lanes) && is_few(extent_of(picker, columns));
-    if (dtype_bits(dtype) < 32) assume_multiple(extent_of(picker, depth), dtype_bits(dtype) == 16 ? 2 : 4);
-    if (has_few_rows || has_few_columns) {
-        assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
-        // The large operand streams past in long runs.
-        bool runs_across = has_few_rows ? lies_along(dot->operands[1], 1) : lies_along(dot->operands[0], 0);
-        int64_t size = runs_across ? knob("SN", STREAMED_SIZE) : COLUMN_UNIT;
-        limit_size(picker, rows, has_few_rows ? FEW : size);
-        limit_size(picker, columns, has_few_columns ? FEW : size);
-        limit_size(picker, depth, runs_across ? COLUMN_UNIT : STREAMED_SIZE);
-        return;
-    }
-    // A product whose result is not summed over a loop feeds other work, which wants it near.
-    const Axis *depth_axis = axis_of(picker, depth), *column_axis = axis_of(picker, columns);
-    bool feeds_more = column_axis && column_axis->domain->op != picker->grid;
-    int64_t side = target->l2_bytes >= 1 << 20 ? 256 : 128;
+// Of one packed element.
+static int64_t packed_bytes(const Target *target, DType dtype) {
     bool is_grouped = dtype == DT_BF16 ? target->features & FEATURE_AVX512_BF16
                                        : !dtype_is_float(dtype) && dtype_bits(dtype) < 32;
-    int64_t bytes = is_grouped ? dtype_bytes(dtype) : dtype_bytes(dtype_wide(dtype));
-    // With so few rows, reading the right side takes as long as multiplying, so it is read in long runs.
-    if (!feeds_more && axis_of(picker, depth) && assume_at_most(extent_of(picker, rows), THIN)) {
-        bool runs_across = lies_along(dot->operands[1], 1);
-        limit_size(picker, rows, THIN);
-        limit_size(picker, columns, runs_across ? knob("TN", 1024) : COLUMN_UNIT);
-        limit_size(picker, depth, runs_across ? knob("TK", 64) * 4 / bytes : knob("TD", 1024) * 4 / bytes);
-        return;
-    }
-    (void)depth_axis;
-    limit_size(picker, rows, feeds_more ? knob("AM", 144) : knob("GM", 528));
-    limit_size(picker, columns, feeds_more ? knob("AN", side) : knob("GN", side));
-    limit_size(picker, depth, knob("GK", 256) * 4 / bytes);
+    bool has_quads =
+        target->features & (target->features & FEATURE_AVX512 ? FEATURE_AVX512_VNNI : FEATURE_AVX_VNNI);
+    return !is_grouped ? dtype_bytes(dtype_wide(dtype)) : has_quads ? dtype_bytes(dtype) : 2;
+}
+
+// With few rows or columns, the large operand streams past once, and should do so in long runs.
+static BlockSizes streaming_sizes(Op *dot, bool has_few_rows, bool has_few_columns) {
+    bool runs_across = has_few_rows ? lies_along(dot->operands[1], 1) : lies_along(dot->operands[0], 0);
+    int64_t size = runs_across ? STREAMED_SIZE : COLUMN_UNIT;
+    return (BlockSizes){has_few_rows ? FEW : size, has_few_columns ? FEW : size,
+                        runs_across ? COLUMN_UNIT : STREAMED_SIZE};
+}
+
+static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
+    const Target *target = picker->func->target;
+    Sym *const *lengths = dot->operands[0]->shape.lengths;
+    const Axis *columns = axis_of(picker, dot->operands[1]->shape.lengths[1]);
+    int64_t bytes = packed_bytes(target, dot->operands[0]->dtype);
+    int64_t packed = (int64_t)1 << floor_log2(clamp_i64(target->l2_bytes / 2, 128 << 10, 1 << 20));
+    int64_t width = packed > 512 << 10 ? 512 : packed > 128 << 10 ? 256 : 128, depth = packed / width / bytes;
+    // A result that is made afresh in each round of a loop, as attention's scores are, must stay in L2 too.
+    if (columns && columns->domain->op != picker->grid)
+        return (BlockSizes){CHAINED_ROWS, min_i64(width, 256), depth};
+    if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN))
+        return (BlockSizes){MOST_ROWS, width, depth};
+    // Reading the right side now takes as long as multiplying.
+    return lies_along(dot->operands[1], 1) ? (BlockSizes){THIN, 4 * width, depth / 8}
+                                           : (BlockSizes){THIN, COLUMN_UNIT, 2 * depth};
+}
+
+static void size_product(Picker *picker, Op *dot) {
+    Sym *rows = dot->operands[0]->shape.lengths[0], *depth = dot->operands[0]->shape.lengths[1];
+    Sym *columns = dot->operands[1]->shape.lengths[1];
+    int bits = dtype_bits(dot->operands[0]->dtype);
+    bool has_few_rows = is_few(extent_of(picker, rows));
+    bool has_few_columns = assume_at_most(extent_of(picker, columns), 2L * picker->func->target->lanes) &&
+                           is_few(extent_of(picker, columns));
+    if (bits < 32) assume_multiple(extent_of(picker, depth), bits == 16 ? 2 : 4);
+    if (has_few_rows || has_few_columns) assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
+    BlockSizes sizes = has_few_rows || has_few_columns ? streaming_sizes(dot, has_few_rows, has_few_columns)
+                                                       : blocked_sizes(picker, dot);
+    limit_size(picker, rows, sizes.rows);
+    limit_size(picker, columns, sizes.columns);
+    limit_size(picker, depth, sizes.depth);
 }
 
 // Other tiles
@@ -186,7 +206,7 @@ static bool is_in_product(const Axis *axis) { return axis->roles & (ROLE_ROWS | 
 
 static void size_the_rest(Picker *picker) {
     static const int64_t classes[] = {16, 128, 1024};
-    int64_t budget = knob("RB", picker->func->target->l1_bytes / 2);
+    int64_t budget = picker->func->target->l1_bytes / 2;
     int inner_count = 0, outer_count = 0;
     FOR_EACH(axis, picker->axes)
         if (!is_in_product(axis)) ++*(axis->roles & ROLE_INNER ? &inner_count : &outer_count);
@@ -219,8 +239,7 @@ static bool halve(Picker *picker, Axis *axis) {
 }
 
 static void fit_limits(Picker *picker) {
-    for (bool shrunk = true;
-         shrunk && largest_tile_bytes(picker) > MAX_TILE_BYTES;) {
+    for (bool shrunk = true; shrunk && largest_tile_bytes(picker) > MAX_TILE_BYTES;) {
         Axis *largest = NULL;
         FOR_EACH(axis, picker->axes)
             if (axis->domain->size > axis->domain->multiple &&
@@ -247,7 +266,10 @@ static void spread_over_threads(Picker *picker) {
                 continue;
             if (!widest || axis->domain->size > widest->domain->size) widest = axis;
         }
-        if (!widest || assume_at_least(task_count(picker), 2 * cores) || !halve(picker, widest)) return;
+        if (!widest) return;
+        // Halving so many rows costs almost nothing, and evens out the last round of tasks.
+        int64_t each = widest->roles & ROLE_ROWS && widest->domain->size > MOST_ROWS / 4 ? 6 : 2;
+        if (assume_at_least(task_count(picker), each * cores) || !halve(picker, widest)) return;
     }
 }
 

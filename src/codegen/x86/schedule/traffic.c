@@ -7,16 +7,14 @@
 
 #include "ir/specialize.h"
 
-#include <stdlib.h>
-
 enum { BYTES_AHEAD = 4096, MAX_PREFETCHES = 4, MAX_VISITS = 64 };
-static int64_t knob(const char *name, int64_t usual) { return getenv(name) ? atol(getenv(name)) : usual; }
 
 // How many places along `axis` share an element, as the rows of a packed word do.
 static int repeats_along(Schedule *schedule, Op *access, int axis) {
     const AccessPattern *pattern = access_pattern(schedule, access, axis, schedule->lanes);
     int repeats = 0;
-    for (int i = 0; i < access_source(access)->shape.rank; i++) repeats = (int)gcd_i64(repeats, pattern->runs[i][axis]);
+    for (int i = 0; i < access_source(access)->shape.rank; i++)
+        repeats = (int)gcd_i64(repeats, pattern->runs[i][axis]);
     return repeats ? repeats : 1;
 }
 
@@ -39,7 +37,8 @@ static bool find_run(Schedule *schedule, Op *access, Prefetch *run) {
         run->start = sym_simplify(sym_add(run->start, sym_mul(index, tensor->strides[i])));
     }
     for (int axis = 0; axis < shape->rank; axis++) {
-        if (!sym_split_linear(run->start, sym_as_atom(variables[axis]), &run->slopes[axis], &run->start)) return false;
+        if (!sym_split_linear(run->start, sym_as_atom(variables[axis]), &run->slopes[axis], &run->start))
+            return false;
         for (int other = 0; other < axis; other++)
             if (sym_mentions(run->slopes[other], sym_as_atom(variables[axis]))) return false;
     }
@@ -75,15 +74,16 @@ static void prefetch_rows_of(RowWalk *walk, Op *access, const int *places) {
     int64_t row_bits = 1;
     for (int axis = 0; axis < access->access.shape.rank; axis++) {
         if (places[axis] == NO_AXIS) continue;
- run.slopes[places[axis]] = own.slopes[axis];
- run.shifts[places[axis]] = own.shifts[axis];
+        run.slopes[places[axis]] = own.slopes[axis];
+        run.shifts[places[axis]] = own.shifts[axis];
         if (places[axis] == walk->along)
             row_bits = sym_capacity(access->access.shape.lengths[axis]) * dtype_bits(own.tensor->dtype);
     }
     if (!runs_along(&run, walk->along) || !run.slopes[walk->across] ||
         sym_equals(run.slopes[walk->across], 0))
         return;
-    int64_t rows = max_i64(ceil_div(walk->rows, 1 << run.shifts[walk->across]), min_i64(ceil_div(8L * knob("BA", BYTES_AHEAD), row_bits), 16));
+    int64_t rows = max_i64(ceil_div(walk->rows, 1 << run.shifts[walk->across]),
+                           min_i64(ceil_div(8L * BYTES_AHEAD, row_bits), 16));
     add_prefetch(walk->schedule, walk->root, run, sym_scale(run.slopes[walk->across], rows));
 }
 
@@ -111,10 +111,10 @@ static void plan_product_traffic(Schedule *schedule, Op *dot) {
     Value *operand = dot->operands[product->streamed];
     if (product->form == PRODUCT_BLOCKS || !is_inline(schedule, operand)) return;
     if (product->form == PRODUCT_STREAM)
-        prefetch_rows(schedule, dot, operand->op, 1, 0, knob("SA", STREAMED_ROWS));
+        prefetch_rows(schedule, dot, operand->op, 1, 0, STREAMED_ROWS);
     else
         prefetch_rows(schedule, dot, operand->op, 1 - product->streamed, product->streamed,
-                      knob("IA", 1) * (product->streamed ? product->columns : product->rows));
+                      product->streamed ? product->columns : product->rows);
 }
 
 static void plan_rows(Schedule *schedule, Op *root) {
@@ -171,8 +171,10 @@ static void plan_next_tile(Schedule *schedule, Op *access) {
     int passes = 0;
     Op *root = busiest_pass(schedule, access, &passes);
     int64_t bytes = dtype_bytes(access_source(access)->dtype);
-    for (int axis = 0; axis < access->access.shape.rank; axis++) bytes *= sym_capacity(access->access.shape.lengths[axis]);
-    if (passes < 2 || bytes > schedule->func->target->l2_bytes / 4 || !find_run(schedule, access, &run) || !runs_along(&run, step_of(schedule, root)->axis))
+    for (int axis = 0; axis < access->access.shape.rank; axis++)
+        bytes *= sym_capacity(access->access.shape.lengths[axis]);
+    if (passes < 2 || bytes > schedule->func->target->l2_bytes / 4 || !find_run(schedule, access, &run) ||
+        !runs_along(&run, step_of(schedule, root)->axis))
         return;
     Sym *ahead = next_tile(schedule, access, &run);
     if (!ahead) return;
@@ -181,7 +183,7 @@ static void plan_next_tile(Schedule *schedule, Op *access) {
         if (root != access &&
             sym_any_leaf(axis < 0 ? run.start : run.slopes[axis], is_computed, schedule->grid))
             return;
-    if (!(knob("TA", 3) >> run.writes & 1)) return;
+
     add_prefetch(schedule, root, run, run.writes && root != access ? sym_int(schedule->func, 0) : ahead);
     step_of(schedule, access)->is_fetched = true;
 }
@@ -191,20 +193,28 @@ static int alignment_of(Schedule *schedule, Op *store, const Prefetch *run, int 
     int64_t unit = bytes / dtype_bytes(run->tensor->dtype);
     bool is_aligned = assume_aligned(schedule->func, run->tensor, bytes);
     for (int i = 0; is_aligned && i < run->tensor->shape.rank; i++)
-        is_aligned = sym_equals(sym_simplify(run->tensor->strides[i]), 1) || assume_multiple(run->tensor->strides[i], unit);
+        is_aligned = sym_equals(sym_simplify(run->tensor->strides[i]), 1) ||
+                     assume_multiple(run->tensor->strides[i], unit);
     for (int i = 0; is_aligned && i < store->access.shape.rank; i++)
         is_aligned = i == step_of(schedule, store)->axis || prove_multiple(run->slopes[i], unit);
     return is_aligned && prove_multiple(run->start, unit) ? bytes : 0;
 }
 
-// A result that is larger than the caches would only push everything else out of them. A line that is written in
-// part is slow, so rows that start in the middle of one must be long.
+// A result that is larger than the caches would only push everything else out of them. A line that is written
+// in part is slow, so rows that start in the middle of one must be long.
 static int streaming_alignment(Schedule *schedule, Op *store) {
-    enum { LEAST_BYTES = 16 << 20, LEAST_ALIGNMENT = 16, SHORT_ROW_BYTES = 2 * CACHE_LINE, LONG_ROW_BYTES = 4096 };
+    enum {
+        LEAST_BYTES = 16 << 20,
+        LEAST_ALIGNMENT = 16,
+        SHORT_ROW_BYTES = 2 * CACHE_LINE,
+        LONG_ROW_BYTES = 4096
+    };
     Value *tensor = access_source(store);
     Prefetch run;
     int axis = step_of(schedule, store)->axis, bytes = dtype_bytes(tensor->dtype);
-    if (tensor_root(tensor)->origin != ORIGIN_OUTPUT || !find_run(schedule, store, &run) || !runs_along(&run, axis)) return 0;
+    if (tensor_root(tensor)->origin != ORIGIN_OUTPUT || !find_run(schedule, store, &run) ||
+        !runs_along(&run, axis))
+        return 0;
     int64_t row_bytes = sym_capacity(store->access.shape.lengths[axis]) * bytes;
     if (row_bytes < SHORT_ROW_BYTES || bytes * schedule->lanes < LEAST_ALIGNMENT) return 0;
     if (!assume_at_least(shape_size(schedule->func, &tensor->shape), LEAST_BYTES / bytes)) return 0;
@@ -218,11 +228,11 @@ void plan_traffic(Schedule *schedule) {
         Op *op = *place;
         Step *step = step_of(schedule, op);
         if (op->code == OP_STORE) step->streams = streaming_alignment(schedule, op);
- schedule->streams |= step->streams > 0;
+        schedule->streams |= step->streams > 0;
         if (op->code == OP_LOAD || (op->code == OP_STORE && !step->streams)) plan_next_tile(schedule, op);
     }
     FOR_EACH(op, ops) {
         if ((*op)->code == OP_DOT) plan_product_traffic(schedule, *op);
-        if (is_pass(schedule, *op) && knob("BA", 1)) plan_rows(schedule, *op);
+        if (is_pass(schedule, *op)) plan_rows(schedule, *op);
     }
 }
