@@ -10,7 +10,9 @@ CHECKED = [path for path in tile_files("tests/values", "examples") if "@check" i
 
 @pytest.mark.parametrize("path", CHECKED, ids=relative_name)
 def test_checks_pass(path, on_target):
-    tilecc("test", path, *on_target)
+    # The AMD simulator compiles each kernel twice, and the other targets vary the sizes already.
+    variants = ["--variants", 1] if on_target[1].startswith("gfx") else []
+    tilecc("test", path, *on_target, *variants)
 
 
 @pytest.mark.parametrize("path", tile_files("tests/errors"), ids=relative_name)

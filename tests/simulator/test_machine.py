@@ -105,10 +105,21 @@ st.shared.b16 [%place+2], 1; {STORE}""")
 @pytest.mark.parametrize("distance", [1, 32])
 def test_each_barrier_of_an_exchange_is_needed(driver, distance):
     assert (words(driver, exchange(distance)) == np.arange(64) ^ distance).all()
-    for place, access in [("filled", "(read|write)"), ("drained", "(read|write)")]:
-        always_fails(
-            driver, without(exchange(distance), f"/* {place} */", "//"), f"race.*this {access} after"
-        )
+    for place in ["filled", "drained"]:
+        always_fails(driver, without(exchange(distance), f"/* {place} */", "//"), "race on byte")
+
+
+@pytest.mark.parametrize("distance", [1, 32])
+def test_a_block_needs_barriers_for_global_memory_too(driver, distance):
+    def through_global():
+        launch = without(exchange(distance), MINE, "mad.wide.u32 %d0, %thread, 4, %in;")
+        launch = without(launch, "xor.b32 %r1, %place", "xor.b64 %d1, %d0")
+        launch.ptx = launch.ptx.replace("[%place", "[%d0").replace("[%r1]", "[%d1]")
+        return without(launch, ".shared.b", ".global.b")
+
+    assert (words(driver, through_global()) == np.arange(64) ^ distance).all()
+    for place in ["filled", "drained"]:
+        always_fails(driver, without(through_global(), f"/* {place} */", "//"), "race on global memory")
 
 
 def test_threads_may_write_the_same_value(driver):

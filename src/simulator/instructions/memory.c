@@ -45,15 +45,24 @@ static inline Place locate_lane(const Request *request, uint64_t lane) {
                   lane_address(request->warp, instruction->operands[0], instruction->displacement, lane));
 }
 
+static bool is_checked(const Request *request, Place place) {
+    return place.block || (request->warp->launch->tracks_global && request->space <= SPACE_GLOBAL &&
+                           !(request->instruction->flags & FLAG_READ_ONLY));
+}
+
 // Strong accesses of a block's shared memory all synchronise with each other, whatever their address.
-static void check_shared(const Request *request, Place place, uint64_t lane, AccessKind kind,
-                         const void *incoming) {
+static void check_lane(const Request *request, Place place, uint64_t lane, AccessKind kind,
+                       const void *incoming) {
     Warp *warp = request->warp;
     bool strong = request->instruction->flags & FLAG_STRONG;
     if (strong) kind = kind == ACCESS_READ ? ACCESS_STRONG_READ : ACCESS_STRONG_WRITE;
-    if (strong) acquire_from(warp, place.block->shadow.strong);
+    if (strong && place.block) acquire_from(warp, place.block->shadow.strong);
     Access access = warp_access(warp, request->instruction, kind);
     access.stamp.lane = (uint8_t)lane;
+    if (!place.block) {
+        check_global_access(&access, place.bytes, request->size);
+        return;
+    }
     check_access(&access, place.block, place.offset, request->size, incoming);
     if (kind == ACCESS_STRONG_WRITE) release_into(warp, &place.block->shadow.strong);
 }
@@ -71,7 +80,7 @@ static Step run_load(Warp *warp, const Instruction *instruction, LaneMask lanes)
     Place place = {0};
     FOR_EACH_LANE(lane, lanes) {
         place = locate_lane(&request, lane);
-        if (place.block) check_shared(&request, place, lane, ACCESS_READ, NULL);
+        if (is_checked(&request, place)) check_lane(&request, place, lane, ACCESS_READ, NULL);
         sources[lane] = place.bytes;
     }
     Type type = instruction->type;
@@ -112,9 +121,8 @@ static Step run_store(Warp *warp, const Instruction *instruction, LaneMask lanes
         uint8_t *bytes = place.block ? staged : place.bytes;
         for (int i = 0; i < instruction->count; i++, bytes += size)
             store_bytes(bytes, size, read_lane(warp, instruction->operands[1 + i], lane));
-        if (!place.block) continue;
-        check_shared(&request, place, lane, ACCESS_WRITE, staged);
-        memcpy(place.bytes, staged, request.size);
+        if (is_checked(&request, place)) check_lane(&request, place, lane, ACCESS_WRITE, staged);
+        if (place.block) memcpy(place.bytes, staged, request.size);
     }
     note_progress(warp->launch);
     if (instruction->flags & FLAG_STRONG && instruction->space <= SPACE_GLOBAL)
@@ -162,7 +170,7 @@ static Step run_atomic(Warp *warp, const Instruction *instruction, LaneMask lane
     FOR_EACH_LANE(lane, lanes) {
         Place place = locate_lane(&request, lane);
         global = !place.block;
-        if (place.block) check_shared(&request, place, lane, ACCESS_WRITE, NULL);
+        if (is_checked(&request, place)) check_lane(&request, place, lane, ACCESS_WRITE, NULL);
         for (int i = 0; i < instruction->count; i++, place.bytes += size) {
             uint64_t old = load_bytes(place.bytes, size), value = read_lane(warp, values[i], lane);
             uint64_t swapped = instruction->variant == UPDATE_COMPARE ? read_lane(warp, values[1], lane) : 0;
@@ -203,8 +211,10 @@ static void decode_access(Decoder *decoder, int place) {
 
 static void decode_ld(Decoder *decoder) {
     Instruction *instruction = &decoder->instruction;
-    take(decoder, "nc");
+    take_flag(decoder, "nc", FLAG_READ_ONLY);
     decode_access(decoder, 1);
+    decoder->function->reads_writable_memory |=
+        instruction->space <= SPACE_GLOBAL && !(instruction->flags & FLAG_READ_ONLY);
     decoder->any_width = true;
     next_results(decoder, instruction->type, instruction->count);
     decoder->next_argument++;

@@ -1,5 +1,7 @@
-// The shadow of shared memory has a cell for each 16-byte line. A narrower access splits the line into as
-// many pieces as it needs, and a write to the whole line joins them again.
+// A shadow has a cell for each 16-byte line. A narrower access splits the line into as many pieces as it
+// needs, and a write to the whole line joins them again.
+//
+// A block's shadow of global memory is a small cache, so it forgets old accesses but never invents a race.
 #include "simulator/machine/machine.h"
 
 enum {
@@ -7,7 +9,8 @@ enum {
     LINE_BYTES = 1 << LINE_SHIFT,
     READERS = 4,
     SEVERAL_LANES = 0xFF,
-    MBARRIER_AGENTS = 128
+    MBARRIER_AGENTS = 128,
+    GLOBAL_LINE_BITS = 13
 };
 
 typedef struct Cell {
@@ -15,6 +18,19 @@ typedef struct Cell {
     Stamp reads[READERS];   // unordered among themselves; past this many, some are forgotten
     uint32_t equal_writers; // a bit for each warp, if several threads raced to write the same bytes
 } Cell;
+
+typedef struct Line {
+    uint64_t number;     // its address over 16
+    uint32_t generation; // the shadow's, or the line is empty
+    int split;           // log2 of its number of pieces
+    Cell whole, *pieces;
+} Line;
+
+// Where an access is: an offset in shared memory, or a global address.
+typedef struct Site {
+    uint64_t address;
+    bool is_global;
+} Site;
 
 void reset_agents(Cluster *cluster) {
     Agents *agents = &cluster->agents;
@@ -46,20 +62,17 @@ Clock *need_clock(Cluster *cluster, Clock **clock) {
 void reset_shadow(Block *block) {
     const Launch *launch = block->cluster->launch;
     Shadow *shadow = &block->shadow;
-    size_t lines = launch->shared_end / LINE_BYTES + 1, first = SHARED_START / LINE_BYTES;
     size_t agents = (size_t)block->cluster->agents.capacity;
     shadow->strong = NULL;
+    shadow->generation++;
+    if (launch->tracks_global && !shadow->global_lines)
+        shadow->global_lines = NEW_ARRAY(launch->context, Line, 1 << GLOBAL_LINE_BITS);
     if (!launch->tracks_shared) return;
-    if (shadow->lines) {
-        memset(shadow->lines + first, 0, (lines - first) * sizeof(Cell));
-        memset(shadow->splits, 0, lines);
-        memset(shadow->visits, 0, agents * sizeof(Stamp));
-        return;
+    if (!shadow->shared_lines) {
+        shadow->shared_lines = NEW_ARRAY(launch->context, Line, launch->shared_end / LINE_BYTES + 1);
+        shadow->visits = NEW_ARRAY(launch->context, Stamp, agents);
     }
-    shadow->lines = NEW_ARRAY(launch->context, Cell, lines);
-    shadow->pieces = NEW_ARRAY(launch->context, Cell, lines * LINE_BYTES);
-    shadow->splits = NEW_ARRAY(launch->context, uint8_t, lines);
-    shadow->visits = NEW_ARRAY(launch->context, Stamp, agents);
+    memset(shadow->visits, 0, agents * sizeof(Stamp));
 }
 
 void join_clocks(const Cluster *cluster, Clock *into, const Clock *from) {
@@ -128,22 +141,25 @@ static const char *describe_access(const Cluster *cluster, Stamp stamp) {
                           instruction->line, instruction_text_length(instruction), instruction->text);
 }
 
-static _Noreturn void report_race(const Access *access, uint32_t offset, Stamp earlier, const char *lack) {
+static _Noreturn void report_race(const Access *access, Site site, Stamp earlier, const char *lack) {
     const Warp *warp = access->warp;
     fault(warp, &warp->launch->function->instructions.items[access->stamp.instruction],
           access->stamp.lane == SEVERAL_LANES ? -1 : access->stamp.lane,
-          "race on byte %u of shared memory: no %s orders this %s after %s", offset - SHARED_START, lack,
-          is_write(access->stamp) ? "write" : "read", describe_access(warp->block->cluster, earlier));
+          "race on %s memory: no %s orders this %s after %s",
+          site.is_global ? "global"
+                         : context_format(warp->launch->context, "byte %u of shared",
+                                          (unsigned)site.address - SHARED_START),
+          lack, is_write(access->stamp) ? "write" : "read", describe_access(warp->block->cluster, earlier));
 }
 
-static void check_read(const Access *access, Cell *cell, uint32_t offset) {
+static void check_read(const Access *access, Cell *cell, Site site) {
     Stamp write = cell->write, stamp = access->stamp;
     if (!happens_before(write, access) && !(is_strong(write) && is_strong(stamp)) &&
         !(cell->equal_writers >> access->warp->index & 1))
-        report_race(access, offset, write, "barrier or wait");
+        report_race(access, site, write, "barrier or wait");
     if (stamp.kind == ACCESS_PROXY_READ && write.kind != ACCESS_ASYNC_WRITE &&
         write.time > access->clock[write.agent].fenced)
-        report_race(access, offset, write, "fence.proxy.async");
+        report_race(access, site, write, "fence.proxy.async");
     Stamp *slot = &cell->reads[stamp.agent % READERS];
     for (Stamp *read = cell->reads; read < cell->reads + READERS; read++) {
         if (read->agent == stamp.agent) {
@@ -156,12 +172,12 @@ static void check_read(const Access *access, Cell *cell, uint32_t offset) {
     *slot = stamp;
 }
 
-static void check_write(const Access *access, Cell *cell, uint32_t offset, bool changes_nothing) {
+static void check_write(const Access *access, Cell *cell, Site site, bool changes_nothing) {
     Stamp write = cell->write, stamp = access->stamp;
     bool both_strong = is_strong(write) && is_strong(stamp);
     if (!happens_before(write, access) && !both_strong) {
-        if (!changes_nothing || write.kind != stamp.kind)
-            report_race(access, offset, write, "barrier or wait");
+        if (!changes_nothing || (write.kind != stamp.kind && !site.is_global))
+            report_race(access, site, write, "barrier or wait");
         // Agents are numbered as the warps are, so the difference between them finds the other warp.
         int other = access->warp->index + write.agent - stamp.agent;
         cell->equal_writers |= 1U << access->warp->index;
@@ -171,48 +187,51 @@ static void check_write(const Access *access, Cell *cell, uint32_t offset, bool 
     }
     for (const Stamp *read = cell->reads; read < cell->reads + READERS; read++)
         if (!happens_before(*read, access) && !(is_strong(*read) && is_strong(stamp)))
-            report_race(access, offset, *read, "barrier or wait");
+            report_race(access, site, *read, "barrier or wait");
     *cell = (Cell){.write = stamp};
 }
 
-static Cell *split_line(Shadow *shadow, uint32_t line, int split) {
-    Cell *pieces = &shadow->pieces[(size_t)line * LINE_BYTES];
-    int present = shadow->splits[line];
-    if (split <= present) return present ? pieces : &shadow->lines[line];
-    const Cell *old = present ? pieces : &shadow->lines[line];
-    for (int i = (1 << split) - 1; i >= 0; i--) pieces[i] = old[i >> (split - present)];
-    shadow->splits[line] = (uint8_t)split;
-    return pieces;
+static Cell *split_line(Context *context, Line *line, int split) {
+    const Cell *old = line->split ? line->pieces : &line->whole;
+    if (split <= line->split) return (Cell *)old;
+    if (!line->pieces) line->pieces = NEW_ARRAY(context, Cell, LINE_BYTES);
+    for (int i = (1 << split) - 1; i >= 0; i--) line->pieces[i] = old[i >> (split - line->split)];
+    line->split = split;
+    return line->pieces;
 }
 
-static void check_in_line(const Access *access, Block *block, uint32_t offset, uint32_t size,
-                          const void *incoming) {
-    Shadow *shadow = &block->shadow;
-    uint32_t line = offset >> LINE_SHIFT;
-    Cell *cells = split_line(shadow, line, LINE_SHIFT - __builtin_ctz(size));
-    int shift = LINE_SHIFT - shadow->splits[line];
-    Cell *first = cells + (offset % LINE_BYTES >> shift), *end = first + (size >> shift);
+static void check_in_line(const Access *access, Shadow *shadow, Site site, uint32_t size,
+                          bool changes_nothing) {
+    uint64_t number = site.address >> LINE_SHIFT;
+    Line *line = site.is_global
+                     ? &shadow->global_lines[number * 0x9E3779B97F4A7C15ULL >> (64 - GLOBAL_LINE_BITS)]
+                     : &shadow->shared_lines[number];
+    if (line->generation != shadow->generation || line->number != number)
+        *line = (Line){number, shadow->generation, .pieces = line->pieces};
+    Cell *cells = split_line(access->warp->launch->context, line, LINE_SHIFT - __builtin_ctz(size));
+    int shift = LINE_SHIFT - line->split;
+    Cell *first = cells + (site.address % LINE_BYTES >> shift), *end = first + (size >> shift);
     if (!is_write(access->stamp)) {
-        for (Cell *cell = first; cell < end; cell++) check_read(access, cell, offset);
+        for (Cell *cell = first; cell < end; cell++) check_read(access, cell, site);
         return;
     }
-    bool changes_nothing = incoming && memcmp(incoming, block->shared + offset, size) == 0;
-    for (Cell *cell = first; cell < end; cell++) check_write(access, cell, offset, changes_nothing);
-    if (size == LINE_BYTES && shadow->splits[line]) {
-        shadow->lines[line] = *first;
-        shadow->splits[line] = 0;
+    for (Cell *cell = first; cell < end; cell++) check_write(access, cell, site, changes_nothing);
+    if (size == LINE_BYTES && line->split) {
+        line->whole = *first;
+        line->split = 0;
     }
 }
 
 void check_access(const Access *access, Block *block, uint32_t offset, uint32_t size, const void *incoming) {
     if (!access->warp->launch->tracks_shared) return;
     if (block != access->warp->block) note_visit(access, block);
-    if (size <= LINE_BYTES) {
-        check_in_line(access, block, offset, size, incoming);
-        return;
-    }
-    for (uint32_t done = 0; done < size; done += LINE_BYTES)
-        check_in_line(access, block, offset + done, LINE_BYTES, NULL);
+    bool changes_nothing = incoming && memcmp(incoming, block->shared + offset, size) == 0;
+    check_in_line(access, &block->shadow, (Site){offset, false}, size, changes_nothing);
+}
+
+// The language lets a scatter write one element twice, so writes never conflict with each other here.
+void check_global_access(const Access *access, const uint8_t *bytes, uint32_t size) {
+    check_in_line(access, &access->warp->block->shadow, (Site){(uintptr_t)bytes, true}, size, true);
 }
 
 void note_visit(const Access *access, Block *block) {

@@ -1,4 +1,4 @@
-// The happens-before check of shared memory, by vector clocks.
+// The happens-before check of memory, by vector clocks.
 //
 // An agent is whatever accesses memory on its own: a warp, or a stream of asynchronous operations. Each
 // access is stamped with its agent's time, and conflicts with an earlier one unless the accessor's clock has
@@ -39,10 +39,10 @@ typedef struct Stamp {
 } Stamp;
 
 typedef struct Shadow {
-    struct Cell *lines, *pieces;
-    uint8_t *splits; // for each line, log2 of its number of pieces
-    Stamp *visits;   // by agent: its last access from outside the block's own warps
-    Clock *strong;   // what strong accesses have released
+    struct Line *shared_lines, *global_lines;
+    uint32_t generation; // of the block that has it now
+    Stamp *visits;       // by agent: its last access from outside the block's own warps
+    Clock *strong;       // what strong accesses have released
 } Shadow;
 
 typedef struct Access {
@@ -69,9 +69,12 @@ void fence_async_proxy(Warp *warp);
 
 Access warp_access(Warp *warp, const Instruction *instruction, AccessKind kind);
 Access async_access(Warp *warp, const Instruction *instruction, AccessKind kind, Agent agent, uint32_t time);
-// Faults on a race. `incoming` is what a plain write is about to store, since equal writes may race.
+// Faults on a race. The size is at most 16. `incoming` is what a plain write is about to store, since equal
+// writes may race.
 void check_access(const Access *access, struct Block *block, uint32_t offset, uint32_t size,
                   const void *incoming);
+// Against other accesses of the same block.
+void check_global_access(const Access *access, const uint8_t *bytes, uint32_t size);
 // Notes an access that must be over before the block exits.
 void note_visit(const Access *access, struct Block *block);
 void check_block_exit(struct Block *block);

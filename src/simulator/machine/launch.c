@@ -184,6 +184,7 @@ void run_kernel(Context *context, Device *device, const Function *function, cons
                             ? (uint32_t)function->dynamic_shared_start + shape->dynamic_shared_bytes
                             : (uint32_t)(SHARED_START + function->static_shared_bytes);
     launch.tracks_shared = device->check_hazards && launch.shared_end > SHARED_START;
+    launch.tracks_global = device->check_hazards && function->reads_writable_memory;
     int blocks = device->multiprocessors * blocks_per_multiprocessor(device, function, launch.threads,
                                                                      (int)shape->dynamic_shared_bytes);
     Scheduler scheduler = {&launch, .capacity = (int)max_i64(blocks / (int)shape->cluster, 1),

@@ -117,7 +117,7 @@ typedef struct Launch {
     uint8_t *parameters;
     int threads, warps; // in a block
     uint32_t shared_end;
-    bool tracks_shared;
+    bool tracks_shared, tracks_global;
     Allocation recent; // the last one accessed
     uint64_t random;
     uint64_t steps;        // runs of instructions

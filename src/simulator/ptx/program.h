@@ -63,7 +63,8 @@ enum {
     FLAG_STRONG = 1 << 6,   // volatile or atomic
     FLAG_COPY = 1 << 7,     // a mov that ptxas can coalesce away
     FLAG_WGMMA = 1 << 8,
-    FLAG_WATCHED = 1 << 9, // touches a register that a wgmma may be using
+    FLAG_READ_ONLY = 1 << 9, // .nc
+    FLAG_WATCHED = 1 << 10,  // touches a register that a wgmma may be using
 };
 
 typedef struct Warp Warp;
@@ -105,6 +106,7 @@ typedef struct Function {
     VEC(Instruction) instructions;
     VEC(Parameter) parameters;
     const uint8_t *constants;
+    bool reads_writable_memory; // of the global kind
     int parameter_bytes, register_bytes, local_bytes;
     int static_shared_bytes, dynamic_shared_start;
     int dynamic_shared_limit; // this and the next are attributes that the driver keeps
