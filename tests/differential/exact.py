@@ -22,7 +22,7 @@ AFFINE = "def _then(earlier, later):\n    return earlier[0] * later[0], earlier[
 LEAVES = {"load": 10, "name": 7, "earlier_result": 6, "positions": 2, "constant": 0.5}
 MOVES = {"choose": 4, "conversion": 4, "flip": 0.5, "gather": 0.7, "reshape": 0.5, "join": 0.5, "order": 0.4}
 MOVES |= {"pointwise_load": 0.6, "load": 3, "name": 2, "branch": 1}
-ARITHMETIC = {"binary": 16, "unary": 3, "reduction": 6, "product": 4, "accumulation": 4, "scan": 2}
+ARITHMETIC = {"binary": 16, "unary": 6, "reduction": 6, "product": 4, "accumulation": 4, "scan": 2}
 ARITHMETIC |= {"centred": 3, "iteration": 1.5, "private_memory": 0.6, "packed": 0.6, "affine_fold": 0.7}
 LOGIC = {"comparison": 16, "connective": 5, "positions": 8, "quantifier": 2}
 
@@ -92,7 +92,7 @@ class Exact(Reads):
 
     def binary(self, dtype, axes, depth):
         p = self.program
-        integer_only = ["//", "%", "&", "|", "^", "<<", ">>", "cdiv"] * (dtype in WIDE_INTEGERS)
+        integer_only = ["//", "//", "%", "&", "|", "^", "<<", ">>", "cdiv"] * (dtype in WIDE_INTEGERS)
         operator = p.pick(["+", "+", "-", "*", "*", "maximum", "minimum", *integer_only])
         bound = 2**11 if operator == "*" else EXACT_LIMIT // 2
         a, b = self.bounded(dtype, axes, depth - 1, bound), self.operand(dtype, axes, depth - 1, bound)
@@ -110,7 +110,8 @@ class Exact(Reads):
             forms += ["floor({} / 3)", "ceil({} * 0.25)", "round({} * 0.5)", "trunc({} / -5)", "({} % 5)"]
             forms += ["floor(sqrt(abs({})))", "({} // 4)"]
         else:
-            forms += ["(~{})", "({} // 8)", "({} % 16)", "({} // 7)", "({} >> 2)"]
+            forms += ["(~{})", "({} // 8)", "({} % 16)", "({} >> 2)"]
+            forms += ["({} // 3)", "({} // 7)", "({} % 3)", "cdiv({}, 3)"]
         return Expression(self.program.pick(forms).format(x), ANY if dtype[0] == "u" else x.bound + 16)
 
     def choose(self, dtype, axes, depth):

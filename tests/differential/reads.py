@@ -40,7 +40,10 @@ class Reads:
         p = self.program
         if depth > 0 and p.in_grid and p.chance(0.3):
             return f"{self.value('i64', (), depth - 1)} % {dimension}"
-        return p.pick(["0", "1", f"{dimension} - 1"]) if p.chance(0.4) else self.uniform()
+        if p.chance(0.3):
+            return p.pick(["0", f"{dimension} - 1"])
+        # An index that is outside makes everything that is read through it 0, which tests little.
+        return self.uniform() + f" % {dimension}" * p.chance(0.8)
 
     def vector_index(self, axis, dimension, depth):
         p = self.program
