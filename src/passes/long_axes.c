@@ -15,7 +15,9 @@ typedef struct Looper {
     OpList loners; // stores that share a group with nothing
     const int *uses;
     Group group;
-    ValueList small; // made in this group from deferred values, though they fit on chip
+    ValueList small;     // made in this group from deferred values, though they fit on chip
+    ValueSet from_small; // those, and the deferred values made from them
+    OpList dependents;   // the operations of `from_small`
 } Looper;
 
 static const Shape *shape_of(const Op *op) {
@@ -135,8 +137,9 @@ static void prepare_long_operations(Looper *looper, const OpList *ops) {
 
 // Grouping
 
-static int uses_within_group(const Looper *looper, const Value *value) {
-    int count = 0;
+// What a loner at `position` stores is left for it to compute.
+static int uses_within_group(const Looper *looper, const Value *value, const Op *position) {
+    int count = op_list_has(&looper->loners, position) && access_value(position) == value;
     for (int i = 0; i < looper->small.count + looper->group.effects.count; i++) {
         bool is_effect = i >= looper->small.count;
         if (!is_effect && looper->small.items[i]->index) continue;
@@ -161,7 +164,7 @@ static bool set_stores_apart(Looper *looper, const Group *group, const Value *va
 static bool flush(Looper *looper, Op *position) {
     Group group = looper->group;
     FOR_EACH(value, looper->small)
-        if (looper->uses[(*value)->id] > uses_within_group(looper, *value))
+        if (looper->uses[(*value)->id] > uses_within_group(looper, *value, position))
             PUSH(looper->func->context, group.results, *value);
     looper->small = (ValueList){0};
     if (!group.effects.count && !group.results.count) return false;
@@ -170,10 +173,17 @@ static bool flush(Looper *looper, Op *position) {
     group.long_lengths = &looper->long_lengths;
     const Compiled *compiled = compile_group(looper->func, group);
     Cut cut = compiled->formula->cut;
-    if (!cut.value)
-        commit_group(compiled);
-    else if (!set_stores_apart(looper, &group, cut.value))
-        apply_cut(looper->func, cut);
+    if (cut.value) {
+        if (!set_stores_apart(looper, &group, cut.value)) apply_cut(looper->func, cut);
+        return true;
+    }
+    commit_group(compiled);
+    // What is still deferred must follow the results that it uses.
+    FOR_EACH(op, looper->dependents) {
+        if ((*op)->parent != position->parent) continue;
+        op_remove(*op);
+        op_insert(*op, position->parent, position);
+    }
     return true;
 }
 
@@ -195,9 +205,21 @@ static bool ends_group(Looper *looper, Op *op) {
     if (op->code == OP_STORE)
         return anchored_atomic(op) || op_list_has(&looper->loners, op) || !is_deferred_work(looper, op) ||
                touches_written_tensor(looper, op);
+    if (op->code == OP_LOAD && op_uses_any(looper->func, op, &looper->from_small)) return true;
     bool is_plain =
         op->code == OP_LOAD || op->code == OP_ALLOC || (op_traits(op) == TRAIT_PURE && op->code != OP_SORT);
     return !is_plain || touches_written_tensor(looper, op) || op_syms_mention_any(op, &looper->deferred);
+}
+
+static void defer_results(Looper *looper, Op *op) {
+    bool is_small = !set_has(&looper->deferred, op_result(op));
+    if (!is_small && !op_uses_any(looper->func, op, &looper->from_small)) return;
+    PUSH(looper->func->context, looper->dependents, op);
+    for (int i = 0; i < op->result_count; i++) {
+        set_add(&looper->from_small, op->results[i]);
+        set_add(&looper->deferred, op->results[i]);
+        if (is_small) PUSH(looper->func->context, looper->small, op->results[i]);
+    }
 }
 
 static bool loop_block(Looper *looper, Block *block) {
@@ -216,11 +238,7 @@ static bool loop_block(Looper *looper, Block *block) {
             PUSH(context, looper->group.effects, op);
             if (is_anchor || op_list_has(&looper->loners, op)) return flush(looper, op->next);
         }
-        for (int i = 0; i < op->result_count; i++) {
-            if (set_has(&looper->deferred, op->results[i])) continue;
-            set_add(&looper->deferred, op->results[i]);
-            PUSH(context, looper->small, op->results[i]);
-        }
+        if (op->result_count) defer_results(looper, op);
     }
     return false;
 }
@@ -237,6 +255,8 @@ static void loop_grid(Func *func, Op *grid) {
         collect_long_values(&looper);
         looper.uses = count_uses(func, op_body(grid));
         looper.group = (Group){0};
+        looper.dependents = (OpList){0};
+        looper.from_small = (ValueSet){.context = func->context};
         if (!loop_block(&looper, op_body(grid))) return;
     }
 }

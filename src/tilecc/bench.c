@@ -1,5 +1,6 @@
 // tilecc bench: checks a sample of each @bench's results at its own size, and then times it.
 #include "libtile/bindings.h"
+#include "passes/traffic.h"
 #include "runtime/tensor.h"
 #include "support/integers.h"
 #include "tilecc/each_file.h"
@@ -58,10 +59,21 @@ static double tensor_bytes(const Bindings *bindings) {
     return total;
 }
 
+// The products alone where there are any, which is how such rates are quoted.
+static double count_flops(const Attempt *attempt, const Target *target) {
+    const Trial *trial = attempt->trial;
+    Func *func = elaborate(trial->context, trial->test.entry, &attempt->arguments, target, &trial->command->options, NULL);
+    if (!func) return 0;
+    tile_tool_tile(func);
+    tile_tool_lower(func);
+    Traffic total = count_traffic(func).total;
+    return total.matrix_flops ? total.matrix_flops : total.flops;
+}
+
 static void record(const Attempt *attempt, const char *path, const Target *target, Timing timing) {
     const Trial *trial = attempt->trial;
     double gigabytes = (tensor_bytes(&attempt->arguments) + tensor_bytes(&attempt->launch->outputs)) * 1e-9;
-    double gigaflops = 0;
+    double gigaflops = count_flops(attempt, target) * 1e-9;
     cJSON *result = cJSON_CreateObject();
     cJSON_AddItemToArray(command_array(trial->command, "results"), result);
     cJSON_AddStringToObject(result, "name", trial->signature->name);

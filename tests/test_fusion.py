@@ -1,0 +1,153 @@
+"""What fuses, as `tilecc explain` and `--emit tile` report it. test_passes.py checks that it is right."""
+
+import numpy as np
+import pytest
+from harness import ROOT, errors_of, run_kernel, tilecc, tilecc_json
+
+TOUR = ROOT / "examples/tour"
+GPU = ["-t", "sm_90a"]
+BOTH = pytest.mark.parametrize("machine", [GPU, ["-t", "avx512", "--set", "cores=2"]], ids=["gpu", "cpu"])
+
+
+def explain(path, *options, **defines):
+    bound = [word for name, value in defines.items() for word in ("-D", f"{name}={value}")]
+    (kernel,) = tilecc_json("explain", path, *options, *bound)["kernels"]
+    return kernel
+
+
+def moved(counts):
+    return counts["bytes_read"] + counts["bytes_written"]
+
+
+@BOTH
+def test_softmax_moves_2mn_fused_and_8mn_unfused(machine):
+    sizes = {"M": 4096, "N": 1000, "T": "f32"}
+    fused = explain(TOUR / "softmax.tile", "-k", "softmax", *machine, **sizes)
+    unfused = explain(TOUR / "softmax.tile", "-k", "softmax", "--set", "fuse=0", *machine, **sizes)
+    assert (fused["launches"], moved(fused), fused["workspace_bytes"]) == (1, 2 * 4096 * 1000 * 4, 0)
+    assert (unfused["launches"], moved(unfused)) == (5, (8 * 4096 * 1000 + 4 * 4096) * 4)
+    assert moved(fused["unfused"]) == moved(unfused)
+
+
+@BOTH
+def test_layer_norm_is_one_pass(machine):
+    kernel = explain(TOUR / "layer_norm.tile", "-k", "layer_norm", *machine, M=4096, N=5000, T="bf16")
+    assert (kernel["launches"], moved(kernel)) == (1, (2 * 4096 * 5000 + 2 * 5000) * 2)
+
+
+@pytest.mark.parametrize("name", ["softmax", "layer_norm"])
+def test_rows_too_long_for_the_chip_are_read_twice(name):
+    kernel = explain(TOUR / f"{name}.tile", "-k", name, *GPU, M=1024, N=2**21, T="f32")
+    assert kernel["launches"] == 1
+    assert kernel["bytes_read"] == pytest.approx(2 * kernel["bytes_written"], rel=0.01)
+
+
+@BOTH
+def test_attention_keeps_no_scores_and_skips_masked_blocks(machine):
+    full, causal = (
+        explain(TOUR / "attention.tile", "-k", "attention", *machine, causal=c) for c in (False, True)
+    )
+    by_hand = explain(TOUR / "attention.tile", "-k", "flash_attention", *machine, causal=True)
+    assert (
+        (full["launches"], full["workspace_bytes"])
+        == (causal["launches"], causal["workspace_bytes"])
+        == (1, 0)
+    )
+    assert full["matrix_flops"] == 4 * 4 * 16 * 4096 * 4096 * 128
+    assert causal["matrix_flops"] == by_hand["matrix_flops"] < 0.6 * full["matrix_flops"]
+
+
+def test_strict_attention_takes_its_scores_through_memory():
+    kernel = explain(TOUR / "attention.tile", "-k", "attention", *GPU, "--set", "strict=1")
+    assert kernel["workspace_bytes"] >= 4 * 16 * 4096 * 4096 * 4
+
+
+# Every other chain is one launch.
+SEVERAL_LAUNCHES = {
+    "norm_linear": 2,
+    "nearest_centre": 2,
+    "batch_norm_relu": 3,
+    "cross_entropy": 2,
+    "huber_loss": 2,
+    "decode_attention": 2,
+}
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "examples/fusion").glob("*.tile")), ids=lambda path: path.stem
+)
+def test_launches_of_the_model_chains(path):
+    launches = {
+        kernel["name"]: kernel["launches"] for kernel in tilecc_json("explain", path, *GPU)["kernels"]
+    }
+    assert launches == {name: SEVERAL_LAUNCHES.get(name, 1) for name in launches}
+
+
+@pytest.mark.parametrize(
+    ("result", "formula", "sizes", "passes_over_x"),
+    [
+        ("f32[()]", "sum(x)", {"M": 3, "N": 2**24}, 1),
+        ("f32[N]", "var(x, axis=0)", {"M": 2**18, "N": 96}, 1),
+        ("f32[M, N]", "cumsum(x, axis=1)", {"M": 1, "N": 2**26}, 1),
+        ("f32[M, N]", "exp(x - max(x)) / sum(exp(x - max(x)))", {"M": 2, "N": 2**24}, 2),
+        ("f32[M, M]", "x @ x.T", {"M": 64, "N": 2**18}, 2),
+        ("f32[()]", "mean((x @ x.T - 1) ** 2)", {"M": 4096, "N": 512}, 2),
+    ],
+)
+def test_few_long_rows_still_fill_the_machine(write_tile, result, formula, sizes, passes_over_x):
+    kernel = explain(write_tile(f"def f(x: f32[M, N]) -> {result}:\n    return {formula}\n"), *GPU, **sizes)
+    busiest = max(kernel["grids"], key=lambda grid: grid["bytes_read"])
+    assert busiest["blocks"] >= 64
+    assert kernel["bytes_read"] == pytest.approx(passes_over_x * 4 * sizes["M"] * sizes["N"], rel=0.05)
+
+
+def test_a_remark_says_where_and_why_fusion_stopped(write_tile):
+    path = write_tile(
+        "def f(x: bf16[M, D], up: bf16[D, H], down: bf16[H, D]) -> bf16[M, D]:\n"
+        "    hidden = maximum(x @ up, 0).to(bf16)\n"
+        "    return hidden @ down\n"
+    )
+    kernel = explain(path, *GPU, M=4096, D=1024, H=4096)
+    (remark,) = kernel["remarks"]
+    assert (kernel["launches"], kernel["workspace_bytes"], remark["line"]) == (2, 4096 * 4096 * 2, 2)
+    assert "`hidden`" in remark["message"]
+    text = tilecc("explain", path, *GPU, "-D", "M=4096", "-D", "D=1024", "-D", "H=4096").stdout
+    assert ":2: not fused: `hidden`" in text
+    assert "hidden = maximum(x @ up, 0)" in text
+
+
+def test_the_workspace_is_reused(write_tile):
+    layers = "".join("    y = tanh(y @ w)\n" for _ in range(6))
+    path = write_tile(
+        f"def f(x: f32[M, N], w: f32[N, N]) -> f32[M, N]:\n    y = x[:]\n{layers}    return y\n"
+    )
+    kernel = explain(path, *GPU, M=4096, N=2048)
+    assert (kernel["launches"], kernel["workspace_bytes"]) == (6, 2 * 4096 * 2048 * 4)
+
+
+def test_explain_asks_for_sizes(write_tile):
+    document = tilecc_json("explain", write_tile("def f(x: f32[N]) -> f32[N]:\n    return x + 1\n"), status=1)
+    assert "-D N=" in errors_of(document)[0]["fix"]
+
+
+@BOTH
+def test_emitted_source_is_right_at_other_sizes(write_tile, machine):
+    source = tilecc(
+        TOUR / "attention.tile",
+        "-k",
+        "attention",
+        *machine,
+        "-D",
+        "T=f32",
+        "-D",
+        "causal=True",
+        "--emit",
+        "tile",
+    ).stdout
+    assert source.count("grid(") == 1
+    assert "scores = " in source
+    random = np.random.default_rng(0)
+    q, k, v = (random.standard_normal((1, heads, n, 24), np.float32) for heads, n in ((2, 5), (1, 9), (1, 9)))
+    (out,) = run_kernel(write_tile(source), {"q": q, "k": k, "v": v})
+    weights = np.exp(q @ k.swapaxes(2, 3) / 24**0.5) * np.tri(5, 9, 4)
+    np.testing.assert_allclose(out, weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
