@@ -6,20 +6,51 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BUCKETS = 1024 };
-
 typedef struct Interned {
     struct Interned *next;
+    uint64_t hash;
     union {
         Sym sym;
         Atom atom;
     };
 } Interned;
 
+typedef struct Chains {
+    Interned **buckets;
+    size_t count, capacity;
+} Chains;
+
 typedef struct SymTable {
-    Interned *syms[BUCKETS], *atoms[BUCKETS];
+    Chains syms, atoms;
     int next_id;
 } SymTable;
+
+static Interned *chain_of(const Chains *chains, uint64_t hash) {
+    return chains->capacity ? chains->buckets[hash & (chains->capacity - 1)] : NULL;
+}
+
+static void link_entry(Chains *chains, Interned *entry) {
+    Interned **bucket = &chains->buckets[entry->hash & (chains->capacity - 1)];
+    entry->next = *bucket;
+    *bucket = entry;
+}
+
+static Interned *add_entry(Context *context, Chains *chains, uint64_t hash) {
+    if (chains->count++ == chains->capacity) {
+        Chains old = *chains;
+        chains->capacity = old.capacity ? 4 * old.capacity : 256;
+        chains->buckets = NEW_ARRAY(context, Interned *, chains->capacity);
+        for (size_t i = 0; i < old.capacity; i++)
+            for (Interned *entry = old.buckets[i], *next; entry; entry = next) {
+                next = entry->next;
+                link_entry(chains, entry);
+            }
+    }
+    Interned *entry = NEW(context, Interned);
+    entry->hash = hash;
+    link_entry(chains, entry);
+    return entry;
+}
 
 static SymTable *table_of(Func *func) {
     if (!func->syms) func->syms = NEW(func->context, SymTable);
@@ -49,7 +80,14 @@ static bool same_terms(const Sym *sym, const Term *terms, int count) {
 
 // Sorts and merges `terms` in place. A term of degree 0 joins the constant.
 static Sym *intern(Func *func, int64_t constant, Term *terms, int count) {
-    if (count > 1) qsort(terms, (size_t)count, sizeof *terms, compare_monomials);
+    // They are nearly always a few, and in runs that are sorted already.
+    if (count > 32) qsort(terms, (size_t)count, sizeof *terms, compare_monomials);
+    for (int i = 1; i < count; i++)
+        for (int j = i; j > 0 && compare_monomials(&terms[j - 1], &terms[j]) > 0; j--) {
+            Term moved = terms[j];
+            terms[j] = terms[j - 1];
+            terms[j - 1] = moved;
+        }
     int kept = 0;
     for (int i = 0; i < count; i++) {
         Term term = terms[i];
@@ -62,16 +100,13 @@ static Sym *intern(Func *func, int64_t constant, Term *terms, int count) {
     }
     uint64_t hash = mix(1, (uint64_t)constant);
     for (int i = 0; i < kept; i++)
-        hash = mix(mix(hash, (uint64_t)terms[i].coefficient), (uint64_t)terms[i].factors[0]->id);
+        hash = mix(mix(hash, (uint64_t)terms[i].coefficient), (uint64_t)terms[i].factors[0]->id << 32 | (uint32_t)terms[i].factors[terms[i].degree - 1]->id);
     SymTable *table = table_of(func);
-    Interned **bucket = &table->syms[hash % BUCKETS];
-    for (Interned *entry = *bucket; entry; entry = entry->next)
-        if (entry->sym.constant == constant && same_terms(&entry->sym, terms, kept)) return &entry->sym;
-    Interned *entry = NEW(func->context, Interned);
+    for (Interned *entry = chain_of(&table->syms, hash); entry; entry = entry->next)
+        if (entry->hash == hash && entry->sym.constant == constant && same_terms(&entry->sym, terms, kept)) return &entry->sym;
+    Interned *entry = add_entry(func->context, &table->syms, hash);
     entry->sym = (Sym){func, table->next_id++, constant, kept,
                        context_copy(func->context, terms, (size_t)kept * sizeof *terms)};
-    entry->next = *bucket;
-    *bucket = entry;
     return &entry->sym;
 }
 
@@ -79,18 +114,15 @@ static Sym *intern_atom(Func *func, Atom key) {
     uint64_t hash = mix(mix(key.kind, (uintptr_t)key.value + (uint64_t)key.tag),
                         (uintptr_t)key.left + 3 * (uintptr_t)key.right);
     SymTable *table = table_of(func);
-    Interned **bucket = &table->atoms[hash % BUCKETS];
-    for (Interned *entry = *bucket; entry; entry = entry->next) {
+    for (Interned *entry = chain_of(&table->atoms, hash); entry; entry = entry->next) {
         Atom *atom = &entry->atom;
         if (atom->kind == key.kind && atom->value == key.value && atom->tag == key.tag &&
             atom->left == key.left && atom->right == key.right)
             return sym_atom(func, atom);
     }
-    Interned *entry = NEW(func->context, Interned);
+    Interned *entry = add_entry(func->context, &table->atoms, hash);
     entry->atom = key;
     entry->atom.id = table->next_id++;
-    entry->next = *bucket;
-    *bucket = entry;
     return sym_atom(func, &entry->atom);
 }
 
@@ -177,25 +209,41 @@ Sym *sym_mul(Sym *a, Sym *b) {
 
 static bool divide_terms(Context *context, Term a, Term b, Term *quotient) {
     if (a.degree < b.degree || floor_mod(a.coefficient, b.coefficient)) return false;
-    *quotient = (Term){floor_div(a.coefficient, b.coefficient), 0, NEW_ARRAY(context, Atom *, a.degree + 1)};
     int matched = 0;
-    for (int i = 0; i < a.degree; i++) {
-        if (matched < b.degree && a.factors[i] == b.factors[matched])
-            matched++;
-        else
-            quotient->factors[quotient->degree++] = a.factors[i];
+    for (int i = 0; i < a.degree && matched < b.degree; i++) matched += a.factors[i] == b.factors[matched];
+    if (matched < b.degree) return false;
+    *quotient = (Term){floor_div(a.coefficient, b.coefficient), a.degree - b.degree, a.factors};
+    if (!b.degree || !quotient->degree) return true;
+    quotient->factors = NEW_ARRAY(context, Atom *, quotient->degree);
+    for (int i = 0, taken = 0; i < a.degree; i++) {
+        if (taken < b.degree && a.factors[i] == b.factors[taken]) taken++;
+        else quotient->factors[i - taken] = a.factors[i];
     }
-    return matched == b.degree;
+    return true;
+}
+
+// Each term divides or stays, apart from the others.
+static Sym *divide_by_term(Sym *a, Term divisor, Sym **remainder) {
+    TERM_BUFFER(divided, a->func, a->term_count + 1);
+    TERM_BUFFER(kept, a->func, a->term_count + 1);
+    int divided_count = 0, kept_count = 0;
+    for (int i = -1; i < a->term_count; i++) {
+        if (divisor.coefficient && divide_terms(a->func->context, term_at(a, i), divisor, &divided[divided_count])) divided_count++;
+        else kept[kept_count++] = term_at(a, i);
+    }
+    *remainder = intern(a->func, 0, kept, kept_count);
+    return intern(a->func, 0, divided, divided_count);
 }
 
 Sym *sym_divide(Sym *a, Sym *b, Sym **remainder) {
+    if (b->term_count + (b->constant != 0) <= 1) return divide_by_term(a, term_at(b, b->term_count - 1), remainder);
     Func *func = a->func;
     Sym *quotient = sym_int(func, 0);
     *remainder = quotient;
     Term leading = term_at(b, b->term_count - 1);
     while (!sym_equals(a, 0)) {
         Term top = term_at(a, a->term_count - 1), step;
-        if (leading.coefficient && divide_terms(func->context, top, leading, &step)) {
+        if (divide_terms(func->context, top, leading, &step)) {
             quotient = sym_add(quotient, sym_term(func, &step));
             a = sym_sub(a, sym_mul(sym_term(func, &step), b));
         } else {

@@ -16,7 +16,7 @@ static Sym *dimension(Func *func, const char *name, int64_t example) {
     return sym_value(func, value);
 }
 
-static Func *new_func(Context *context) { return func_create(context, "f", NULL, NULL); }
+static Func *new_func(Context *context) { return func_create(context, "f", NULL, NEW(context, Options)); }
 static Sym *position(const Domain *domain) { return sym_value(domain->low->func, domain->position); }
 static Sym *length(const Domain *domain) { return sym_value(domain->low->func, domain->length); }
 

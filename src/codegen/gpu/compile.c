@@ -18,9 +18,11 @@ static Schedule *schedule_kernel(const Vendor *vendor, Func *func, Program *prog
     PUSH(func->context, program->kernels, kernel);
     func->context->current = grid->location;
     Schedule *s = schedule_for_gpu(vendor, func, program, kernel);
-    kernel->tasks = sym_simplify(s->walk.blocks);
+    kernel->tasks = sym_simplify(sym_scale(s->walk.blocks, s->cluster));
     kernel->scratch_bytes = s->scratch_bytes;
     kernel->threads = s->total_threads;
+kernel->cluster = s->cluster;
+if (s->cluster > 1) note(s, "clusters of %d blocks", s->cluster);
     kernel->shared_bytes = (int)s->shared_bytes;
     note(s, "%d threads, %d bytes of shared memory", kernel->threads, kernel->shared_bytes);
     return s;
@@ -35,10 +37,12 @@ Program *gpu_compile(const Vendor *vendor, Func *func, Stage stage) {
         if ((*op)->code == OP_PRINT) PUSH(context, program->prints, *op);
     }
     Text text = {.context = context};
+bool hoists = false;
     Emitter *e = stage == STAGE_SCHEDULE ? NULL : emitter_create(context);
     FOR_EACH(op, ops) {
         if ((*op)->code != OP_GRID) continue;
         Schedule *s = schedule_kernel(vendor, func, program, *op);
+FOR_EACH_OP(role, op_body(s->grid)) hoists |= is_step(role, &step_role) && role_of(role)->is_helper && !role_of(role)->is_one_thread;
         if (e) {
             generate_kernel(e, s);
             continue;
@@ -50,7 +54,8 @@ Program *gpu_compile(const Vendor *vendor, Func *func, Stage stage) {
     program->code_size = text.size;
     if (e) {
         MachineOptions options = vendor->machine_options(func);
-        options.verify = func->options->verify;
+        if (hoists && vendor->hoisting_passes) options.passes = vendor->hoisting_passes;
+options.verify = func->options->verify;
         compile_module(e, &options, stage, program);
     }
     return program;

@@ -13,7 +13,7 @@
 
 #include "ir/ir.h"
 
-enum { MAX_DIGITS = 2 * MAX_RANK + 8, MAX_THREAD_DIGITS = 12, REPLICATED = -1 };
+enum { MAX_DIGITS = 2 * MAX_RANK + 8, MAX_THREAD_DIGITS = 14, REPLICATED = -1 };
 
 typedef struct Digit {
     int axis; // REPLICATED: threads that differ in it hold the same elements

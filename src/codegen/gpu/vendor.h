@@ -23,6 +23,7 @@ typedef struct Vendor {
     const char *device_scope; // LLVM's name for it
     int constant_space;       // for tables
     MachineOptions (*machine_options)(Func *func);
+ const char *hoisting_passes; // optional: in place of its passes, if a role does little but form addresses
 
     // Scheduling
 
@@ -52,7 +53,11 @@ typedef struct Vendor {
     void (*begin_role)(Generator *g); // optional
     void (*end_role)(Generator *g);   // optional
     void (*barrier)(Generator *g, bool for_async_readers);
-    Reg (*shuffle_xor)(Generator *g, Reg word, int mask); // of an i32
+    Reg (*is_leader)(Generator *g); // for a role of one thread
+// For a target whose max_row_bytes lets a tile spread over a cluster of blocks.
+void (*cluster_barrier)(Generator *g);
+void (*store_in_block)(Generator *g, Reg value, Reg pointer, int rank);
+Reg (*shuffle_xor)(Generator *g, Reg word, int mask); // of an i32
     // Optional: an aligned access of up to 16 bytes where `wanted`, with no branch. Data is in i32 words, or
     // one narrower integer. A load that is not wanted gives zeros.
     void (*load)(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words);

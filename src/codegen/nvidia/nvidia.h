@@ -18,6 +18,7 @@ typedef struct Ring {
     int stages, least_stages;
     int64_t slot_bytes, tma_bytes;
     bool has_async_copies, read_by_threads, in_loop;
+ bool is_shared; // both blocks of a pair write its slots, so both must have released them
     int64_t offset, barriers; // in shared memory
     Reg counters;             // the role's own: see rings.c
     Reg slot;                 // the one that was last acquired or waited for
@@ -38,7 +39,8 @@ typedef struct Transfer {
     Op *first_user, *last_user; // in the load's block
     unsigned contracted_axes;
     bool read_by_threads;
-    Op *wait;
+ bool is_shared; // each block of a pair loads half of it for both
+ Op *wait;
 } Transfer;
 
 typedef struct Pipeline {
@@ -50,11 +52,23 @@ typedef struct Pipeline {
 
 Pipeline *pipeline_of(Schedule *s);
 
+typedef struct Reach {
+    bool *barred; // by value id
+    bool changed, found;
+} Reach;
+
+// With an `unknown` domain, whatever depends on it is barred too.
+Reach find_reach(Func *func, OpList ops, const Domain *unknown);
+bool is_barred_sym(Reach *reach, const Sym *a);
+bool has_barred_control(Reach *reach, const Op *op);
+bool is_under_barred_control(Reach *reach, const Op *op);
+
 // Steps whose data is a Ring. The producer acquires a slot, fills it and commits. The computing role waits
 // for it, and releases slots in the same order, if its operand is true.
 extern const Step step_acquire, step_commit, step_wait, step_release;
 extern const Step step_slot;       // () -> tensor, with a Slot: its part of the ring's current slot
 extern const Step step_tma_load;   // (slot), with a TensorMap and the box's coordinates
+extern const Step step_tma_multicast; // the same for a block's half of the rows, into both blocks of its pair
 extern const Step step_async_copy; // an access, with the slot as its last operand
 extern const Step step_tma_store;  // (value, staging buffer), with a TensorMap and the tile's coordinates
 
@@ -71,6 +85,7 @@ const MatrixInstruction *nvidia_matrix_instruction(Func *func, DType left, DType
 int choose_warpgroups(Schedule *s, OpList dots);
 bool plan_group_product(Schedule *s, Op *dot, Product *product);
 void prefetch_factors(Schedule *s);
+void share_between_blocks(Schedule *s, OpList ops);
 void split_off_producer(Schedule *s);
 bool claim_rings(Schedule *s, int64_t spare);
 void await_products(Schedule *s);
@@ -79,6 +94,7 @@ void store_by_tma(Schedule *s);
 // The tensor map for an access as boxes of `box` elements along the access's two axes; NULL if there is none.
 const TensorMap *tensor_map_for(Schedule *s, const Op *access, int inner_axis, const int *box, int swizzle,
                                 Sym **start);
+const TensorMap *intern_map(Schedule *s, const TensorMap *map);
 // Whether everything from the tile's length up to `extent` along `axis` lies outside the tensor.
 bool ends_with_tensor(Func *func, const Op *access, int axis, int extent);
 
@@ -90,6 +106,11 @@ Sym *warp_sym(Generator *g);                                    // the warp's nu
 Sym *warp_origin(Generator *g, const Layout *layout, int axis); // its first lane's coordinate
 Reg tensor_map_address(Generator *g, const TensorMap *map);
 void emit_ptx(Generator *g, const char *text, const char *constraints, int count, const Reg *arguments);
+Reg is_leader(Generator *g); // true in one thread of the role's first warp
+Reg address_in_block(Generator *g, Reg address, Reg rank); // of the cluster
+Reg rank_in_cluster(Generator *g);
+void cluster_barrier(Generator *g);
+void cluster_rendezvous(Generator *g);
 void initialise_rings(Generator *g);
 void start_ring_counters(Generator *g);
 void start_turns(Generator *g);

@@ -7,84 +7,12 @@
 
 enum { MAX_STAGES = 8, BARRIER_BYTES = 16, SLOT_ALIGNMENT = 1024 };
 
-// Which values the producer cannot compute: they come from products, folds or memory that the kernel writes.
-typedef struct Reach {
-    bool *barred; // by value id
-    bool changed, found;
-} Reach;
-
-static void look_at(Value *value, void *data) {
-    Reach *reach = data;
-    reach->found |= reach->barred[value->id];
-}
-
-static bool has_barred_input(Reach *reach, Op *op) {
-    reach->found = false;
-    op_visit_inputs(op, look_at, reach);
-    return reach->found;
-}
-
-static void bar(Reach *reach, const Value *value, bool barred) {
-    if (!value || !barred || reach->barred[value->id]) return;
-    reach->barred[value->id] = reach->changed = true;
-}
-
-static bool is_barred_leaf(Atom *leaf, void *reach) {
-    return leaf->value && ((Reach *)reach)->barred[leaf->value->id];
-}
-
-static bool has_barred_control(Reach *reach, const Op *op) {
-    if (op->code == OP_IF) return reach->barred[op->operands[0]->id];
-    if (op->code != OP_LOOP) return false;
-    if (op->loop.can_stop && reach->barred[block_yield(op_body(op))->operands[op->result_count]->id])
-        return true;
-    const Domain *domain = op->loop.domain_count ? op->loop.domains[0] : NULL;
-    return domain && (sym_any_leaf(domain->low, is_barred_leaf, reach) ||
-                      sym_any_leaf(domain->high, is_barred_leaf, reach) ||
-                      (domain->step && sym_any_leaf(domain->step, is_barred_leaf, reach)));
-}
-
-static void bar_control_results(Reach *reach, const Op *op) {
-    bool control = has_barred_control(reach, op), is_loop = op->code == OP_LOOP;
-    for (int i = 0; i < op->result_count; i++) {
-        bool barred = control || is_tile(op->results[i]) || (is_loop && reach->barred[op->operands[i]->id]);
-        for (int j = 0; j < op->block_count; j++)
-            barred |= reach->barred[block_yield(op->blocks[j])->operands[i]->id];
-        bar(reach, op->results[i], barred);
-        if (is_loop) bar(reach, op_body(op)->arguments[i], barred);
-    }
-    if (is_loop && op->loop.domain_count)
-        bar(reach, op->loop.domains[0]->position, control), bar(reach, op->loop.domains[0]->length, control);
-}
-
-static Reach find_reach(Func *func, OpList ops) {
-    Reach reach = {.barred = NEW_ARRAY(func->context, bool, func->value_count), .changed = true};
-    while (reach.changed) {
-        reach.changed = false;
-        FOR_EACH(item, ops) {
-            Op *op = *item;
-            if (op->code == OP_LOOP || op->code == OP_IF) {
-                bar_control_results(&reach, op);
-                continue;
-            }
-            bool repeatable = is_step(op, &step_load) ? access_of(op)->is_read_only
-                                                      : op_traits(op) == TRAIT_PURE && !has_product(op) &&
-                                                            op->code != OP_REDUCE && op->code != OP_SCAN;
-            for (int i = 0; i < op->result_count; i++)
-                bar(&reach, op->results[i], !repeatable || has_barred_input(&reach, op));
-        }
-    }
-    return reach;
-}
-
 static bool can_produce(Reach *reach, const Op *load) {
     Scalar fill;
     if (reach->barred[op_result(load)->id] || !value_constant(access_value(load), &fill) || fill ||
         element_bits(access_source(load)) < 8)
         return false;
-    for (const Op *outer = op_parent(load); !is_step(outer, &step_role); outer = op_parent(outer))
-        if (has_barred_control(reach, outer)) return false;
-    return true;
+    return !is_under_barred_control(reach, load);
 }
 
 static bool same_format(const Value *a, const Value *b) {
@@ -134,7 +62,7 @@ static Ring *ring_for(Schedule *s, const Ring *wanted, const Op *user) {
     FOR_EACH(known, pipeline->rings) {
         Ring *ring = *known;
         bool is_free = ring->slot_bytes == wanted->slot_bytes && ring->tma_bytes == wanted->tma_bytes &&
-                       ring->has_async_copies == wanted->has_async_copies;
+                       ring->has_async_copies == wanted->has_async_copies && ring->is_shared == wanted->is_shared;
         FOR_EACH(other, pipeline->transfers)
             is_free &=
                 !(*other)->wait || (*other)->wait->machine.data != ring || !are_nested((*other)->wait, user);
@@ -173,8 +101,7 @@ static bool travel_together(const Transfer *a, const Transfer *b) {
 static void form_ring(Schedule *s, const Transfer *first) {
     Pipeline *pipeline = pipeline_of(s);
     Ring wanted = {.least_stages = 1,
-                   .in_loop = enclosing_op(first->load, OP_LOOP) &&
-                              op_is_inside(enclosing_op(first->load, OP_LOOP), s->grid)};
+                   .in_loop = is_in_loop(s, first->load)};
     FOR_EACH(item, pipeline->transfers) {
         if (!travel_together(first, *item)) continue;
         Buffer *buffer = buffer_of((*item)->slot);
@@ -182,6 +109,7 @@ static void form_ring(Schedule *s, const Transfer *first) {
         wanted.slot_bytes += round_up(buffer->bytes, SLOT_ALIGNMENT);
         wanted.tma_bytes += (*item)->map ? buffer->bytes : 0;
         wanted.has_async_copies |= !(*item)->map;
+wanted.is_shared |= (*item)->is_shared;
     }
     Ring *ring = ring_for(s, &wanted, first->first_user);
     Builder before = builder_before(s->func, first->first_user),
@@ -209,11 +137,11 @@ static void form_ring(Schedule *s, const Transfer *first) {
 void prefetch_factors(Schedule *s) {
     Pipeline *pipeline = pipeline_of(s);
     OpList ops = collect_ops(s->func, op_body(s->grid));
-    Reach reach = find_reach(s->func, ops);
+    Reach reach = find_reach(s->func, ops, NULL);
     FOR_EACH(item, ops) {
-        Op *op = *item, *loop = enclosing_op(op, OP_LOOP);
+        Op *op = *item;
         // Outside a loop, only the TMA makes a producer worth its threads.
-        if (!has_product(op) || (!is_step(op, &step_group_product) && !(loop && op_is_inside(loop, s->grid))))
+        if (!has_product(op) || (!is_step(op, &step_group_product) && !is_in_loop(s, op)))
             continue;
         for (int side = 0; side < 2; side++) {
             bool transposed;
@@ -227,16 +155,16 @@ void prefetch_factors(Schedule *s) {
             op->operands[side] = transfer->slot;
         }
     }
-    FOR_EACH(transfer, pipeline->transfers)
-        if (!(*transfer)->wait) form_ring(s, *transfer);
+    share_between_blocks(s, ops);
+ FOR_EACH(transfer, pipeline->transfers) if (!(*transfer)->wait) form_ring(s, *transfer);
 }
 
 static void build_copy(Schedule *s, Builder *b, const Transfer *transfer, Mapping *mapping) {
     Func *func = s->func;
     Value *slot = mapped_value(mapping, transfer->slot), *tensor = tensor_root(access_source(transfer->load));
-    note(s, "prefetch %s: %s", tensor->name ? tensor->name : "workspace", transfer->map ? "TMA" : "cp.async");
+    note(s, "prefetch %s: %s", tensor->name ? tensor->name : "workspace", transfer->is_shared ? "TMA, multicast" : transfer->map ? "TMA" : "cp.async");
     if (transfer->map) {
-        Op *op = build_step(b, &step_tma_load, transfer->map, 1, &slot);
+        Op *op = build_step(b, transfer->is_shared ? &step_tma_multicast : &step_tma_load, transfer->map, 1, &slot);
         step_set_syms(func, op, transfer->map->rank, transfer->start);
         op_apply_mapping(op, mapping);
         return;
@@ -260,7 +188,7 @@ static void strip_to_producer(Schedule *s, Op *role, Mapping *mapping) {
     Func *func = s->func;
     Pipeline *pipeline = pipeline_of(s);
     OpList ops = collect_ops(func, op_body(role));
-    Reach reach = find_reach(func, ops);
+    Reach reach = find_reach(func, ops, NULL);
     FOR_EACH(item, ops) {
         Op *op = *item;
         bool is_effect = !op->block_count && op->code != OP_YIELD && !is_step(op, &step_wait) &&

@@ -35,20 +35,20 @@ void initialise_rings(Generator *g) {
     const Pipeline *pipeline = pipeline_of(g->s);
     if (!pipeline->rings.count) return;
     Branch *branch = emit_if(e, emit_compare_int(e, CMP_EQ, g->vendor->thread_index(e), g->s->threads));
-    FOR_EACH(map, pipeline->maps)
-        emit_ptx(g, "prefetch.tensormap [$0];", "l", REGS(tensor_map_address(g, *map)));
-    FOR_EACH(item, pipeline->rings) {
+    FOR_EACH(transfer, pipeline->transfers)
+        if ((*transfer)->map) emit_ptx(g, "prefetch.tensormap [$0];", "l", REGS(tensor_map_address(g, (*transfer)->map)));
+FOR_EACH(item, pipeline->rings) {
         const Ring *ring = *item;
         int arrivals[] = {(ring->tma_bytes > 0) + (ring->has_async_copies ? WARPGROUP : 0),
-                          g->s->threads / WARP};
+                          g->s->threads / WARP * (ring->is_shared ? 2 : 1)};
         for (int i = 0; i < 2 * ring->stages; i++)
             emit_ptx(g, "mbarrier.init.shared.b64 [$0], $1;", "r,r",
                      REGS(barrier_address(g, ring, emit_i32(e, i / 2), (Signal)(i % 2)),
                           emit_i32(e, arrivals[i % 2])));
     }
     if (is_hopper(g->func)) emit_ptx(g, "fence.proxy.async.shared::cta;", "", 0, NULL);
-    emit_end_if(e, branch, NULL);
-    emit_ptx(g, "bar.sync 0;", "", 0, NULL);
+    if (g->s->cluster > 1) emit_ptx(g, "fence.mbarrier_init.release.cluster;", "", 0, NULL);
+emit_end_if(e, branch, NULL); if (g->s->cluster > 1) cluster_rendezvous(g); else emit_ptx(g, "bar.sync 0;", "", 0, NULL);
 }
 
 void start_ring_counters(Generator *g) {
@@ -73,17 +73,24 @@ static void wait_for_next_slot(Generator *g, Ring *ring, Signal signal) {
         emit_xor(e, phase, emit_zext(e, emit_compare_int(e, CMP_EQ, slot, ring->stages - 1), phase->type)));
 }
 
-static Reg is_issuer(Generator *g) {
-    return g->role->is_one_thread ? emit_bool(g->e, true) : emit_compare_int(g->e, CMP_EQ, g->thread, 0);
+// One thread issues the TMA's work. NULL if the role has no others.
+static Branch *begin_issuing(Generator *g) {
+    enter_scope(g);
+    return g->role->is_one_thread ? NULL : emit_if(g->e, is_leader(g));
+}
+
+static void end_issuing(Generator *g, Branch *branch) {
+    if (branch) emit_end_if(g->e, branch, NULL);
+    leave_scope(g);
 }
 
 static void generate_acquire(Generator *g, Op *op) {
     Ring *ring = ring_of(op);
     wait_for_next_slot(g, ring, SIGNAL_EMPTY);
-    if (ring->tma_bytes)
-        emit_ptx(g, "@$2 mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;", "r,r,b",
-                 REGS(barrier_address(g, ring, ring->slot, SIGNAL_FULL), emit_i32(g->e, ring->tma_bytes),
-                      is_issuer(g)));
+    if (!ring->tma_bytes) return;
+    Branch *branch = begin_issuing(g);
+    emit_ptx(g, "mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;", "r,r", REGS(barrier_address(g, ring, ring->slot, SIGNAL_FULL), emit_i32(g->e, ring->tma_bytes)));
+    end_issuing(g, branch);
 }
 
 static void generate_commit(Generator *g, Op *op) {
@@ -99,16 +106,16 @@ static void generate_wait(Generator *g, Op *op) {
         emit_ptx(g, "fence.proxy.async.shared::cta;", "", 0, NULL);
 }
 
-// One lane speaks for its warp.
+// For each block that must hear of it, one lane speaks for its warp.
 static void generate_release(Generator *g, Op *op) {
     Emitter *e = g->e;
     const Ring *ring = ring_of(op);
-    Reg slot = read_counter(g, ring, COUNTER_RELEASED), wanted = scalar_register(g, op->operands[0]);
-    Reg speaks = emit_and(e, wanted, emit_compare_int(e, CMP_EQ, emit_and_int(e, g->thread, WARP - 1), 0));
+    Reg slot = read_counter(g, ring, COUNTER_RELEASED), wanted = scalar_register(g, op->operands[0]), lane = emit_and_int(e, g->thread, WARP - 1);
+    Reg speaks = emit_and(e, wanted, emit_compare_int(e, CMP_ULT, lane, ring->is_shared ? 2 : 1)), barrier = barrier_address(g, ring, slot, SIGNAL_EMPTY);
     if (ring->read_by_threads) emit_ptx(g, "bar.warp.sync -1;", "", 0, NULL);
-    emit_ptx(g, "@$1 mbarrier.arrive.shared.b64 _, [$0];", "r,b",
-             REGS(barrier_address(g, ring, slot, SIGNAL_EMPTY), speaks));
-    write_counter(g, ring, COUNTER_RELEASED, emit_select(e, wanted, next_slot(e, ring, slot), slot));
+    if (ring->is_shared) barrier = address_in_block(g, barrier, emit_and_int(e, lane, 1));
+    emit_ptx(g, context_format(g->context, "@$1 mbarrier.arrive.shared%s.b64 _, [$0];", ring->is_shared ? "::cluster" : ""), "r,b", REGS(barrier, speaks));
+write_counter(g, ring, COUNTER_RELEASED, emit_select(e, wanted, next_slot(e, ring, slot), slot));
 }
 
 static void generate_slot(Generator *g, Op *op) {
@@ -122,23 +129,20 @@ static void generate_tma_load(Generator *g, Op *op) {
     Emitter *e = g->e;
     const TensorMap *map = op->machine.data;
     const Slot *slot = (const Slot *)buffer_of(op->operands[0]);
-    int64_t panel_bytes = (int64_t)map->box[1] * map->swizzle_bytes;
-    for (int panel = 0; panel < slot->buffer.bytes / panel_bytes; panel++) {
-        Reg arguments[9] = {
-            is_issuer(g),
-            shared_address(g, emit_offset_int(e, scalar_register(g, op->operands[0]), panel * panel_bytes)),
-            tensor_map_address(g, map), barrier_address(g, slot->ring, slot->ring->slot, SIGNAL_FULL)};
-        for (int i = 0; i < map->rank; i++)
-            arguments[4 + i] = generate_sym(
-                g, sym_simplify(sym_offset(op->machine.syms[i], i ? 0 : panel * map->box[0])), 32);
-        const char *text =
-            context_format(g->context,
-                           "@$0 cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes "
-                           "[$1], [$2, {%.*s}], [$3];",
-                           map->rank, 4 * map->rank - 2, "$4, $5, $6, $7, $8");
-        emit_ptx(g, text, context_format(g->context, "b,r,l,r%.*s", 2 * map->rank, ",r,r,r,r,r"),
-                 4 + map->rank, arguments);
+    int sharers = is_step(op, &step_tma_multicast) ? 2 : 1;
+    int64_t box_bytes = (int64_t)map->box[1] * map->swizzle_bytes;
+    const char *text = context_format(g->context, "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes%s [$0], [$1, {%.*s}], [$2]%s;",
+                                      map->rank, sharers > 1 ? ".multicast::cluster" : "", 4 * map->rank - 2, "$3, $4, $5, $6, $7", sharers > 1 ? ", 3" : "");
+    Branch *branch = begin_issuing(g);
+    Reg part = sharers > 1 ? rank_in_cluster(g) : emit_i32(e, 0);
+    Reg start = emit_add(e, shared_address(g, scalar_register(g, op->operands[0])), emit_mul_int(e, part, box_bytes));
+    for (int64_t panel = 0; panel < slot->buffer.bytes / box_bytes / sharers; panel++) {
+        Reg arguments[8] = {emit_add_int(e, start, panel * sharers * box_bytes), tensor_map_address(g, map), barrier_address(g, slot->ring, slot->ring->slot, SIGNAL_FULL)};
+        for (int i = 0; i < map->rank; i++) arguments[3 + i] = generate_sym(g, sym_simplify(sym_offset(op->machine.syms[i], i ? 0 : panel * map->box[0])), 32);
+        arguments[4] = emit_add(e, arguments[4], emit_mul_int(e, part, map->box[1]));
+        emit_ptx(g, text, context_format(g->context, "r,l,r%.*s", 2 * map->rank, ",r,r,r,r,r"), 3 + map->rank, arguments);
     }
+    end_issuing(g, branch);
 }
 
 // What is not wanted is filled with zeros, by copying no bytes.
@@ -172,5 +176,6 @@ const Step step_wait = {{"wait", TRAIT_WRITES, print_ring}, .emit = generate_wai
 const Step step_release = {{"release", TRAIT_WRITES, print_ring}, .emit = generate_release};
 const Step step_slot = {{"slot", TRAIT_READS, NULL}, .emit = generate_slot};
 const Step step_tma_load = {{"tma_load", TRAIT_WRITES, NULL}, .emit = generate_tma_load};
+const Step step_tma_multicast = {{"tma_multicast", TRAIT_WRITES, NULL}, .emit = generate_tma_load};
 const Step step_async_copy = {
     {"async_copy", TRAIT_WRITES, NULL}, generate_async_copy, .has_access = true, .needs_whole_vectors = true};

@@ -20,7 +20,7 @@ static bool same_map(const TensorMap *a, const TensorMap *b) {
     return true;
 }
 
-static const TensorMap *intern_map(Schedule *s, const TensorMap *map) {
+const TensorMap *intern_map(Schedule *s, const TensorMap *map) {
     Pipeline *pipeline = pipeline_of(s);
     FOR_EACH(known, pipeline->maps)
         if (same_map(*known, map)) return *known;

@@ -20,8 +20,7 @@ static bool is_accumulator_layout(const Layout *layout) {
 
 // The TMA's writes are not ordered with any others.
 static bool is_only_access(const Schedule *s, OpList ops, const Op *store) {
-    const Op *loop = enclosing_op(store, OP_LOOP);
-    if (loop && op_is_inside(loop, s->grid)) return false;
+    if (is_in_loop(s, store)) return false;
     FOR_EACH(op, ops) {
         if (is_step(*op, &step_atomic) && access_of(*op)->ordered) return false;
         if (*op != store && has_access(*op) &&

@@ -5,7 +5,7 @@
 #include "ir/prover/facts.h"
 #include "support/integers.h"
 
-enum { MAX_DEPTH = 24 };
+enum { MAX_STEPS = 96, MAX_TERMS = 12 };
 
 static int64_t lower_bound(Sym *a);
 static Interval atom_interval(Func *func, Atom *atom);
@@ -131,22 +131,50 @@ static Limits atom_limits(Func *func, Atom *atom, bool upper) {
     }
 }
 
-static int sym_rank(Sym *a);
+static const Memo *ancestry(Func *func, Atom *atom);
+
+static void inherit(Memo *memo, const Sym *a) {
+    for (const Term *term = a->terms; term < a->terms + a->term_count; term++)
+        for (int i = 0; i < term->degree; i++) {
+            const Memo *parent = ancestry(a->func, term->factors[i]);
+            memo->rank = (int)max_i64(memo->rank, parent->rank);
+            memo->roots |= parent->roots;
+        }
+}
 
 // An atom outranks everything that its limits mention.
-static int atom_rank(Func *func, Atom *atom) {
+static const Memo *ancestry(Func *func, Atom *atom) {
     Memo *memo = memo_of(func, atom);
-    if (memo->has_rank) return memo->rank;
-    int rank = 0;
+    if (memo->has_rank) return memo;
+    memo->has_rank = true;
+    memo->roots = (uint64_t)1 << (atom->value ? atom->value->id : atom->id) % 64;
     if (is_domain_value(atom)) {
         const Domain *domain = atom->value->domain;
-        rank = (int)max_i64(sym_rank(sym_simplify(domain->low)), sym_rank(sym_simplify(domain->high))) +
-               (atom->value == domain->length ? 2 : 1);
+        inherit(memo, sym_simplify(domain->low));
+        inherit(memo, sym_simplify(domain->high));
+        if (atom->value == domain->length) inherit(memo, sym_value(func, domain->position));
     } else if (atom->kind != ATOM_VALUE) {
-        rank = 1 + (int)max_i64(sym_rank(atom->left), atom->right ? sym_rank(atom->right) : 0);
+        inherit(memo, sym_simplify(atom->left));
+        if (atom->right) inherit(memo, atom->right);
     }
-    memo->has_rank = true;
-    return memo->rank = rank;
+    memo->rank += is_domain_value(atom) || atom->kind != ATOM_VALUE;
+    return memo;
+}
+
+static int atom_rank(Func *func, Atom *atom) { return ancestry(func, atom)->rank; }
+
+static uint64_t roots_of(const Sym *a) {
+    Memo memo = {0};
+    inherit(&memo, a);
+    return memo.roots;
+}
+
+// A symbolic limit beats a constant one only if something else in the sum can cancel against it.
+static bool may_cancel(Func *func, Atom *atom, const Sym *rest) {
+    uint64_t own = ancestry(func, atom)->roots, others = roots_of(rest);
+    FOR_EACH(fact, facts_of(func)->sums)
+        if (roots_of((*fact)->sym) & own) others |= roots_of((*fact)->sym) & others ? own : 0;
+    return own & others;
 }
 
 static Atom *innermost_atom(Sym *a) {
@@ -235,6 +263,10 @@ static Interval compound_interval(Atom *atom) {
 static Interval atom_interval(Func *func, Atom *atom) {
     Memo *memo = memo_of(func, atom);
     if (memo->has_interval) return memo->interval;
+    // An atom's interval is kept, so it gets a search of its own.
+    Facts *facts = facts_of(func);
+    int depth = facts->depth, steps = facts->steps;
+    facts->depth = 0;
     Interval interval;
     if (atom->kind == ATOM_VALUE)
         interval = value_interval(func, atom);
@@ -244,6 +276,7 @@ static Interval atom_interval(Func *func, Atom *atom) {
         int64_t limit = sym_interval(atom->left).high;
         interval = (Interval){0, is_infinite(limit) ? INT64_MAX : max_i64(limit - 1, 0)};
     }
+    facts->depth = depth, facts->steps = steps;
     Sym *alone = sym_atom(func, atom);
     interval = apply_fact(alone, interval);
     int64_t divisor = divisor_of(alone);
@@ -276,7 +309,7 @@ static int64_t eliminate(Sym *a, Atom *atom) {
     if (!sym_equals(sym_divide(coefficient, sym_atom(func, atom), &ignored), 0)) return INT64_MIN;
     bool upper = lower_bound(coefficient) < 0;
     if (upper && upper_bound(coefficient) > 0) return INT64_MIN;
-    Limits limits = atom_limits(func, atom, upper);
+    Limits limits = may_cancel(func, atom, rest) ? atom_limits(func, atom, upper) : NO_LIMITS;
     int64_t best = limits.needs_all ? INT64_MAX : INT64_MIN;
     for (int i = 0; i < limits.count; i++) {
         int64_t bound = bound_with_limit(coefficient, limits.syms[i], rest, limits.scale);
@@ -308,12 +341,14 @@ static int64_t lower_bound(Sym *a) {
     if (memo->has_low) return memo->low;
     Facts *facts = facts_of(a->func);
     int64_t best = plain_interval(a).low;
-    if (facts->depth >= MAX_DEPTH) return best;
-    if (a->term_count > 1) {
-        best = max_i64(best, bound_by_sums(a));
+    if (a->term_count > 1 && a->term_count <= MAX_TERMS) {
+        if (!facts->depth) facts->steps = 0;
+        if (facts->steps++ >= MAX_STEPS) return best;
         facts->depth++;
+        best = max_i64(best, bound_by_sums(a));
         if (sym_rank(a) > 0) best = max_i64(best, eliminate(a, innermost_atom(a)));
-        facts->depth--;
+        // What a search found after it ran out of steps is too weak to keep for others.
+        if (--facts->depth && facts->steps > MAX_STEPS) return best;
     }
     memo->has_low = true;
     return memo->low = best;

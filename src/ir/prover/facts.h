@@ -23,7 +23,7 @@ typedef struct Facts {
     VEC(Divisibility) divisibilities; // by divisors that are not constants
     Map memos;                        // Sym or Atom to Memo
     int generation;
-    int depth; // of the search under way
+    int depth, steps; // of the search under way
 } Facts;
 
 typedef struct Memo {
@@ -32,6 +32,7 @@ typedef struct Memo {
     int64_t low, divisor;
     Interval interval;
     int rank;
+    uint64_t roots; // a bit for each value that its bounds depend on; values may share a bit
     Sym *simplified;
 } Memo;
 

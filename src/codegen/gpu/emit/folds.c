@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef enum Level { LEVEL_REGISTER, LEVEL_LANE, LEVEL_WARP } Level;
+typedef enum Level { LEVEL_REGISTER, LEVEL_LANE, LEVEL_WARP, LEVEL_BLOCK } Level;
 
 typedef struct Place {
     Level level;
@@ -141,6 +141,7 @@ static void fold_lanes(Fold *f, const Place *place) {
 typedef struct Meeting {
     Sym *run, *group, *duplicate;
     int runs, groups;
+int blocks; // that each get a copy: a cluster, or just the own
 } Meeting;
 
 static Sym *digit_of(Generator *g, int below, int count) {
@@ -151,14 +152,15 @@ static Sym *digit_of(Generator *g, int below, int count) {
 static Meeting plan_meeting(const Fold *f, const Place *first, const Place *end) {
     Generator *g = f->g;
     Sym *zero = sym_int(g->func, 0);
-    Meeting m = {zero, zero, zero, 1, 1};
+    Meeting m = {zero, zero, zero, 1, 1, first->level == LEVEL_BLOCK ? g->s->cluster : 1};
     for (const Place *place = first; place < end; m.runs *= place++->count)
         m.run = sym_add(m.run, sym_scale(digit_of(g, place->below, place->count), m.runs));
     for (int i = 0, below = 1; i < f->layout->thread_digit_count; below *= f->layout->threads[i++].count) {
         const Digit *digit = &f->layout->threads[i];
         const Place *place = f->places;
         while (place < end && (place->level == LEVEL_REGISTER || place->below != below)) place++;
-        if (digit->axis == REPLICATED || place < first) {
+        if (m.blocks == 1 && below >= g->s->total_threads) break;
+if (digit->axis == REPLICATED || place < first) {
             m.duplicate = sym_add(m.duplicate, digit_of(g, below, digit->count));
         } else if (place == end) {
             m.group = sym_add(m.group, sym_scale(digit_of(g, below, digit->count), m.groups));
@@ -186,15 +188,17 @@ static Reg *meet(Fold *f, const Meeting *m) {
     for (int i = 0; i < f->arity; i++) {
         DType dtype = f->op->results[i]->dtype;
         Reg own = emit_offset(e, starts[i], emit_mul_int(e, run, dtype_bytes(dtype)));
-        for (int64_t reg = 0, live = 0; reg < f->register_count; reg++)
-            if (representative(f, (int)reg) == reg)
-                emit_store(e, emit_to_memory(e, dtype, f->totals[reg][i]),
-                           emit_offset_int(e, own, live++ * m->groups * m->runs * dtype_bytes(dtype)),
-                           ALIGNED(0));
+        for (int64_t reg = 0, live = 0; reg < f->register_count; reg++) {
+            if (representative(f, (int)reg) != reg) continue;
+            Reg stored = emit_to_memory(e, dtype, f->totals[reg][i]), place = emit_offset_int(e, own, live++ * m->groups * m->runs * dtype_bytes(dtype));
+            if (m->blocks == 1) emit_store(e, stored, place, ALIGNED(0));
+            for (int rank = 0; rank < m->blocks && m->blocks > 1; rank++) g->vendor->store_in_block(g, stored, place, rank);
+        }
     }
     emit_end_if(e, branch, NULL);
-    g->vendor->barrier(g, false);
-    return starts;
+    if (m->blocks > 1) g->vendor->cluster_barrier(g);
+    else g->vendor->barrier(g, false);
+return starts;
 }
 
 static Tuple *read_runs(const Fold *f, const Meeting *m, const Reg *starts, int64_t live) {
@@ -249,7 +253,7 @@ static void list_places(Fold *f, const Digit *digits, int count, bool are_thread
     bool in_order = f->op->code == OP_SCAN || !f->op->fold.commutes;
     for (int i = 0, below = 1; i < count; below *= digits[i++].count) {
         if (digits[i].axis == REPLICATED || !(f->op->fold.axes >> digits[i].axis & 1)) continue;
-        Level level = !are_threads ? LEVEL_REGISTER : below < f->g->s->lanes ? LEVEL_LANE : LEVEL_WARP;
+        Level level = !are_threads ? LEVEL_REGISTER : below < f->g->s->lanes ? LEVEL_LANE : below < f->g->s->total_threads ? LEVEL_WARP : LEVEL_BLOCK;
         f->places[f->place_count++] =
             (Place){level, digits[i].count, below, in_order ? digits[i].stride : (int)level, false};
     }
@@ -289,7 +293,7 @@ void generate_fold(Generator *g, Op *op) {
     qsort(f.places, (size_t)f.place_count, sizeof(Place), compare_places);
     for (Place *place = f.places, *last = f.places + f.place_count; place < last;) {
         Place *end = place + 1;
-        while (place->level == LEVEL_WARP && end < last && end->level == LEVEL_WARP) end++;
+        while (place->level >= LEVEL_WARP && end < last && end->level == place->level) end++;
         if (place->level == LEVEL_REGISTER)
             fold_registers(&f, place);
         else if (place->level == LEVEL_LANE)

@@ -5,8 +5,9 @@
 
 enum { SPACE_GLOBAL = 1, SPACE_SHARED = 3 };
 
-// Tags of the variables that stand for a thread's number in its role, and for a grid iteration's.
-enum { TAG_THREAD = 100, TAG_ITERATION };
+// Tags of the variables that stand for a thread's number in its role, a block's in its cluster, and a grid
+// iteration's.
+enum { TAG_THREAD = 100, TAG_RANK, TAG_ITERATION };
 
 // A stretch of code. What is computed in one may be reused until it closes.
 typedef struct Scope {
@@ -55,6 +56,7 @@ Reg generate_nonnegative(Generator *g, Sym *a);
 void bind_sym(Generator *g, Sym *leaf, Reg reg);
 bool fits_i32(Sym *a);
 Sym *thread_sym(Generator *g);
+Sym *own_part(Sym *a); // the terms that differ between threads
 Sym *thread_coordinate(Generator *g, const Layout *layout, int axis, Sym *thread);
 Reg is_first_holder(Generator *g, const Layout *layout);
 

@@ -30,7 +30,7 @@ static void split_iteration(Generator *g, Sym *rest, Sym **trip) {
     Sym *one = sym_int(func, 1), **counts = NEW_ARRAY(g->context, Sym *, last + 1);
     // No block runs if a count is 0.
     for (int i = 0; i <= last; i++)
-        counts[i] = sym_simplify(sym_max(domain_trips(grid->loop.domains[i]), one));
+        counts[i] = sym_simplify(sym_max(sym_ceil_div(domain_trips(grid->loop.domains[i]), sym_int(func, i == walk->paired ? 2 : 1)), one));
     if (walk->band > 1) {
         Sym *within = last > 1 ? take_digit(&rest, sym_mul(counts[last - 1], counts[last])) : rest;
         Sym *place = take_digit(&within, sym_scale(counts[last], walk->band)),
@@ -55,6 +55,12 @@ static void generate_iteration(Generator *g, Op *role, Reg iteration) {
     enter_scope(g);
     bind_sym(g, number, iteration);
     split_iteration(g, number, trip);
+    int paired = g->s->walk.paired;
+    if (paired >= 0) {
+        Sym *rank = sym_variable(g->func, TAG_RANK, sym_int(g->func, 2));
+        bind_sym(g, rank, emit_and_int(g->e, g->vendor->block_index(g->e), 1));
+        trip[paired] = sym_min(sym_add(sym_scale(trip[paired], 2), rank), sym_offset(domain_trips(grid->loop.domains[paired]), -1));
+    }
     for (int i = 0; i < grid->loop.domain_count; i++) {
         const Domain *domain = grid->loop.domains[i];
         Sym *position = sym_add(domain->low, domain->step ? sym_mul(trip[i], domain->step)
@@ -71,7 +77,7 @@ static void generate_walk(Generator *g, Op *role) {
     Emitter *e = g->e;
     const Walk *walk = &g->s->walk;
     int bits = sym_capacity(walk->iterations) <= SMALL_EXTENT ? 32 : 64;
-    Reg iteration = emit_zext(e, g->vendor->block_index(e), type_int(e, bits));
+    Reg iteration = emit_zext(e, emit_lshr_int(e, g->vendor->block_index(e), floor_log2(g->s->cluster)), type_int(e, bits));
     if (!walk->loops) {
         generate_iteration(g, role, iteration);
         return;
@@ -96,9 +102,10 @@ static void generate_role(Generator *g, Op *role) {
     g->role = role_of(role);
     enter_scope(g);
     g->thread = emit_add_int(e, g->vendor->thread_index(e), -g->role->first_thread);
-    bind_sym(g, thread_sym(g), g->thread);
+    if (is_spread(g->s)) g->thread = emit_add(e, g->thread, emit_mul_int(e, emit_and_int(e, g->vendor->block_index(e), g->s->cluster - 1), g->s->total_threads));
+bind_sym(g, thread_sym(g), g->thread);
     if (g->vendor->begin_role) g->vendor->begin_role(g);
-    Branch *branch = g->role->is_one_thread ? emit_if(e, emit_compare_int(e, CMP_EQ, g->thread, 0)) : NULL;
+    Branch *branch = g->role->is_one_thread ? emit_if(e, g->vendor->is_leader(g)) : NULL;
     generate_walk(g, role);
     if (g->vendor->end_role) g->vendor->end_role(g);
     if (branch) emit_end_if(e, branch, NULL);

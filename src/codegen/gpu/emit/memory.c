@@ -11,7 +11,7 @@ void generate_buffer(Generator *g, Op *op) {
         bind_scalar(g, op_result(op), emit_offset_int(e, g->shared, buffer->offset));
         return;
     }
-    Reg block = emit_zext(e, g->vendor->block_index(e), type_int(e, 64));
+    Reg block = emit_zext(e, emit_and_int(e, g->vendor->block_index(e), is_spread(g->s) ? -g->s->cluster : -1), type_int(e, 64));
     Reg offset = emit_add(e, emit_mul(e, block, generate_sym(g, g->s->scratch_bytes, 64)),
                           generate_sym(g, buffer->scratch_offset, 64));
     bind_scalar(g, op_result(op),
@@ -100,13 +100,16 @@ Reg address_at(Generator *g, Addresses *a, int reg) {
     int64_t within = swizzle ? floor_mod(step->constant, 8 * (int64_t)swizzle) : 0;
     shared = sym_offset(shared, within);
     Reg pointer = map_get(&a->pointers, shared);
-    if (!pointer) {
-        Reg offset = generate_sym(g, shared, bits);
-        pointer = emit_offset(e, a->base, swizzle ? swizzled(g, offset, swizzle) : offset);
-        map_put(g->context, &a->pointers, shared, (void *)pointer);
+    // What differs between threads comes first: in a loop, it tends to be the part that stays the same.
+    Sym *own = swizzle ? shared : own_part(shared);
+    Reg gathered = emit_mul_int(e, gathered_offset(g, a, reg), bytes);
+    if (!pointer || !reg_equals(gathered, 0)) {
+        Reg offset = generate_sym(g, own, bits);
+        pointer = emit_offset(e, a->base, emit_add(e, swizzle ? swizzled(g, offset, swizzle) : offset, gathered));
+        pointer = emit_offset(e, pointer, generate_sym(g, sym_sub(shared, own), bits));
+        if (reg_equals(gathered, 0)) map_put(g->context, &a->pointers, shared, (void *)pointer);
     }
-    pointer = emit_offset(e, pointer, emit_mul_int(e, gathered_offset(g, a, reg), bytes));
-    pointer = emit_offset(e, pointer, generate_sym(g, sym_sub(step, sym_int(g->func, step->constant)), bits));
+pointer = emit_offset(e, pointer, generate_sym(g, sym_sub(step, sym_int(g->func, step->constant)), bits));
     return emit_offset_int(e, pointer, step->constant - within);
 }
 

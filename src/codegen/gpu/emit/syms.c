@@ -25,8 +25,7 @@ static Reg recall(const Generator *g, int kind, const Sym *a) {
 }
 
 static Reg remember(Generator *g, int kind, const Sym *a, Reg reg) {
-    map_put(g->context, &g->cache[kind], a,
-            context_copy(g->context, &(Cached){reg, g->scope}, sizeof(Cached)));
+    map_put(g->context, &g->cache[kind], a, context_copy(g->context, &(Cached){reg, g->scope}, sizeof(Cached)));
     return reg;
 }
 
@@ -125,6 +124,18 @@ static Reg generate_term(Generator *g, const Term *term, int bits) {
     return emit_mul(g->e, product, generate_sym(g, from_host, bits));
 }
 
+static bool is_thread(Atom *leaf, void *data) {
+    (void)data;
+    return leaf->kind == ATOM_VARIABLE && leaf->tag == TAG_THREAD;
+}
+
+Sym *own_part(Sym *a) {
+    Sym *part = sym_int(a->func, 0);
+    for (int i = 0; i < a->term_count; i++)
+        if (sym_any_leaf(sym_term(a->func, &a->terms[i]), is_thread, NULL)) part = sym_add(part, sym_term(a->func, &a->terms[i]));
+    return part;
+}
+
 static Reg generate_sum(Generator *g, Sym *a, int bits) {
     Func *func = g->func;
     if (a->constant)
@@ -168,8 +179,12 @@ Reg generate_nonnegative(Generator *g, Sym *a) {
     if (range.low >= threshold || range.high < threshold) return emit_bool(e, range.low >= threshold);
     Sym *key = sym_offset(varying, -threshold);
     Reg reg = recall(g, AS_TEST, key);
-    return reg ? reg
-               : remember(g, AS_TEST, key,
+    if (reg) return reg;
+    // A helper hoists each thread's own part out of its loops, so that must stand alone.
+    Sym *own = g->role->is_helper ? own_part(varying) : varying, *bound = sym_sub(own, key);
+    if (own != varying && fits_i32(own) && fits_i32(bound))
+        return remember(g, AS_TEST, key, emit_compare(e, CMP_GE, generate_sym(g, own, 32), generate_sym(g, bound, 32)));
+    return remember(g, AS_TEST, key,
                           emit_compare_int(e, CMP_GE, generate_sym(g, varying, fits_i32(varying) ? 32 : 64),
                                            threshold));
 }

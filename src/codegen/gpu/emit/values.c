@@ -142,4 +142,7 @@ void generate_block(Generator *g, Block *block) {
     }
 }
 
-void generate_barrier(Generator *g, Op *op) { g->vendor->barrier(g, is_step(op, &step_async_barrier)); }
+void generate_barrier(Generator *g, Op *op) {
+    if (is_spread(g->s)) g->vendor->cluster_barrier(g);
+    else g->vendor->barrier(g, is_step(op, &step_async_barrier));
+}

@@ -117,7 +117,7 @@ static void visit_memory_op(Analysis *a, Op *op) {
         Value *tensor = op->operands[i];
         if (!is_tensor(tensor) || (buffer_of(tensor) && buffer_of(tensor)->is_exclusive)) continue;
         // A fold writes its buffer, has a barrier of its own, and then reads.
-        if (is_fold) a->pending = (Touches){0};
+        if (is_fold && !is_spread(a->s)) a->pending = (Touches){0};
         record(a, (Touch){tensor, op, writes && !is_fold, NULL});
     }
     // What its one thread acquired passes to the others.

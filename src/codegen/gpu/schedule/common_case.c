@@ -31,6 +31,14 @@ static void assume_small_domains(const Op *op) {
     for (int i = 0; i < op->loop.domain_count; i++) assume_at_most(op->loop.domains[i]->high, SMALL_EXTENT);
 }
 
+// A small positive divisor that is known at launch becomes a multiplication.
+static void assume_small_divisor(Func *func, const Op *op) {
+    if (op->code != OP_MAP || (op->map.fn != FN_FLOOR_DIV && op->map.fn != FN_MOD)) return;
+    if (!is_scalar(op->operands[1]) || op->operands[1]->dtype != DT_I64) return;
+    Sym *divisor = sym_of(func, op->operands[1]);
+    if (assume_at_least(divisor, 1)) assume_at_most(divisor, SMALL_EXTENT);
+}
+
 void assume_common_case(Func *func, Op *grid) {
     ValueList captured = captured_values(func, grid);
     FOR_EACH(value, captured) {
@@ -42,6 +50,8 @@ void assume_common_case(Func *func, Op *grid) {
     FOR_EACH(dimension, func->dimensions) assume_small_scalar(func, *dimension);
     assume_small_domains(grid);
     OpList ops = collect_ops(func, op_body(grid));
-    FOR_EACH(op, ops)
+    FOR_EACH(op, ops) {
         if ((*op)->code == OP_LOOP) assume_small_domains(*op);
+        assume_small_divisor(func, *op);
+    }
 }

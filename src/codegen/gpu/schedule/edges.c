@@ -65,7 +65,7 @@ Value *fold_buffer(const Op *op) {
 
 // Room for every partial result that can be in flight: one for each register and thread that differ in
 // something other than the lanes which have been combined.
-static int64_t exchanged_bytes(const Op *op, int lanes) {
+static int64_t exchanged_bytes(const Op *op, int lanes, bool spread) {
     const Layout *layout = op->code == OP_REDUCE ? op->operands[0]->layout : op_result(op)->layout;
     int64_t slots = 1, first_warp_stride = INT64_MAX, bytes = 0;
     for (int i = 0, below = 1; i < layout->thread_digit_count; below *= layout->threads[i++].count) {
@@ -88,16 +88,18 @@ static int64_t exchanged_bytes(const Op *op, int lanes) {
             slots *= digit->count;
     for (int i = 0; i < op->result_count; i++)
         bytes += round_up(slots * dtype_bytes(op->results[i]->dtype), 16);
-    // In order, warps may meet more than once; each later meeting needs at most half the room.
-    return in_order ? 2 * bytes + (int64_t)64 * op->result_count : bytes;
+    // In order, or in a cluster, warps meet more than once; each later meeting needs at most half the room.
+return in_order || spread ? 2 * bytes + (int64_t)64 * op->result_count : bytes;
 }
 
 void add_fold_buffers(Schedule *s) {
     OpList ops = collect_ops(s->func, op_body(s->grid));
     FOR_EACH(item, ops) {
         Op *op = *item;
-        int bytes = op->code == OP_REDUCE || op->code == OP_SCAN ? (int)exchanged_bytes(op, s->lanes) : 0;
+        int bytes = op->code == OP_REDUCE || op->code == OP_SCAN ? (int)exchanged_bytes(op, s->lanes, is_spread(s)) : 0;
         Builder b = builder_before(s->func, op);
-        if (bytes) op_add_operand(s->func, op, build_buffer(&b, DT_U8, 1, &bytes, 0, 0));
+        if (!bytes) continue;
+op_add_operand(s->func, op, build_buffer(&b, DT_U8, 1, &bytes, 0, 0));
+buffer_of(fold_buffer(op))->is_meeting = true;
     }
 }

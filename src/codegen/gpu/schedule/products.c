@@ -3,6 +3,8 @@
 #include "codegen/gpu/schedule/schedule.h"
 #include "support/integers.h"
 
+enum { MAX_BLOCK_ELEMENTS = 1 << 15, MAX_CLUSTER = 8 };
+
 Value *factor_source(Value *factor, bool *transposed) {
     const Op *remap = defined_by(factor, OP_REMAP);
     *transposed = remap && remap->operands[0]->shape.rank == 2 && remap->source_axis[0] == 1 &&
@@ -60,33 +62,28 @@ static void flatten_factor(Schedule *s, Op *dot, int side) {
     replace_uses(s->func, op_result(remap), op_result(copy));
 }
 
-static int warps_for_tiles(const Schedule *s, OpList ops) {
+static int64_t largest_capacity(OpList ops) {
     int64_t largest = 1;
     FOR_EACH(item, ops) {
         const Op *op = *item;
-        const Shape *shape = is_access(op)                                ? &op->access.shape
-                             : op->result_count && is_tile(op_result(op)) ? &op_result(op)->shape
-                                                                          : NULL;
-        // Integer arithmetic on coordinates takes no registers until something uses it.
-        if (shape) largest = max_i64(largest, element_capacity(shape));
+        if (is_access(op)) largest = max_i64(largest, element_capacity(&op->access.shape));
+        else if (op->result_count && is_tile(op_result(op))) largest = max_i64(largest, element_capacity(&op_result(op)->shape));
     }
-    // Small tiles get 8 elements for each thread, and large ones up to 64.
-    int64_t elements = next_power_of_two(largest), threads = elements <= 1024    ? elements / 8
-                                                             : elements <= 4096  ? elements / 16
-                                                             : elements <= 16384 ? elements / 32
-                                                                                 : elements / 64;
-    return (int)clamp_i64(threads / s->lanes, 1, 1024 / s->lanes);
+    return largest;
 }
 
 static int choose_warps(Schedule *s, OpList ops, OpList dots) {
-    if (s->hints.warps > 0)
-        return (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), (dots.count ? 512 : 1024) / s->lanes);
-    int warps = dots.count && s->vendor->group_warps && s->ambition < AMBITION_SPILL
-                    ? s->vendor->group_warps(s, dots)
-                    : 0;
+    int64_t elements = next_power_of_two(largest_capacity(ops));
+    if (!dots.count && s->func->target->max_row_bytes && elements > MAX_BLOCK_ELEMENTS && s->ambition == AMBITION_FULL) {
+        s->cluster = (int)min_i64(MAX_CLUSTER, s->hints.cluster > 1 ? next_power_of_two(s->hints.cluster) : 2 * elements / MAX_BLOCK_ELEMENTS);
+        return s->cluster * (s->hints.warps > 0 ? (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), 32) : 512 / s->lanes);
+    }
+    if (s->hints.warps > 0) return (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), (dots.count ? 512 : 1024) / s->lanes);
+    int warps = dots.count && s->vendor->group_warps && s->ambition < AMBITION_SPILL ? s->vendor->group_warps(s, dots) : 0;
     if (warps) return warps;
-    warps = warps_for_tiles(s, ops);
-    return dots.count ? (int)min_i64(warps, 256 / s->lanes) : warps;
+    // Small tiles get 8 elements for each thread, and large ones up to 64.
+    int64_t threads = elements / (elements <= 1024 ? 8 : elements <= 4096 ? 16 : elements <= 16384 ? 32 : 64);
+    return (int)clamp_i64(threads / s->lanes, 1, (dots.count ? 256 : 1024) / s->lanes);
 }
 
 // The layout of a factor's fragments: the instruction's, spread over the warps as the result is.

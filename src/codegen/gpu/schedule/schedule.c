@@ -26,7 +26,7 @@ Op *add_role(Schedule *s, Role role) {
     Op *op = build_step(&b, &step_role, context_copy(s->context, &role, sizeof role), 0, NULL);
     Builder inside = builder_in(&b, op_add_block(s->func, op));
     build_yield(&inside, 0, NULL);
-    s->total_threads += role.threads;
+    s->total_threads += role.threads / (is_spread(s) ? s->cluster : 1);
     return op;
 }
 
@@ -79,7 +79,7 @@ Schedule *schedule_for_gpu(const Vendor *vendor, Func *func, Program *program, K
                         clone_op(&b, kernel->grid, &(Mapping){.func = func}),
                         hints_merge(func->options->hints, kernel->grid->loop.hints),
                         ambition,
-                        .lanes = func->target->lanes};
+                        .lanes = func->target->lanes, .cluster = 1, .walk.paired = -1};
         kernel->notes.count = 0;
         bool fits = try_schedule(s);
         if (fits && func->options->verify) verify_schedule(s);

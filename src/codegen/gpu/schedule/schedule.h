@@ -8,8 +8,9 @@
 
 // The order in which blocks take the grid's iterations. The last domain runs fastest.
 typedef struct Walk {
-    Sym *iterations, *blocks;
-    bool loops; // a block takes several iterations
+    Sym *iterations, *blocks; // a cluster counts as one block
+    int paired; // the domain along which the two blocks of a cluster take neighbouring iterations, or -1
+bool loops; // a block takes several iterations
     int band;   // above 1: the last two domains run down bands of this many rows, which share operands in L2
     int uneven; // the domain along which the work grows, or -1
     bool in_pairs; // a block takes a long iteration of that domain and then a short one
@@ -29,7 +30,8 @@ struct Schedule {
     Ambition ambition;
     int lanes;
     int threads; // of the role that computes
-    int total_threads;
+    int total_threads; // of a block
+int cluster; // blocks: a pair, or those that the computing role is spread over
     int blocks_per_core; // above 0: the kernel is persistent
     int64_t shared_bytes;
     Sym *scratch_bytes;
@@ -53,9 +55,18 @@ void assign_layouts(Schedule *s, Op *role);
 void mask_edges(Schedule *s);
 void add_fold_buffers(Schedule *s);
 bool allocate_buffers(Schedule *s); // false if they do not fit
+Sym *count_iterations(const Schedule *s, int paired); // counting two along `paired` as one
 void plan_walk(Schedule *s);
 void insert_barriers(Schedule *s, Op *role);
 void verify_schedule(Schedule *s);
+
+// Whether one iteration takes a whole cluster. Its buffers are then in scratch memory, but for those of folds.
+static inline bool is_spread(const Schedule *s) { return s->cluster > 1 && s->walk.paired < 0; }
+
+static inline bool is_in_loop(const Schedule *s, const Op *op) {
+    const Op *loop = enclosing_op(op, OP_LOOP);
+    return loop && op_is_inside(loop, s->grid);
+}
 
 // Shapes
 
