@@ -177,3 +177,13 @@ def test_check_guesses_open_types(write_tile):
     tilecc("check", write_tile("def kernel(x: T[N], k: const[int]) -> T[N]:\n    return x & k\n"))
     path = write_tile("def kernel(x: T[N]) -> T[N]:\n    return x + missing\n")
     assert "missing" in errors_of(tilecc_json("check", path, status=1))[0]["message"]
+
+
+def test_a_few_of_the_cases(write_tile):
+    path = write_tile("@check(N=[1, 2, 3, 4, 5, 6, 7, 8])\ndef kernel(x: f32[N]) -> f32[N]:\n    return x\n")
+    chosen = [
+        {each["bindings"]["N"] for each in tilecc_json("test", path, "-t", name, "--cases", 3)["results"]}
+        for name in ("interp", "cpu")
+    ]
+    assert len(chosen[0]) == len(chosen[1]) == 3
+    assert chosen[0] != chosen[1]

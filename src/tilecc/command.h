@@ -19,7 +19,7 @@ typedef struct Command {
     Bindings defines;
     const char *kernel, *output, *emit, *depfile; // or NULL
     Strings target_names;                         // each -t, or "cpu"; only `test` takes several
-    int variants;                                 // --variants, or 0
+    int variants, cases;                          // --variants and --cases, or 0
     Options options;
     bool json, simulate, verbose;
     cJSON *document; // an object, whether or not --json was given

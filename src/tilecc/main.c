@@ -29,6 +29,7 @@ static const char USAGE[] =
     "  --debug           check asserts on tensor contents at run time\n"
     "  --simulate        run GPU and AMX code in the simulator\n"
     "  --variants N      test: how many choices of tile sizes to try\n"
+    "  --cases N         test: at most this many cases of each entry point\n"
     "  --json            print one JSON document, errors included\n"
     "  -v, --verbose     also list what passed\n"
     "  -h, --help        --version\n"
@@ -47,25 +48,20 @@ enum { MANY = 1 << 30 };
 
 static const Subcommand subcommands[] = {
     {"check", command_check, 1, MANY, ""},  {"run", command_run, 1, MANY, "o"},
-    {"test", command_test, 1, MANY, "n"},   {"bench", command_bench, 1, MANY, ""},
+    {"test", command_test, 1, MANY, "nc"},  {"bench", command_bench, 1, MANY, ""},
     {"explain", command_explain, 1, 1, ""}, {"targets", command_targets, 0, 0, ""},
     {NULL, command_compile, 1, 1, "oeM"},
 };
 
-static const char RESTRICTED_OPTIONS[] = "oneM";
+static const char RESTRICTED_OPTIONS[] = "onceM";
 
 static const struct option long_options[] = {
-    {"emit", required_argument, NULL, 'e'},
-    {"set", required_argument, NULL, 's'},
-    {"variants", required_argument, NULL, 'n'},
-    {"depfile", required_argument, NULL, 'M'},
-    {"json", no_argument, NULL, 'j'},
-    {"debug", no_argument, NULL, 'g'},
-    {"simulate", no_argument, NULL, 'S'},
-    {"verbose", no_argument, NULL, 'v'},
-    {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},
-    {0},
+    {"emit", required_argument, NULL, 'e'},     {"set", required_argument, NULL, 's'},
+    {"variants", required_argument, NULL, 'n'}, {"cases", required_argument, NULL, 'c'},
+    {"depfile", required_argument, NULL, 'M'},  {"json", no_argument, NULL, 'j'},
+    {"debug", no_argument, NULL, 'g'},          {"simulate", no_argument, NULL, 'S'},
+    {"verbose", no_argument, NULL, 'v'},        {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},        {0},
 };
 
 typedef struct Invocation {
@@ -106,10 +102,12 @@ static void take_option(Command *command, int option, const char *value) {
         if (problem) usage_error(command, "--set: %s", problem);
         break;
     case 'n':
+    case 'c':
         binding = binding_from_text(context, "", value);
         if (binding.kind != BINDING_INT || binding.integer < 1 || binding.integer > 1000)
-            usage_error(command, "--variants takes a number from 1 to 1000, not '%s'", value);
-        command->variants = (int)binding.integer;
+            usage_error(command, "%s takes a number from 1 to 1000, not '%s'", option_name(context, option),
+                        value);
+        *(option == 'n' ? &command->variants : &command->cases) = (int)binding.integer;
         break;
     default: break;
     }

@@ -86,9 +86,29 @@ static const char *run_stage(CaseRun *run, void (*work)(void *)) {
     return problem;
 }
 
+static uint64_t case_rank(const FileVisit *file, int index) {
+    const char *name = entry_signature(file->context, file->entry)->name;
+    return seed_from_name(
+        context_format(file->context, "%s %s %d", file->command->target_names.items[0], name, index));
+}
+
+// --cases keeps those of the lowest ranks, which differ from one target to the next.
+static Cases chosen_cases(const FileVisit *file) {
+    Cases all = entry_cases(file->context, file->entry, CASE_CHECK), chosen = {0};
+    if (!file->command->cases) return all;
+    uint64_t *ranks = NEW_ARRAY(file->context, uint64_t, all.count);
+    for (int i = 0; i < all.count; i++) ranks[i] = case_rank(file, i);
+    for (int i = 0; i < all.count; i++) {
+        int lower = 0;
+        for (int k = 0; k < all.count; k++) lower += ranks[k] < ranks[i];
+        if (lower < file->command->cases) PUSH(file->context, chosen, all.items[i]);
+    }
+    return chosen;
+}
+
 static void test_entry(FileVisit *file) {
     const Testing *testing = file->data;
-    Cases cases = entry_cases(file->context, file->entry, CASE_CHECK);
+    Cases cases = chosen_cases(file);
     FOR_EACH(test, cases) {
         CaseRun run = {.file = file, .context = create_context_or_abort(file->context), .test = test};
         const char *unprepared = run_stage(&run, prepare_case);
