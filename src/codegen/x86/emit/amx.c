@@ -4,7 +4,6 @@
 // shape and the configuration never changes. Sums come back through the stack, where the addend joins them.
 #include "codegen/x86/emit/generator.h"
 
-enum { LEFT, RIGHT, ADDEND };
 enum { TILES = 8, TILE_ROWS = 16, TILE_ROW_BYTES = 64, FIRST_LEFT_TILE = 4, FIRST_RIGHT_TILE = 6 };
 enum { SUM_ROW_BYTES = 2 * TILE_ROW_BYTES };
 

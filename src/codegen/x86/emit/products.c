@@ -4,7 +4,6 @@
 // the last whole panel go one vector at a time.
 #include "codegen/x86/emit/generator.h"
 
-enum { LEFT, RIGHT, ADDEND };
 enum { MAX_ROWS = 8, MAX_COLUMNS = 8 };
 
 typedef struct Multiplication {

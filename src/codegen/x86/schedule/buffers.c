@@ -92,6 +92,16 @@ static void note_read(Value *stored, bool is_pointwise, void *data) {
          loop && op_is_inside(loop, schedule->grid) && !value_is_inside(stored, loop);
          loop = enclosing_op(loop, OP_LOOP))
         until = write_time(schedule, last_yield(loop));
+    // A read in the second block of a branch does not keep the value alive through the first.
+    Op *branch = enclosing_op(reading->root, OP_IF);
+    if (branch && op_is_inside(branch, schedule->grid) && !value_is_inside(stored, branch)) {
+        int second = write_time(schedule, block_yield(branch->blocks[0])) + 1;
+        if (write_time(schedule, reading->root) > second &&
+            until <= write_time(schedule, last_yield(branch))) {
+            PUSH(schedule->func->context, buffer->lifetimes, (Lifetime){second, until, stored});
+            until = write_time(schedule, branch);
+        }
+    }
     Lifetime *own = &buffer->lifetimes.items[0];
     if (until > own->end) own->end = until;
 }

@@ -2,65 +2,25 @@
 //
 // A register block keeps rows x columns accumulators. Each step of k loads `columns` vectors of the right
 // side and broadcasts one element of the left for each row, so that loads are fewer than multiplies.
-#include "codegen/x86/schedule/schedule.h"
+#include "codegen/x86/schedule/products.h"
 
-#include "ir/rewrite.h"
-
-enum { LEFT, RIGHT, ADDEND };
-enum { FEW_ROWS = 4, MAX_ROWS = 8, SHORTEST_GROUPED = 16, CHEAP_ADDEND = 3, MAX_FETCHED_ROWS = 3 };
+enum { MAX_ROWS = 8, SHORTEST_GROUPED = 16, CHEAP_ADDEND = 3, MAX_FETCHED_ROWS = 3 };
 
 static bool has_feature(const Func *func, unsigned features) { return func->target->features & features; }
 static bool is_byte(DType dtype) { return dtype == DT_I8 || dtype == DT_U8; }
 
-static bool can_use_tiles(const Func *func, Op *dot) {
+bool can_use_tiles(const Func *func, Op *dot) {
     Value *left = dot->operands[LEFT];
     return has_feature(func, FEATURE_AMX) && (left->dtype == DT_BF16 || is_byte(left->dtype)) &&
            capacity_of(left, 0) > FEW_ROWS && capacity_of(left, 1) >= SHORTEST_GROUPED &&
            capacity_of(op_result(dot), 1) > FEW_ROWS;
 }
 
-static bool can_use_quads(const Func *func, Op *dot) {
+bool can_use_quads(const Func *func, Op *dot) {
     unsigned vnni = has_feature(func, FEATURE_AVX512) ? FEATURE_AVX512_VNNI : FEATURE_AVX_VNNI;
     return has_feature(func, vnni) && is_byte(dot->operands[LEFT]->dtype) &&
            capacity_of(dot->operands[LEFT], 0) > FEW_ROWS &&
            capacity_of(dot->operands[LEFT], 1) >= SHORTEST_GROUPED;
-}
-
-// vpdpbusd wants one signed side and one unsigned. Flipping the right side's top bits shifts it by 128, and
-// the left side's row sums undo that.
-static void give_opposite_signs(Func *func, Op *dot) {
-    Builder b = builder_before(func, dot);
-    Value **operands = dot->operands;
-    DType dtype = operands[RIGHT]->dtype;
-    Value *flipped = build_binary(&b, FN_XOR, operands[RIGHT], build_int(&b, dtype, 128));
-    operands[RIGHT] = build_bitcast(&b, flipped, dtype == DT_I8 ? DT_U8 : DT_I8);
-    Value *sums = build_reduce(&b, COMBINE_SUM, build_convert(&b, operands[LEFT], DT_I32), 1u << 1);
-    Value *excess = build_binary(&b, FN_MUL, sums, build_int(&b, DT_I32, dtype == DT_I8 ? 128 : -128));
-    operands[ADDEND] = build_binary(&b, FN_SUB, operands[ADDEND], excess);
-}
-
-// A product with one column becomes one with one row.
-static void transpose_product(Func *func, Op *dot) {
-    Builder b = builder_before(func, dot);
-    Value **operands = dot->operands;
-    Value *addend = is_tile(operands[ADDEND]) ? build_transpose(&b, operands[ADDEND]) : operands[ADDEND];
-    Value *row =
-        build_dot(&b, build_transpose(&b, operands[RIGHT]), build_transpose(&b, operands[LEFT]), addend);
-    replace_uses(func, op_result(dot), build_transpose(&b, row));
-    op_remove(dot);
-}
-
-void rewrite_products(Func *func, Op *grid) {
-    OpList ops = collect_ops(func, op_body(grid));
-    FOR_EACH(place, ops) {
-        Op *dot = *place;
-        if (dot->code != OP_DOT) continue;
-        if (long_axes_of(&op_result(dot)->shape) == 1u << 0)
-            transpose_product(func, dot);
-        else if (!can_use_tiles(func, dot) && can_use_quads(func, dot) &&
-                 dot->operands[LEFT]->dtype == dot->operands[RIGHT]->dtype)
-            give_opposite_signs(func, dot);
-    }
 }
 
 static bool is_good(Schedule *schedule, Value *value, int axis) {
@@ -69,12 +29,13 @@ static bool is_good(Schedule *schedule, Value *value, int axis) {
 
 static ProductForm choose_form(Schedule *schedule, Op *dot) {
     Value *left = dot->operands[LEFT], *right = dot->operands[RIGHT];
-    if (can_use_tiles(schedule->func, dot)) return PRODUCT_TILES;
+    bool is_thin = step_of(schedule, dot)->is_thin;
+    if (!is_thin && can_use_tiles(schedule->func, dot)) return PRODUCT_TILES;
     bool is_deep = capacity_of(left, 1) >= schedule->lanes;
     int64_t rows = capacity_of(left, 0), columns = capacity_of(right, 1);
     if (is_deep && columns <= FEW_ROWS && (rows <= FEW_ROWS || is_good(schedule, left, 1)))
         return PRODUCT_INNER;
-    if (rows > FEW_ROWS) return PRODUCT_BLOCKS;
+    if (rows > FEW_ROWS && !is_thin) return PRODUCT_BLOCKS;
     if (is_good(schedule, right, 1)) return PRODUCT_STREAM;
     return is_deep && is_good(schedule, right, 0) ? PRODUCT_INNER : PRODUCT_BLOCKS;
 }
@@ -86,7 +47,8 @@ static Multiplier choose_multiplier(Func *func, Op *dot, ProductForm form) {
     if (form == PRODUCT_STREAM && !prove_multiple(dot->operands[LEFT]->shape.lengths[1], 2))
         return MULTIPLY_PLAIN;
     if (dtype == DT_BF16 && has_feature(func, FEATURE_AVX512_BF16)) return MULTIPLY_BF16_PAIRS;
-    if (can_use_quads(func, dot) && dtype != dot->operands[RIGHT]->dtype) return MULTIPLY_I8_QUADS;
+    if (form != PRODUCT_STREAM && can_use_quads(func, dot) && dtype != dot->operands[RIGHT]->dtype)
+        return MULTIPLY_I8_QUADS;
     return !dtype_is_float(dtype) && (dtype_bits(dtype) < 16 || dtype == DT_I16) ? MULTIPLY_I16_PAIRS
                                                                                  : MULTIPLY_PLAIN;
 }
@@ -100,7 +62,7 @@ static int fit_rows(int64_t rows, int most) {
     return best;
 }
 
-static void choose_block(const Func *func, Op *dot, Product *product) {
+static void choose_block(const Func *func, Op *dot, bool is_thin, Product *product) {
     bool is_wide = has_feature(func, FEATURE_AVX512);
     int registers = (is_wide ? 32 : 16) - 1 - (product->multiplier == MULTIPLY_I16_PAIRS);
     int64_t rows = capacity_of(op_result(dot), 0), columns = capacity_of(op_result(dot), 1);
@@ -109,10 +71,10 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
         product->rows = AMX_BLOCK;
         product->columns = AMX_BLOCK / product->lanes;
     } else if (product->form == PRODUCT_INNER) {
-        product->rows = (int)min_i64(rows, FEW_ROWS);
-        product->columns = (int)min_i64(columns, is_wide || rows <= 2 ? 4 : 2);
+        product->rows = (int)min_i64(rows, is_thin ? 2 : FEW_ROWS);
+        product->columns = (int)min_i64(columns, is_wide || product->rows <= 2 ? 4 : 2);
     } else if (product->form == PRODUCT_STREAM) {
-        product->rows = (int)rows;
+        product->rows = (int)min_i64(rows, FEW_ROWS);
         product->columns = 1;
     } else {
         product->columns = (int)(!is_wide       ? min_i64(vectors, 2)
@@ -177,7 +139,7 @@ static void prepare_tiles(Schedule *schedule, Op *dot, Product *product) {
 
 // One side is used once, and streams past. The other is used often, so it must be a plain read.
 static void prepare_skinny(Schedule *schedule, Op *dot, Product *product) {
-    bool right_streams = capacity_of(op_result(dot), 0) <= product->rows;
+    bool right_streams = capacity_of(op_result(dot), 0) <= FEW_ROWS || step_of(schedule, dot)->is_thin;
     Value **reused = &dot->operands[right_streams ? LEFT : RIGHT];
     int depth_axis = right_streams ? 1 : 0;
     product->streamed = right_streams ? RIGHT : LEFT;
@@ -203,7 +165,7 @@ void plan_product(Schedule *schedule, Op *dot) {
                      : product->multiplier == MULTIPLY_I8_QUADS ? 4
                                                                 : 2;
     product->lanes = schedule->lanes * 4 / dtype_bytes(op_result(dot)->dtype);
-    choose_block(schedule->func, dot, product);
+    choose_block(schedule->func, dot, step->is_thin, product);
     product->stride = product->lanes * product->group;
     if (plan_of(schedule, dot->operands[RIGHT])->has_nibbles && product->lanes >= schedule->lanes)
         product->stride = (int)max_i64(product->stride, LOOKUP_LANES);

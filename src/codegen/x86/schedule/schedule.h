@@ -48,6 +48,8 @@ typedef struct Plan {
     int visit;
 } Plan;
 
+enum { LEFT, RIGHT, ADDEND }; // a product's operands
+
 typedef enum ProductForm {
     PRODUCT_BLOCKS, // register blocks of broadcast rows times a packed right side
     PRODUCT_STREAM, // the same for so few rows that the right side is used once, and so not packed
@@ -93,6 +95,7 @@ typedef struct Step {
     VEC(Prefetch) prefetches;
     bool is_fetched; // an access, a tile ahead
     int streams;     // a store that bypasses the caches: the alignment of its rows
+    bool is_thin;    // a product that runs only when it has few rows
     Product product;
     Sym *offset; // in scratch, of a private tensor or a print record
     int time;
@@ -186,8 +189,10 @@ Lookup find_lookup(Schedule *schedule, Op *map, int axis, int lanes);
 void tabulate(Op *map, const Lookup *lookup, void *table); // [selector][key]
 bool depends_on(Schedule *schedule, Value *value, const Value *leaf);
 
+// rewrites.c
+void rewrite_products(Schedule *schedule);
+
 // products.c
-void rewrite_products(Func *func, Op *grid);
 void plan_product(Schedule *schedule, Op *dot);
 
 // traffic.c

@@ -4,13 +4,13 @@
 // cheap. Elsewhere the largest tile fills part of L1, with the contiguous axis grown first. Then tiles shrink
 // until every thread has work. Extents are known only through assume_*, so each question here may split the
 // variants.
-#include "codegen/x86/schedule/schedule.h"
+#include "codegen/x86/schedule/products.h"
 
 #include "ir/specialize.h"
 
 enum { ROLE_ROWS = 1, ROLE_COLUMNS = 2, ROLE_DEPTH = 4, ROLE_INNER = 8 };
 enum {
-    FEW = 4,
+
     THIN = 96,
     CHAINED_ROWS = 144,
     MOST_ROWS = 1056,
@@ -106,7 +106,7 @@ static int64_t largest_tile_bytes(const Picker *picker) {
 
 // A length that is known to be exactly 1 needs no bounds checks.
 static bool is_few(Sym *extent) {
-    if (!assume_at_most(extent, FEW)) return false;
+    if (!assume_at_most(extent, FEW_ROWS)) return false;
     assume_equal(extent, 1);
     return true;
 }
@@ -150,7 +150,7 @@ static int64_t packed_bytes(const Target *target, DType dtype) {
 static BlockSizes streaming_sizes(Op *dot, bool has_few_rows, bool has_few_columns) {
     bool runs_across = has_few_rows ? lies_along(dot->operands[1], 1) : lies_along(dot->operands[0], 0);
     int64_t size = runs_across ? STREAMED_SIZE : COLUMN_UNIT;
-    return (BlockSizes){has_few_rows ? FEW : size, has_few_columns ? FEW : size,
+    return (BlockSizes){has_few_rows ? FEW_ROWS : size, has_few_columns ? FEW_ROWS : size,
                         runs_across ? COLUMN_UNIT : STREAMED_SIZE};
 }
 
@@ -164,6 +164,8 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     // A result that is made afresh in each round of a loop, as attention's scores are, must stay in L2 too.
     if (columns && columns->domain->op != picker->grid)
         return (BlockSizes){CHAINED_ROWS, min_i64(width, 256), depth};
+    if (depends_on_data(picker->grid, lengths[0]) && lies_along(dot->operands[1], 0))
+        return (BlockSizes){MOST_ROWS / 4, width / 4, 4 * depth};
     if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN))
         return (BlockSizes){MOST_ROWS, width, depth};
     // Reading the right side now takes as long as multiplying.

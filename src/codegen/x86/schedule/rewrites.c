@@ -1,0 +1,94 @@
+// Rewrites products in the IR, before anything is scheduled.
+#include "codegen/x86/schedule/products.h"
+
+#include "ir/rewrite.h"
+
+// vpdpbusd wants one signed side and one unsigned. Flipping the right side's top bits shifts it by 128, and
+// the left side's row sums undo that.
+static void give_opposite_signs(Func *func, Op *dot) {
+    Builder b = builder_before(func, dot);
+    Value **operands = dot->operands;
+    DType dtype = operands[RIGHT]->dtype;
+    Value *flipped = build_binary(&b, FN_XOR, operands[RIGHT], build_int(&b, dtype, 128));
+    operands[RIGHT] = build_bitcast(&b, flipped, dtype == DT_I8 ? DT_U8 : DT_I8);
+    Value *sums = build_reduce(&b, COMBINE_SUM, build_convert(&b, operands[LEFT], DT_I32), 1u << 1);
+    Value *excess = build_binary(&b, FN_MUL, sums, build_int(&b, DT_I32, dtype == DT_I8 ? 128 : -128));
+    operands[ADDEND] = build_binary(&b, FN_SUB, operands[ADDEND], excess);
+}
+
+// A product with one column becomes one with one row.
+static void transpose_product(Func *func, Op *dot) {
+    Builder b = builder_before(func, dot);
+    Value **operands = dot->operands;
+    Value *addend = is_tile(operands[ADDEND]) ? build_transpose(&b, operands[ADDEND]) : operands[ADDEND];
+    Value *row =
+        build_dot(&b, build_transpose(&b, operands[RIGHT]), build_transpose(&b, operands[LEFT]), addend);
+    replace_uses(func, op_result(dot), build_transpose(&b, row));
+    op_remove(dot);
+}
+
+static bool is_data(Atom *leaf, void *grid) {
+    const Value *value = leaf->value;
+    if (value->origin != ORIGIN_SPAN) return value->origin <= ORIGIN_ARGUMENT && value_is_inside(value, grid);
+    return sym_any_leaf(sym_simplify(sym_sub(value->domain->high, value->domain->low)), is_data, grid);
+}
+
+bool depends_on_data(Op *grid, Sym *length) { return sym_any_leaf(sym_simplify(length), is_data, grid); }
+
+// Copies the elementwise work and the loads that make `value` in the product's own block.
+static Value *clone_operand(Schedule *schedule, Builder *b, Op *dot, Value *value, Mapping *mapping) {
+    if (!is_tile(value) || value->origin != ORIGIN_RESULT || value->op->parent != dot->parent ||
+        mapped_value(mapping, value) != value)
+        return mapped_value(mapping, value);
+    Op *op = value->op;
+    bool is_steady_load = op->code == OP_LOAD && !op_writes_tensor(schedule->grid, access_source(op));
+    if (op->code != OP_MAP && op->code != OP_REMAP && !is_steady_load) return value;
+    for (int i = 0; i < op->operand_count; i++) clone_operand(schedule, b, dot, op->operands[i], mapping);
+    return op_result(clone_op(b, op, mapping));
+}
+
+// Where the count of rows is data, as an expert's tokens are, both forms are compiled and the count chooses.
+static Op *add_thin_form(Schedule *schedule, Op *dot) {
+    Func *func = schedule->func;
+    Builder b = builder_before(func, dot);
+    Value *result = op_result(dot), **operands = dot->operands;
+    Op *branch = build_if(&b, build_binary(&b, FN_LE, build_index(&b, result->shape.lengths[0]),
+                                           build_int(&b, DT_I64, FEW_ROWS)));
+    Op *general = NULL;
+    for (int i = 0; i < 2; i++) {
+        Builder inner = builder_in(&b, branch->blocks[i]);
+        Mapping mapping = {.func = func};
+        Value *right = clone_operand(schedule, &inner, dot, operands[RIGHT], &mapping);
+        Value *product = build_dot(&inner, operands[LEFT], right, operands[ADDEND]);
+        build_yield(&inner, 1, &product);
+        general = product->op;
+        step_of(schedule, general)->is_thin = i == 0;
+    }
+    replace_uses(func, result, op_add_result(func, branch, result->dtype, result->shape));
+    op_remove(dot);
+    return general;
+}
+
+static bool may_be_thin(Schedule *schedule, Op *dot) {
+    Sym *rows = sym_simplify(op_result(dot)->shape.lengths[0]);
+    Value *right = dot->operands[RIGHT];
+    return sym_capacity(rows) > FEW_ROWS && depends_on_data(schedule->grid, rows) &&
+           right->origin == ORIGIN_RESULT && right->op->parent == dot->parent;
+}
+
+void rewrite_products(Schedule *schedule) {
+    Func *func = schedule->func;
+    OpList ops = collect_ops(func, op_body(schedule->grid));
+    FOR_EACH(place, ops) {
+        Op *dot = *place;
+        if (dot->code != OP_DOT) continue;
+        if (long_axes_of(&op_result(dot)->shape) == 1u << 0) {
+            transpose_product(func, dot);
+            continue;
+        }
+        if (may_be_thin(schedule, dot)) dot = add_thin_form(schedule, dot);
+        if (!can_use_tiles(func, dot) && can_use_quads(func, dot) &&
+            dot->operands[LEFT]->dtype == dot->operands[RIGHT]->dtype)
+            give_opposite_signs(func, dot);
+    }
+}
