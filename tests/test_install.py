@@ -1,6 +1,7 @@
 """Installs into a temporary prefix and a fresh virtual environment, and uses both from elsewhere."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -103,8 +104,10 @@ print(y.tolist(), "LLVM" in open("/proc/self/maps").read(), tilecc.__file__)
 
 
 def test_the_wheel(tmp_path):
-    """The wheel's build folder is kept, so that only the first run compiles everything again."""
-    launcher = {"CMAKE_C_COMPILER_LAUNCHER": "ccache"} if shutil.which("ccache") else {}
+    """It uses the main build's compiler and launcher, so that ccache has every object already."""
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    compiler = dict(re.findall(r"^CMAKE_C_COMPILER(|_LAUNCHER):\w+=(.*)$", cache, re.MULTILINE))
+    launcher = {"CC": compiler[""], "CMAKE_C_COMPILER_LAUNCHER": compiler.get("_LAUNCHER", "")}
     options = "--no-deps", "--no-build-isolation", "--config-settings", f"build-dir={BUILD}/wheel"
     run(sys.executable, "-m", "pip", "wheel", *options, "-w", tmp_path, ROOT, **launcher)
     (wheel,) = tmp_path.glob("tilecc-*-cp311-abi3-*.whl")

@@ -45,8 +45,10 @@ const Target *command_target(Command *command, int index) {
     Target *target = NEW(command->context, Target);
     tile_status status = tile_tool_target(command->target_names.items[index], target);
     command->misused |= tile_status_code(status) == TILE_ERROR_ARGUMENT;
-    if (!report_status(command->context, status)) context_abort(command->context);
-    return target;
+    bool lacks_device = tile_status_code(status) == TILE_ERROR_DEVICE;
+    if (report_status(command->context, status)) return target;
+    if (lacks_device) command->context->last_diagnostic->fix = "a named architecture, such as -t sm_90a or -t gfx942, compiles with no GPU, and runs with --simulate";
+    context_abort(command->context);
 }
 
 const char *status_cause(Context *context, tile_status status) {
