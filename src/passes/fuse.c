@@ -51,7 +51,7 @@ static bool is_worth_joining(const Compiled *joined) {
         bool is_shared = node_list_has(&earlier, *node);
         shares_reads |=
             is_shared && (*node)->kind == NODE_READ && count_axes((*node)->free) >= count_axes(common);
-        shares_folds |= is_shared && is_costly(formula, *node);
+        shares_folds |= is_shared && (*node)->is_costly;
         new_products += !is_shared && (*node)->kind == NODE_PRODUCT;
     }
     if (new_products && products + new_products > MAX_PRODUCTS) return false;
@@ -116,7 +116,7 @@ static void cut_shared_work(Fuser *fuser) {
         NodeList nodes = sink_nodes(formula, &formula->sinks);
         for (int i = nodes.count - 1; i >= 0; i--) {
             Node *node = nodes.items[i];
-            if (!is_costly(formula, node) || is_stored_by(*launch, node->source->op)) continue;
+            if (!node->is_costly || is_stored_by(*launch, node->source->op)) continue;
             const Compiled *owner = map_get(&owners, node->source->op);
             map_put(fuser->func->context, &owners, node->source->op, *launch);
             if (!owner || owner == *launch) continue;

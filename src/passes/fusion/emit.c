@@ -211,7 +211,7 @@ static Piece emit_simple(Emitter *e, Scope *scope, Node *node) {
 }
 
 static void refuse_repetition(Emitter *e, const Scope *scope, const Node *node) {
-    if (!is_costly(e->formula, node) || !node->source) return;
+    if (!node->is_costly || !node->source) return;
     for (; scope->parent; scope = scope->parent)
         if (scope->axes & ~node->free)
             request_cut_near(e->formula, node, "a loop would compute it again in each iteration");

@@ -2,6 +2,7 @@
 //
 // A follower (follow.c) reads its leader's running value in place of the final one, and repairs its own
 // running value by the difference. With a maximum as the leader, this is online softmax and flash attention.
+#include "ir/specialize.h"
 #include "passes/fusion/emit.h"
 
 typedef struct Member {
@@ -308,8 +309,40 @@ static NodeList find_mates(Emitter *e, Node *reduction, const Scope *scope) {
     return loop_mates(e->formula, reduction, &candidates);
 }
 
+// The terms of a small window, written out, stay in registers where a loop would carry a whole tile.
+static bool emit_unrolled(Emitter *e, Node *fold, Scope *scope) {
+    enum { MOST_TERMS = 32 };
+    int64_t lengths[MAX_LISTED_AXES], count = 1;
+    if (fold->kind != NODE_FOLD || fold->is_costly || fold->merges_parts || fold->op ||
+        fold->operands[0]->has_fold || (bound_axes(fold) & ~e->schedule->points))
+        return false;
+    for (int i = 0; i < fold->bound.count; i++) {
+        Sym *length = e->formula->axes[fold->bound.ids[i]].length;
+        if (!sym_constant(length, &lengths[i]) &&
+            (e->func->options->portable || !assume_exact(length, &lengths[i])))
+            return false;
+        if (lengths[i] < 1 || lengths[i] > MOST_TERMS || (count *= lengths[i]) > MOST_TERMS) return false;
+    }
+    Nest nest = open_nest(e, scope, &(AxisList){0}, NULL);
+    Piece total = {0};
+    for (int64_t term = 0; term < count; term++) {
+        int64_t rest = term;
+        for (int i = fold->bound.count - 1; i >= 0; rest /= lengths[i--]) {
+            e->cursors[fold->bound.ids[i]] = NEW(e->func->context, Cursor);
+            *e->cursors[fold->bound.ids[i]] =
+                (Cursor){.place = sym_int(e->func, rest % lengths[i]), .scope = e->root};
+        }
+        Piece piece = emit(e, fold->operands[0]);
+        total = term ? combine_pieces(&scope->b, combine_fn(fold->combine), total, piece) : piece;
+    }
+    close_nest(e, &nest);
+    remember(e, fold, scope, &total);
+    return true;
+}
+
 void emit_reduction(Emitter *e, Node *reduction) {
     Scope *scope = scope_of(e, reduction->free);
+    if (emit_unrolled(e, reduction, scope)) return;
     NodeList mates = find_mates(e, reduction, scope);
     Loop loop = {.e = e,
                  .bound = bound_axes(reduction),

@@ -1,6 +1,8 @@
 // Axes, and the interned nodes of a formula.
 #include "passes/fusion/formula.h"
 
+#include "ir/specialize.h"
+
 #include <string.h>
 
 // Clear of the tags that the prover's own coordinates take.
@@ -101,14 +103,30 @@ static bool reads_in_place(const Formula *formula, const Node *read) {
     return true;
 }
 
+// A pooling window, or a sum of three coordinates, is like elementwise work. A short row that is normalised
+// is not.
+static bool has_few_terms(const Formula *formula, const Node *fold) {
+    enum { FEW_TERMS = 16, WIDEST_WINDOW = 128 };
+    AxisSet bound = bound_axes(fold);
+    FOR_EACH(sink, formula->sinks)
+        if (axis_set(&sink->axes) & bound) return false;
+    if (fold->kind != NODE_FOLD || fold->low) return false;
+    Sym *count = point_count(formula, bound);
+    return bound & ~fold->slides ? sym_capacity(count) <= FEW_TERMS : assume_at_most(count, WIDEST_WINDOW);
+}
+
 static void derive(Formula *formula, Node *node) {
     node->id = formula->node_count++;
     node->free = node->varies;
     node->has_fold = is_reduction(node) || is_ordering(node);
     node->gathers = node->kind == NODE_READ && !is_tensor(node->value) && !reads_in_place(formula, node);
     node->leaf = NULL;
+    node->slides = 0;
     for (int i = 0; i < node->operand_count; i++) {
         node->free |= node->operands[i]->free;
+        node->slides |= node->operands[i]->slides;
+        if (node->kind == NODE_READ && i >= READ_FIRST_INDEX && count_axes(node->operands[i]->free) > 1)
+            node->slides |= node->operands[i]->free;
         node->has_fold |= node->operands[i]->has_fold;
         node->gathers |= node->operands[i]->gathers;
     }
@@ -116,6 +134,8 @@ static void derive(Formula *formula, Node *node) {
     if (node->kind == NODE_PICK) node->free |= node->operands[1]->free;
     if (node->sym) node->free |= sym_axes(formula, node->sym);
     if (node->low) node->free |= sym_axes(formula, node->low);
+    node->is_costly =
+        (is_reduction(node) || is_ordering(node)) && !node->merges_parts && !has_few_terms(formula, node);
 }
 
 Node *intern_node(Formula *formula, Node node) {
@@ -266,12 +286,6 @@ Node *node_rebuild(Formula *formula, const Node *like, Node *const *operands) {
     if (node.kind == NODE_PRODUCT) return node_product(formula, node);
     Node *folded = node.kind == NODE_MAP ? fold_map(formula, &node) : NULL;
     return folded ? folded : intern_node(formula, node);
-}
-
-bool is_costly(const Formula *formula, const Node *node) {
-    enum { FEW_TERMS = 16 };
-    if (!(is_reduction(node) || is_ordering(node)) || node->merges_parts) return false;
-    return node->kind != NODE_FOLD || sym_capacity(point_count(formula, bound_axes(node))) > FEW_TERMS;
 }
 
 bool node_list_has(const NodeList *list, const Node *node) {

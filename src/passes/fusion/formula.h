@@ -63,6 +63,8 @@ struct Node {
     // Derived when it is interned.
     int id; // above those of its operands
     AxisSet free;
+    AxisSet slides;         // axes that index memory in a sum with another, as those of a window do
+    bool is_costly;         // too much work to repeat
     bool has_fold, gathers; // at any depth; `gathers` is about moving the elements of a tile
     Value *source;          // what it is an element of, if the IR has that
     Sym *leaf;              // stands for it in an index
@@ -156,7 +158,6 @@ static inline bool node_is_true(const Node *node) { return node->kind == NODE_CO
 static inline AxisSet bound_axes(const Node *node) { return axis_set(&node->bound); }
 static inline int term_count(const Node *fold) { return fold->op ? fold->op->result_count : 1; }
 bool node_is_float(const Node *node, double value);
-bool is_costly(const Formula *formula, const Node *node); // too much work to repeat
 
 // The axes of a product that only its left (0) or right (1) operand varies along.
 static inline AxisSet product_side(const Node *product, int side) {

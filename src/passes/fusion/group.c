@@ -31,8 +31,7 @@ static void refuse_repeated_work(Formula *formula) {
     NodeList nodes = sink_nodes(formula, &formula->sinks);
     for (int i = nodes.count - 1; i >= 0 && !formula->cut.value; i--) {
         const Node *node = nodes.items[i];
-        if (is_costly(formula, node) &&
-            !is_within_size(point_count(formula, node->free), &node->source->shape))
+        if (node->is_costly && !is_within_size(point_count(formula, node->free), &node->source->shape))
             request_cut_near(formula, node, "its elements are read more than once");
     }
 }

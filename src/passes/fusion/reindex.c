@@ -118,10 +118,11 @@ Value *collapse_access(Formula *formula, Value *tensor, Sym **indices) {
         // Kept axes of a reduction would hide which axis is the innermost.
         if (sym_equals(length, 1) && sym_equals(indices[axis], 0) && shape.rank) continue;
         Sym *joined = axis ? join_indices(indices[shape.rank - 1], indices[axis], length) : NULL;
-        bool joins = joined && prove_nonnegative(length) &&
-                     (sym_cannot_wrap(joined) ||
-                      prove_in_range(joined, sym_mul(shape.lengths[shape.rank - 1], length))) &&
-                     assume_equal(sym_sub(strides[shape.rank - 1], sym_mul(tensor->strides[axis], length)), 0);
+        bool joins =
+            joined && prove_nonnegative(length) &&
+            (sym_cannot_wrap(joined) ||
+             prove_in_range(joined, sym_mul(shape.lengths[shape.rank - 1], length))) &&
+            assume_equal(sym_sub(strides[shape.rank - 1], sym_mul(tensor->strides[axis], length)), 0);
         int place = joins ? shape.rank - 1 : shape.rank++;
         shape.lengths[place] = joins ? sym_mul(shape.lengths[place], length) : length;
         indices[place] = joins ? joined : indices[axis];

@@ -59,8 +59,9 @@ Schedule start_schedule(Formula *formula, const Sinks *sinks) {
         if (node->kind == NODE_SORT || node->kind == NODE_PICK) schedule.required |= bound_axes(node);
         if (node->kind == NODE_SCAN) schedule.scanned |= bound_axes(node);
         if (node->kind == NODE_SCAN && node->reverse) schedule.reversed |= bound_axes(node);
+        if (node->kind == NODE_FOLD && !node->is_costly) schedule.windows |= bound_axes(node) & node->slides;
         if (node->merges_parts) schedule.parts |= bound_axes(node);
-        if (is_costly(formula, node)) schedule.long_folds |= bound_axes(node);
+        if (node->is_costly) schedule.long_folds |= bound_axes(node);
     }
     return schedule;
 }
@@ -113,7 +114,7 @@ void choose_grid(Formula *formula, Schedule *schedule) {
     // Users come first, so that a cut falls as late as it can.
     for (int i = schedule->nodes.count - 1; i >= 0 && !formula->cut.value; i--) {
         Node *node = schedule->nodes.items[i];
-        AxisSet missing = is_costly(formula, node) ? outer & ~with_parts(formula, schedule, node->free) : 0;
+        AxisSet missing = node->is_costly ? outer & ~with_parts(formula, schedule, node->free) : 0;
         if (missing && beside_products) keep_beside_product(formula, schedule, node, missing);
         outer &= ~missing;
     }
@@ -159,6 +160,7 @@ static bool wants_whole(Formula *formula, const Schedule *schedule, int axis) {
             return bound_length(length, limit) != INT64_MAX;
     }
     if (has_axis(schedule->chained, axis) || (has_products(schedule) && !several_passes)) return false;
+    if (has_axis(schedule->windows, axis)) return false;
     if (!runs_down_columns(schedule)) return bound_length(length, limit) != INT64_MAX;
     return several_passes && bound_length(length, limit / COLUMN_RUN) != INT64_MAX;
 }
@@ -379,7 +381,7 @@ static void tile_grid(Formula *formula, Schedule *schedule) {
 static bool has_many_terms(const Formula *formula, const Node *fold) {
     enum { FEW_PARTS = 16 };
     return fold->merges_parts ? !assume_at_most(point_count(formula, bound_axes(fold)), FEW_PARTS)
-                              : is_costly(formula, fold);
+                              : fold->is_costly;
 }
 
 static void tile_loops(Formula *formula, Schedule *schedule) {
@@ -392,7 +394,7 @@ static void tile_loops(Formula *formula, Schedule *schedule) {
     FOR_EACH(node, schedule->nodes) {
         if ((*node)->kind != NODE_FOLD) continue;
         AxisList axes = axes_within(&(*node)->bound, looped);
-        if (!is_in_grid(formula) && !has_products(schedule) && is_costly(formula, *node))
+        if (!is_in_grid(formula) && !has_products(schedule) && (*node)->is_costly)
             join_contiguous_axes(formula, schedule, &axes);
         // A few terms are added one after another, elementwise.
         keep_last_runs(schedule, &axes, has_many_terms(formula, *node) ? 1 : 0, protected);

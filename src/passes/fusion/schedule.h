@@ -14,6 +14,7 @@ typedef struct Schedule {
     AxisSet scanned;         // visited last, so that their loop can carry a scan
     AxisSet long_folds;      // bound by a costly node
     AxisSet parts;           // that count the parts of a split reduction
+    AxisSet windows;         // short, and slid along an axis of a tensor
     AxisSet joins[MAX_AXES]; // for each axis, the others that share one run of tiles with it
     AxisSet chained; // a scanned axis whose tiles run in parallel, each waiting for its predecessors' totals
 } Schedule;

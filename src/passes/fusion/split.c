@@ -57,8 +57,7 @@ static NodeList outermost_folds(Formula *formula, const Schedule *schedule) {
     NodeList folds = {0};
     FOR_EACH(item, schedule->nodes) {
         Node *node = *item;
-        bool is_outermost =
-            is_costly(formula, node) && is_reduction(node) && !(node->free & ~sink_axes(schedule));
+        bool is_outermost = node->is_costly && is_reduction(node) && !(node->free & ~sink_axes(schedule));
         FOR_EACH(user, schedule->nodes)
             if (is_outermost && *user != node && (bound_axes(*user) & node->free) &&
                 node_reaches(formula, *user, node))
@@ -76,7 +75,7 @@ static AxisSet inner_sink_axes(const Schedule *schedule) {
 static NodeList nested_work(Formula *formula, Node *fold) {
     NodeList nodes = nodes_under(formula, (NodeList){&fold, 1, 1}, NULL), nested = {0};
     FOR_EACH(node, nodes)
-        if (is_costly(formula, *node) && ((*node)->free & bound_axes(fold)))
+        if ((*node)->is_costly && ((*node)->free & bound_axes(fold)))
             PUSH(formula->func->context, nested, *node);
     return nested;
 }
@@ -111,7 +110,7 @@ bool can_chain_scans(Formula *formula, const Schedule *schedule) {
         if (axis_set(&sink->axes) != sink_axes(schedule)) return false;
     FOR_EACH(item, schedule->nodes) {
         const Node *node = *item;
-        if (node->kind != NODE_SCAN && (is_costly(formula, node) || (bound_axes(node) & schedule->scanned)))
+        if (node->kind != NODE_SCAN && (node->is_costly || (bound_axes(node) & schedule->scanned)))
             return false;
         if (node->kind != NODE_SCAN) continue;
         if (node->free != sink_axes(schedule) || node->reverse != (schedule->reversed != 0)) return false;
