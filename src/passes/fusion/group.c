@@ -45,7 +45,7 @@ Launches emit_launches(Formula *formula, const Sinks *sinks, Block *block) {
         if (makes_grid) choose_grid(formula, &schedule);
         launches.ends_starved = makes_grid && !formula->cut.value && is_starved(formula, &schedule);
         launches.was_starved |= launches.ends_starved;
-        if (launches.ends_starved && can_chain_scans(formula, &schedule)) schedule.chained = schedule.scanned;
+        if (launches.ends_starved && can_chain_scans(&schedule)) schedule.chained = schedule.scanned;
     } while (launches.ends_starved && !schedule.chained &&
              split_reductions(formula, &schedule, block, &launches.sinks) && !formula->cut.value);
     finish(formula, &schedule, block);

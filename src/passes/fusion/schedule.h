@@ -36,7 +36,7 @@ bool is_starved(Formula *formula, const Schedule *schedule);
 // Feeds a starved schedule, by moving a reduction to launches that it appends to `block`. It gives the sinks
 // that are left, or asks for a cut. False if nothing helps.
 bool split_reductions(Formula *formula, const Schedule *schedule, Block *block, Sinks *rest);
-bool can_chain_scans(Formula *formula, const Schedule *schedule);
+bool can_chain_scans(const Schedule *schedule);
 
 // Appends a grid to `block`; inside a grid, only its contents.
 void emit_schedule(Formula *formula, Schedule *schedule, Block *block);

@@ -102,7 +102,7 @@ bool is_starved(Formula *formula, const Schedule *schedule) {
     return has_long_work && !fills_machine(formula, schedule, axis_set(&schedule->grid));
 }
 
-bool can_chain_scans(Formula *formula, const Schedule *schedule) {
+bool can_chain_scans(const Schedule *schedule) {
     if (count_axes(schedule->scanned) != 1 || inner_sink_axes(schedule) != schedule->scanned ||
         schedule->required || runs_down_columns(schedule))
         return false;
