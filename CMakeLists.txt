@@ -26,6 +26,6 @@ endfunction()
 tile_layer(support m)
 tile_layer(ir tile_support)
 
-foreach(part runtime frontend passes codegen libtile tilecc simulator python programs tests install)
+foreach(part runtime frontend passes codegen libtile tilecc skills simulator python programs tests install)
   include(cmake/${part}.cmake OPTIONAL)
 endforeach()

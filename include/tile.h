@@ -258,6 +258,28 @@ TILE_API TILE_MUST_CHECK tile_status tile_kernel_prepare(tile_kernel *kernel, co
 // neither allocates nor synchronises, unless the kernel prints or checks tensor contents.
 TILE_API TILE_MUST_CHECK tile_status tile_kernel_launch(tile_kernel *kernel, const tile_call *call);
 
+// Tuning
+
+typedef struct tile_tune_options {
+    double seconds; // about how long to search; 0 for 20
+    double
+        tolerance; // how far results may be from the default's, as `tol` in a @check; 0 for each type's own
+    bool save;     // also add the winner to the tuning file beside the source
+} tile_tune_options;
+
+typedef struct tile_tuning {
+    double default_seconds, best_seconds; // of one launch
+    int tried, failed;                    // candidates
+    char choice[512];                     // "BM=64 warps=8"; "" if the default won
+} tile_tuning;
+
+// Searches for the fastest variant for calls of this size class, which the kernel then uses: prepare such a
+// call again, since its workspace may change. The search runs the installation's `tilecc` on copies of the
+// arguments. The call needs no results and no workspace, and nothing of it is written. `options` and `result`
+// may be NULL.
+TILE_API TILE_MUST_CHECK tile_status tile_kernel_tune(tile_kernel *kernel, const tile_call *call,
+                                                      const tile_tune_options *options, tile_tuning *result);
+
 // Device memory, for programs that have no GPU runtime of their own
 
 TILE_API TILE_MUST_CHECK tile_status tile_memory_allocate(tile_device device, size_t bytes, void **memory);

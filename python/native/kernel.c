@@ -27,6 +27,7 @@ typedef struct Invocation {
     Borrowed *borrowed;
     int tensor_count;
     PyObject *model; // the first tensor, whose kind and device the results take
+    const tile_tune_options *tune_options;
 } Invocation;
 
 #define WITHOUT_GIL(status, call)                    \
@@ -281,32 +282,59 @@ static PyObject *give_formulas(Invocation *invocation) {
     return text;
 }
 
+static PyObject *tune(Invocation *invocation) {
+    if (!find_stream(invocation)) return NULL;
+    tile_tuning found;
+    tile_status status;
+    WITHOUT_GIL(status, tile_kernel_tune(invocation->self->kernel, &invocation->call,
+                                         invocation->tune_options, &found));
+    if (!check_status(invocation->self->state, status)) return NULL;
+    return Py_BuildValue("ddiis", found.default_seconds, found.best_seconds, found.tried, found.failed,
+                         found.choice);
+}
+
 static bool is_initialised(const KernelObject *self) {
     if (!self->places) PyErr_SetString(PyExc_TypeError, "a kernel comes from tilecc.load or tilecc.compile");
     return self->places;
 }
 
 static PyObject *invoke(KernelObject *self, PyObject *positional, PyObject *keywords,
-                        PyObject *(*act)(Invocation *)) {
+                        PyObject *(*act)(Invocation *), const tile_tune_options *tune_options) {
     if (!is_initialised(self)) return NULL;
     int room = self->parameter_count + self->result_count + 1;
     PyObject *objects[room];
     tile_value values[room];
     tile_tensor tensors[room];
     Borrowed borrowed[room];
-    Invocation invocation = {
-        .self = self, .objects = objects, .values = values, .tensors = tensors, .borrowed = borrowed};
+    Invocation invocation = {.self = self,
+                             .objects = objects,
+                             .values = values,
+                             .tensors = tensors,
+                             .borrowed = borrowed,
+                             .tune_options = tune_options};
     PyObject *result = bind(&invocation, positional, keywords) ? act(&invocation) : NULL;
     for (int i = 0; i < invocation.tensor_count; i++) give_back(&borrowed[i]);
     return result;
 }
 
 static PyObject *kernel_call(PyObject *self, PyObject *positional, PyObject *keywords) {
-    return invoke((KernelObject *)self, positional, keywords, run);
+    return invoke((KernelObject *)self, positional, keywords, run, NULL);
 }
 
 static PyObject *kernel_result_formulas(PyObject *self, PyObject *positional) {
-    return invoke((KernelObject *)self, positional, NULL, give_formulas);
+    return invoke((KernelObject *)self, positional, NULL, give_formulas, NULL);
+}
+
+// (arguments, keywords, seconds, tolerance, save)
+static PyObject *kernel_tune(PyObject *self, PyObject *all) {
+    PyObject *positional, *keywords;
+    tile_tune_options options;
+    int save;
+    if (!PyArg_ParseTuple(all, "O!O!ddp", &PyTuple_Type, &positional, &PyDict_Type, &keywords,
+                          &options.seconds, &options.tolerance, &save))
+        return NULL;
+    options.save = save;
+    return invoke((KernelObject *)self, positional, keywords, tune, &options);
 }
 
 static PyObject *kernel_variant_count(PyObject *self, void *unused) {
@@ -348,7 +376,9 @@ static void kernel_dealloc(PyObject *object) {
     Py_DECREF(type);
 }
 
-static PyMethodDef kernel_methods[] = {{"_result_formulas", kernel_result_formulas, METH_VARARGS, NULL}, {0}};
+static PyMethodDef kernel_methods[] = {{"_result_formulas", kernel_result_formulas, METH_VARARGS, NULL},
+                                       {"_tune", kernel_tune, METH_VARARGS, NULL},
+                                       {0}};
 
 static PyGetSetDef kernel_properties[] = {{"variant_count", kernel_variant_count, NULL,
                                            "How many variants have been compiled, or read from the cache.",

@@ -17,6 +17,7 @@ from tilecc._errors import (
 )
 from tilecc._module import Kernel, Module, Parameter, compile, load
 from tilecc._native import VERSION
+from tilecc._tuning import Tuning, tune
 
 __version__ = VERSION
 __all__ = [
@@ -31,7 +32,9 @@ __all__ = [
     "OutOfMemoryError",
     "Parameter",
     "TileError",
+    "Tuning",
     "compile",
     "load",
     "ops",
+    "tune",
 ]

@@ -194,6 +194,7 @@ struct Func {
     Value *cores;
     VEC(Check) checks;
     VEC(Guard) guards;
+    VEC(Domain *) picked; // whose sizes were left to the back end, in order; set by lower_program
     Block *body;
     int value_count;
     struct SymTable *syms;

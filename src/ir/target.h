@@ -38,6 +38,8 @@ typedef struct Hints {
     int persistent, tma; // 1 for on, -1 for off
 } Hints;
 
+enum { MAX_GIVEN_SIZES = 16 };
+
 typedef struct Options {
     Hints hints; // these win over a grid's own
     bool strict, no_fusion, debug;
@@ -45,6 +47,8 @@ typedef struct Options {
     bool verify;   // the IR after every pass
     int cores;     // 0 for the machine's
     int size_seed; // other than 0: pick odd tile sizes from it, to test that programs are right for any
+    bool untuned;  // tuning files are not read
+    int size_count, sizes[MAX_GIVEN_SIZES]; // in place of those of func->picked; 0 keeps one
 } Options;
 
 // A named target, such as "avx2" or "sm_80". "cpu", "cuda" and "hip" stand for what a machine has, and are

@@ -132,6 +132,7 @@ static const Setting settings[] = {
     {"tma", SETTING_SWITCH, offsetof(Options, hints.tma), 1},
     {"strict", SETTING_FLAG, offsetof(Options, strict), 1},
     {"fuse", SETTING_INVERTED_FLAG, offsetof(Options, no_fusion), 1},
+    {"tuning", SETTING_INVERTED_FLAG, offsetof(Options, untuned), 1},
     {"debug", SETTING_FLAG, offsetof(Options, debug), 1},
     {"verify", SETTING_FLAG, offsetof(Options, verify), 1},
     {"cores", SETTING_NUMBER, offsetof(Options, cores), 4096},
@@ -153,15 +154,32 @@ static const char *apply_setting(Context *context, Options *options, const Setti
     return NULL;
 }
 
+static const char *set_sizes(Context *context, Options *options, const char *list) {
+    char *rest = context_format(context, "%s", list);
+    memset(options->sizes, 0, sizeof options->sizes);
+    for (options->size_count = 0; rest; options->size_count++) {
+        int64_t size;
+        if (options->size_count == MAX_GIVEN_SIZES || !parse_integer(strsep(&rest, ","), &size) || size < 0 ||
+            size > 1 << 20)
+            return context_format(context,
+                                  "'sizes' takes up to %d integers from 0 to 2^20, as in 128,64, not '%s'",
+                                  MAX_GIVEN_SIZES, list);
+        options->sizes[options->size_count] = (int)size;
+    }
+    return NULL;
+}
+
 const char *options_set(Context *context, Options *options, const char *assignment) {
     Binding value;
     if (!binding_from_assignment(context, assignment, &value))
         return context_format(context, "a setting is NAME=VALUE, not '%s'", assignment);
+    if (strcmp(value.name, "sizes") == 0) return set_sizes(context, options, strchr(assignment, '=') + 1);
     Text known = {.context = context};
+    text_printf(&known, "sizes");
     for (int i = 0; i < COUNT_OF(settings); i++) {
         if (strcmp(settings[i].name, value.name) == 0)
             return apply_setting(context, options, &settings[i], value);
-        text_printf(&known, "%s%s", i ? ", " : "", settings[i].name);
+        text_printf(&known, ", %s", settings[i].name);
     }
     return context_format(context, "there is no setting '%s'; there are %s", value.name, text_string(&known));
 }

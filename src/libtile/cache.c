@@ -121,6 +121,7 @@ const CacheKey *cache_key(Context *context, const KernelRecipe *recipe, const Pa
     llvm_blake3_hasher_init(&hasher);
     dl_iterate_phdr(hash_own_notes, &hasher);
     hash_settings(&hasher, *target, recipe->options);
+    hash_string(&hasher, tunings_text(context, &recipe->tunings));
     hash_string(&hasher, entry_signature(context, recipe->entry)->name);
     for (int i = 0; i < module_source_count(recipe->module); i++) {
         const Source *source = module_source(recipe->module, i);

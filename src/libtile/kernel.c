@@ -5,6 +5,8 @@
 #include "runtime/tensor.h"
 
 #include <stdatomic.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 static void free_variants(Variants *variants) {
     for (Variant *variant = variants->first, *next; variant; variant = next) {
@@ -18,11 +20,22 @@ static void release_kernel(void *data) {
     free_variants(&kernel->compiled);
     free_variants(&kernel->shapers);
     pthread_mutex_destroy(&kernel->compiling);
+    if (kernel->tuning_context) context_destroy(kernel->tuning_context);
+}
+
+// A tuning changes only speed, so a file that cannot be read counts as empty.
+static void read_tunings(Context *context, KernelRecipe *recipe) {
+    const char *path = tuning_path(context, module_source(recipe->module, 0)->path);
+    char *folder = path && *path != '/' ? getcwd(NULL, 0) : NULL;
+    context_defer(context, free, folder);
+    recipe->tuning_path = folder ? context_format(context, "%s/%s", folder, path) : path;
+    if (!recipe->options.untuned) tunings_read(context, recipe->tuning_path, &recipe->tunings);
 }
 
 tile_kernel *tile_tool_kernel(Context *context, const KernelRecipe *recipe) {
     tile_kernel *kernel = NEW(context, tile_kernel);
     kernel->recipe = *recipe;
+    read_tunings(context, &kernel->recipe);
     if (recipe->target) kernel->recipe.device_type = target_device_type(recipe->target);
     kernel->signature = entry_signature(context, recipe->entry);
     kernel->parameters = declared_parameters(context, kernel->signature, &recipe->defines);
@@ -51,17 +64,20 @@ int tile_kernel_variant_count(const tile_kernel *kernel) {
     return count;
 }
 
-static bool try_variant(Variant *variant, const Request *request, tile_status *status) {
+static bool is_eligible(Variant *variant, const Request *request) {
     return same_device(variant->device, request->device) &&
-           executable_try(&variant->executable, request, status);
+           !atomic_load_explicit(&variant->is_retired, memory_order_relaxed);
+}
+
+static bool try_variant(Variant *variant, const Request *request, tile_status *status) {
+    return is_eligible(variant, request) && executable_try(&variant->executable, request, status);
 }
 
 // `seen` is the start of the list as the caller searched it.
 static tile_status find_or_add(tile_kernel *kernel, Variants *variants, const Variant *seen,
                                const Request *request, Variant **found) {
     for (*found = variants->first; *found != seen; *found = (*found)->next)
-        if (same_device((*found)->device, request->device) && variant_fits(&(*found)->executable, request))
-            return NULL;
+        if (is_eligible(*found, request) && variant_fits(&(*found)->executable, request)) return NULL;
     TRY(variant_create(kernel, request, found));
     (*found)->next = variants->first;
     atomic_store(&variants->first, *found);

@@ -12,6 +12,7 @@ typedef struct Variant {
     struct Variant *next;
     tile_device device;
     Func *interpreted; // for the target `interp`; the variant owns its context
+    _Atomic bool is_retired; // by a new tuning; launches that have found it may still be running it
 } Variant;
 
 // A list that only grows, so that it is searched without a lock.
@@ -27,6 +28,7 @@ struct tile_kernel {
     Variants compiled;
     Variants shapers;          // with no code, for tile_kernel_shapes
     pthread_mutex_t compiling; // so that threads which need one variant make it once
+    Context *tuning_context;   // owns what tile_kernel_tune has found; NULL before that
 };
 
 // Finds in the disk cache, or compiles, the variant that the request needs.

@@ -53,15 +53,16 @@ static void parse_source(void *data) {
     Context *context = opening->context;
     KernelRecipe *recipe = &opening->recipe;
     if (recipe->target) recipe->target = context_copy(context, recipe->target, sizeof(Target));
-    VEC(const char *) folders = {0};
+
     for (const char *const *folder = opening->options->include_paths; folder && *folder; folder++)
-        PUSH(context, folders, context_format(context, "%s", *folder));
+        PUSH(context, recipe->include_paths, context_format(context, "%s", *folder));
     tile_module *module = opening->module = NEW(context, tile_module);
     module->context = context;
     module->path = context_format(context, "%s", opening->path ? opening->path : "<source>");
     size_t size = opening->source ? strlen(opening->source) : 0;
     const char *text = opening->source ? context_strndup(context, opening->source, size) : NULL;
-    recipe->module = parse_module(context, module->path, text, size, folders.count, folders.items);
+    recipe->module = parse_module(context, module->path, text, size, recipe->include_paths.count,
+                                  recipe->include_paths.items);
     for (int i = 0; recipe->module && i < module_entry_count(recipe->module); i++) {
         recipe->entry = module_entry(recipe->module, i);
         PUSH(context, module->kernels, tile_tool_kernel(context, recipe));

@@ -57,18 +57,26 @@ static bool runs_on(const Target *target, const Target *gpu) {
            target->shared_bytes <= gpu->shared_bytes;
 }
 
-tile_status tile_tool_hardware(const Target *target, tile_device *device, char *name, size_t size) {
-    *device = tile_device_of(target_device_type(target), 0);
-    if (device->device_type == TILE_CPU) {
+void hardware_name(tile_device device, char *name, size_t size) {
+    if (device.device_type == TILE_CPU) {
         snprintf(name, size, "%s, %d thread%s", host()->name, host()->threads,
                  host()->threads == 1 ? "" : "s");
-        return host_require(target->features, target->name);
+        return;
     }
+    GpuInfo info;
+    tile_status status = gpu_describe(device, &info);
+    if (!status) snprintf(name, size, "%s", info.name);
+    tile_status_free(status);
+}
+
+tile_status tile_tool_hardware(const Target *target, tile_device *device, char *name, size_t size) {
+    *device = tile_device_of(target_device_type(target), 0);
+    hardware_name(*device, name, size);
+    if (device->device_type == TILE_CPU) return host_require(target->features, target->name);
     GpuInfo info;
     Target present;
     TRY(gpu_describe(*device, &info));
     TRY(target_of_device(*device, &present));
-    snprintf(name, size, "%s", info.name);
     if (runs_on(target, &present)) return NULL;
     return fail(TILE_ERROR_DEVICE, "code for %s does not run on the %s, which is %s", target->name, info.name,
                 info.target);

@@ -12,3 +12,6 @@ static inline tile_device_type target_device_type(const Target *target) {
 tile_device_type device_type_named(const char *name);
 
 tile_status target_of_device(tile_device device, Target *target);
+
+enum { HARDWARE_NAME_BYTES = 160 };
+void hardware_name(tile_device device, char *name, size_t size); // left alone if there is no such device

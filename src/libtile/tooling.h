@@ -4,6 +4,7 @@
 
 #include "codegen/backend.h"
 #include "frontend/frontend.h"
+#include "libtile/tuning/tuning.h"
 #include "runtime/plan.h"
 
 // Resolves any name that -t takes. Only "cuda" and "hip" open a driver.
@@ -23,6 +24,9 @@ typedef struct KernelRecipe {
     bool use_cache;
     tile_print_function print;
     void *print_data;
+    VEC(const char *) include_paths; // that the module was parsed with
+    const char *tuning_path;         // these two are filled in by tile_tool_kernel
+    Tunings tunings;
 } KernelRecipe;
 
 // The context frees it. What the recipe points at must live as long.

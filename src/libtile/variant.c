@@ -17,6 +17,7 @@ typedef struct Job {
     const Plan *plan;
     Func *func;
     tile_status refusal;
+    TunedElaboration tuned;
 } Job;
 
 static Request only_checking(const Request *request) {
@@ -80,7 +81,12 @@ static void compile_variant(void *data) {
     job->plan = key ? cache_find(context, key, plan_fits, job->request) : NULL;
     if (job->plan) return;
 
-    job->func = elaborate(context, recipe->entry, &bindings, job->target, &recipe->options, NULL);
+    job->tuned.tunings = needs_code ? &recipe->tunings : NEW(context, Tunings);
+    char *hardware = NEW_ARRAY(context, char, HARDWARE_NAME_BYTES);
+    if (job->tuned.tunings->count) hardware_name(job->request->device, hardware, HARDWARE_NAME_BYTES);
+    job->tuned.device = hardware;
+    job->func =
+        elaborate_tuned(context, recipe->entry, &bindings, job->target, &recipe->options, &job->tuned);
     if (!job->func) return;
     job->plan = build_plan(recipe, &bindings, job->func, NULL);
     job->refusal = check_against(job->plan, job->request);
@@ -161,6 +167,13 @@ tile_status variant_create(const tile_kernel *kernel, const Request *request, Va
     TRY(check_argument_kinds(kernel->signature, &kernel->parameters, &kernel->recipe.defines, request->call));
     Job job = {.context = context_create(), .kernel = kernel, .request = request};
     tile_status status = run_for_status(job.context, TILE_ERROR_PROGRAM, compile_variant, &job);
+    if ((status || job.refusal) && job.tuned.used) { // the default may still serve these sizes
+        tile_status_free(status ? status : job.refusal);
+        context_destroy(job.context);
+        job = (Job){
+            .context = context_create(), .kernel = kernel, .request = request, .tuned.passes_over = true};
+        status = run_for_status(job.context, TILE_ERROR_PROGRAM, compile_variant, &job);
+    }
     if (!status) status = job.refusal ? job.refusal : keep_variant(&job, variant);
     context_destroy(job.context);
     return status;

@@ -33,8 +33,10 @@ void lower_program(Func *func, SizePicker pick_sizes) {
     RUN(reduce_picks);
     RUN(lower_orderings);
     RUN(simplify);
+    list_picked_domains(func);
     OpList grids = collect_grids(func);
     FOR_EACH(grid, grids) (func->options->size_seed ? pick_seeded_sizes : pick_sizes)(func, *grid);
+    apply_given_sizes(func);
     RUN(relax_arithmetic);
     RUN(hoist_invariants);
     RUN(simplify);

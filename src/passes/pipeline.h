@@ -17,7 +17,9 @@ void loop_over_long_axes(Func *func);
 void fuse_formulas(Func *func);
 void accumulate_in_dots(Func *func);
 
+void list_picked_domains(Func *func);
 void pick_seeded_sizes(Func *func, Op *grid);
+void apply_given_sizes(Func *func);
 void lower_orderings(Func *func);
 void reduce_picks(Func *func);
 void lower_reshapes(Func *func);

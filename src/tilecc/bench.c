@@ -4,6 +4,7 @@
 #include "runtime/tensor.h"
 #include "support/integers.h"
 #include "tilecc/each_file.h"
+#include "tilecc/log/log.h"
 #include "tilecc/trial.h"
 
 #include <stdlib.h>
@@ -103,17 +104,24 @@ static void measure(void *data) {
         record(attempt, file->path, target, timing);
 }
 
-static void bench_entry(FileVisit *file) {
-    Cases cases = entry_cases(file->context, file->entry, CASE_BENCH);
+Cases distinct_bench_cases(FileVisit *file) {
+    Cases cases = entry_cases(file->context, file->entry, CASE_BENCH), distinct = {0};
     Strings titles = {0};
     FOR_EACH(test, cases) {
-        // -D can make two cases one.
         Case bound = case_with_defines(file->command, file->context, test);
         const char *title = case_title(file->context, &bound);
         bool is_repeat = false;
         FOR_EACH(earlier, titles) is_repeat |= file->command->defines.count && strcmp(*earlier, title) == 0;
         if (is_repeat) continue;
         PUSH(file->context, titles, title);
+        PUSH(file->context, distinct, *test);
+    }
+    return distinct;
+}
+
+static void bench_entry(FileVisit *file) {
+    Cases cases = distinct_bench_cases(file);
+    FOR_EACH(test, cases) {
         ((Benching *)file->data)->case_count++;
 
         Measurement measurement = {file, create_context_or_abort(file->context), test};
@@ -123,7 +131,33 @@ static void bench_entry(FileVisit *file) {
     }
 }
 
+static void log_entry(FileVisit *file) {
+    log_experiment(file, ((const Benching *)file->data)->target, bench_entry);
+}
+
+static void check_log_usage(Command *command) {
+    const LogOptions *log = &command->log;
+    bool only_reads = log->report || log->replay;
+    if (!log->path && (only_reads || log->note))
+        usage_error(command, "--note, --replay and --report need --log");
+    if ((log->report != NULL) + (log->replay != 0) + (log->note != NULL) > 1)
+        usage_error(command, "give only one of --note, --replay and --report");
+    if (only_reads && command->operands.count)
+        usage_error(command, "--replay and --report read the log, and take no .tile file");
+    if (!only_reads && !command->operands.count) usage_error(command, "'bench' needs a file");
+    if (!only_reads && command->output)
+        usage_error(command, "'bench' does not take -o, except with --replay or --report");
+}
+
 void command_bench(Command *command) {
+    check_log_usage(command);
+    if (command->log.report) {
+        log_report(command);
+        return;
+    }
+    const cJSON *replayed = command->log.replay ? replay_restore(command) : NULL;
+    bool records = command->log.path && !replayed;
+    if (records) log_read(command, false); // a damaged log is refused before any timing
     Benching benching = {.target = command_target(command, 0)};
     if (benching.target->kind == TARGET_INTERP || command->simulate)
         usage_error(command, "'bench' times hardware, not the %s",
@@ -136,7 +170,8 @@ void command_bench(Command *command) {
     cJSON_AddStringToObject(command->document, "hardware", hardware);
     command_array(command, "results");
     command_say(command, "%s on %s", benching.target->name, hardware);
-    visit_entries(command, bench_entry, &benching);
+    visit_entries(command, records ? log_entry : bench_entry, &benching);
+    if (replayed) replay_compare(command, replayed);
     if (!benching.case_count && !command->failed && !command->context->error_count)
         report(command->context, SEVERITY_ERROR, NO_LOCATION, "there is no @bench to time")->fix =
             "put one above an entry point, as in @bench(M=4096, N=4096, T=f32)";

@@ -106,6 +106,10 @@ Strings command_files(Command *command) {
 }
 
 Module *command_module(Command *command, Context *context, const char *path) {
+    const char *tunings = tuning_path(context, path),
+               *problem = tunings_read(context, tunings, &(Tunings){0});
+    if (problem && !command->options.untuned)
+        report(context, SEVERITY_WARNING, NO_LOCATION, "'%s' is not used: %s", tunings, problem);
     return parse_module(context, path, NULL, 0, command->include_paths.count, command->include_paths.items);
 }
 

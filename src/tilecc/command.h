@@ -12,6 +12,17 @@
 typedef VEC(const char *) Strings;
 typedef VEC(const Definition *) Definitions;
 
+typedef struct LogOptions {
+    const char *path, *note, *report; // or NULL
+    int replay;                       // or 0
+} LogOptions;
+
+typedef struct SkillOptions {
+    Strings names, assistants;
+    const char *folder; // or NULL
+    bool is_global, force;
+} SkillOptions;
+
 typedef struct Command {
     Context *context;
     Strings operands; // the words after the subcommand that are not options: paths, and `run`'s PARAM=VALUE
@@ -21,6 +32,10 @@ typedef struct Command {
     Strings target_names;                         // each -t, or "cpu"; only `test` takes several
     int variants, cases;                          // --variants and --cases, or 0
     Options options;
+    Strings settings; // each --set
+    double budget;    // in seconds, or 0
+    LogOptions log;
+    SkillOptions skills;
     bool json, simulate, verbose;
     cJSON *document; // an object, whether or not --json was given
     bool failed, misused;
@@ -33,6 +48,9 @@ void command_test(Command *command);
 void command_bench(Command *command);
 void command_explain(Command *command) __attribute__((weak));
 void command_targets(Command *command);
+void command_tune(Command *command);
+void command_skills(Command *command);
+int run_tuning_job(Command *command); // for tile_kernel_tune; gives the exit status
 
 // Ends the command with status 2.
 _Noreturn void usage_error(Command *command, const char *format, ...) PRINTF_LIKE(2);

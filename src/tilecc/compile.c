@@ -48,7 +48,10 @@ Bindings example_bindings(Command *command, const Definition *entry) {
 Func *elaborate_entry(Command *command, const Definition *entry, const Bindings *bindings) {
     Target *target = context_copy(command->context, command_target(command, 0), sizeof(Target));
     if (command->options.cores) target->cores = command->options.cores;
-    Func *func = elaborate(command->context, entry, bindings, target, &command->options, NULL);
+    Tunings tunings;
+    tunings_read(command->context, tuning_path(command->context, command->operands.items[0]), &tunings);
+    Func *func = elaborate_tuned(command->context, entry, bindings, target, &command->options,
+                                 &(TunedElaboration){.tunings = &tunings});
     stop_on_error(command);
     return func;
 }

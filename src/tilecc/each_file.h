@@ -22,4 +22,7 @@ void visit_entries(Command *command, void (*visit)(FileVisit *file), void *data)
 // whether an error was among the new ones.
 bool report_new(FileVisit *file, Context *context);
 
+// The cases of the entry's @bench, less those that -D makes the same as an earlier one.
+Cases distinct_bench_cases(FileVisit *file);
+
 Context *create_context_or_abort(Context *outer);

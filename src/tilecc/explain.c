@@ -142,6 +142,7 @@ static Func *lowered(Command *command, const Definition *entry, const Bindings *
     stop_on_error(command);
     Options *options = context_copy(command->context, func->options, sizeof(Options));
     options->no_fusion |= no_fusion;
+    if (no_fusion) options->size_count = 0;
     func->options = options;
     tile_tool_tile(func);
     tile_tool_lower(func);

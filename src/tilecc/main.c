@@ -1,5 +1,6 @@
 // The tilecc command: reads the command line, runs one subcommand, and reports.
 #include "libtile/bindings.h"
+#include "libtile/tuning/job.h"
 #include "tilecc/command.h"
 
 #include <errno.h>
@@ -15,7 +16,9 @@ static const char USAGE[] =
     "       tilecc run     FILE [-k NAME] [PARAM=VALUE]... [-o PATH]\n"
     "       tilecc test    PATH...     run every @check on the target against the interpreter\n"
     "       tilecc bench   PATH...     check, then time every @bench\n"
+    "       tilecc tune    PATH...     search tile sizes and hints at each @bench; keep the best\n"
     "       tilecc explain FILE        what the compiler made of it\n"
+    "       tilecc skills  add | list  install the skills for coding agents\n"
     "       tilecc targets             what can be compiled for, and what can run here\n"
     "\n"
     "  -k NAME           the entry point; without it, all of them\n"
@@ -24,7 +27,7 @@ static const char USAGE[] =
     "  -I FOLDER         look for imports there too\n"
     "  -o PATH           where the output goes\n"
     "  --emit KIND       tile, ir, schedule, mlir, llvm, asm, bin, obj (the default) or shared\n"
-    "  --set NAME=VALUE  a grid hint, strict=1, fuse=0 or cores=N\n"
+    "  --set NAME=VALUE  a grid hint, sizes=128,64, strict=1, fuse=0, tuning=0 or cores=N\n"
     "  --depfile PATH    write the output's dependencies, as a Makefile rule\n"
     "  --debug           check asserts on tensor contents at run time\n"
     "  --simulate        run GPU and AMX code in the simulator\n"
@@ -33,6 +36,19 @@ static const char USAGE[] =
     "  --json            print one JSON document, errors included\n"
     "  -v, --verbose     also list what passed\n"
     "  -h, --help        --version\n"
+    "\n"
+    "tune:\n"
+    "  --budget SECONDS  about how long to search each case; 20 by default\n"
+    "bench:\n"
+    "  --log FILE        also run each @check, and record an experiment with a verdict\n"
+    "  --note TEXT       what the experiment changes\n"
+    "  --replay ID       time a recorded experiment again; -o FOLDER keeps its sources\n"
+    "  --report md|svg   print the log\n"
+    "skills add:\n"
+    "  --claude --codex --opencode --cursor --copilot --gemini --windsurf, or --dest FOLDER\n"
+    "  --global          in the home folder, not the project\n"
+    "  --skill NAME      only that one\n"
+    "  --force           replace a skill that differs\n"
     "\n"
     "Exit status: 0 success; 1 an error in the program or its inputs, or a failed check; 2 a wrong command "
     "line.\n";
@@ -48,17 +64,26 @@ enum { MANY = 1 << 30 };
 
 static const Subcommand subcommands[] = {
     {"check", command_check, 1, MANY, ""},  {"run", command_run, 1, MANY, "o"},
-    {"test", command_test, 1, MANY, "nc"},  {"bench", command_bench, 1, MANY, ""},
+    {"test", command_test, 1, MANY, "nc"},  {"bench", command_bench, 0, MANY, "oLNPR"},
+    {"tune", command_tune, 1, MANY, "B"},   {"skills", command_skills, 0, 1, "KdGf1234567"},
     {"explain", command_explain, 1, 1, ""}, {"targets", command_targets, 0, 0, ""},
     {NULL, command_compile, 1, 1, "oeM"},
 };
 
-static const char RESTRICTED_OPTIONS[] = "onceM";
+static const char RESTRICTED_OPTIONS[] = "onceMLNPRBKdGf1234567";
 
 static const struct option long_options[] = {
     {"emit", required_argument, NULL, 'e'},     {"set", required_argument, NULL, 's'},
     {"variants", required_argument, NULL, 'n'}, {"cases", required_argument, NULL, 'c'},
-    {"depfile", required_argument, NULL, 'M'},  {"json", no_argument, NULL, 'j'},
+    {"depfile", required_argument, NULL, 'M'},  {"budget", required_argument, NULL, 'B'},
+    {"log", required_argument, NULL, 'L'},      {"note", required_argument, NULL, 'N'},
+    {"replay", required_argument, NULL, 'P'},   {"report", required_argument, NULL, 'R'},
+    {"skill", required_argument, NULL, 'K'},    {"dest", required_argument, NULL, 'd'},
+    {"global", no_argument, NULL, 'G'},         {"force", no_argument, NULL, 'f'},
+    {"claude", no_argument, NULL, '1'},         {"codex", no_argument, NULL, '2'},
+    {"opencode", no_argument, NULL, '3'},       {"cursor", no_argument, NULL, '4'},
+    {"copilot", no_argument, NULL, '5'},        {"gemini", no_argument, NULL, '6'},
+    {"windsurf", no_argument, NULL, '7'},       {"json", no_argument, NULL, 'j'},
     {"debug", no_argument, NULL, 'g'},          {"simulate", no_argument, NULL, 'S'},
     {"verbose", no_argument, NULL, 'v'},        {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},        {0},
@@ -75,6 +100,17 @@ static const char *option_name(Context *context, int option) {
     for (const struct option *each = long_options; each->name; each++)
         if (each->val == option) return context_format(context, "--%s", each->name);
     return context_format(context, "-%c", option);
+}
+
+static double number_up_to(Command *command, int option, const char *value, int most, bool is_whole) {
+    Binding binding = binding_from_text(command->context, "", value);
+    double number = binding.kind == BINDING_INT                  ? (double)binding.integer
+                    : binding.kind == BINDING_FLOAT && !is_whole ? binding.real
+                                                                 : 0;
+    if (!(number > 0 && number <= most))
+        usage_error(command, "%s takes a number %s %d, not '%s'", option_name(command->context, option),
+                    is_whole ? "from 1 to" : "above 0 and up to", most, value);
+    return number;
 }
 
 static void take_option(Command *command, int option, const char *value) {
@@ -100,16 +136,23 @@ static void take_option(Command *command, int option, const char *value) {
     case 's':
         problem = options_set(context, &command->options, value);
         if (problem) usage_error(command, "--set: %s", problem);
+        PUSH(context, command->settings, value);
         break;
-    case 'n':
-    case 'c':
-        binding = binding_from_text(context, "", value);
-        if (binding.kind != BINDING_INT || binding.integer < 1 || binding.integer > 1000)
-            usage_error(command, "%s takes a number from 1 to 1000, not '%s'", option_name(context, option),
-                        value);
-        *(option == 'n' ? &command->variants : &command->cases) = (int)binding.integer;
+    case 'n': command->variants = (int)number_up_to(command, option, value, 1000, true); break;
+    case 'c': command->cases = (int)number_up_to(command, option, value, 1000, true); break;
+    case 'B': command->budget = number_up_to(command, option, value, 86400, false); break;
+    case 'L': command->log.path = value; break;
+    case 'N': command->log.note = value; break;
+    case 'P': command->log.replay = (int)number_up_to(command, option, value, INT32_MAX, true); break;
+    case 'R': command->log.report = value; break;
+    case 'K': PUSH(context, command->skills.names, value); break;
+    case 'd': command->skills.folder = value; break;
+    case 'G': command->skills.is_global = true; break;
+    case 'f': command->skills.force = true; break;
+    default:
+        if (option >= '1' && option <= '7')
+            PUSH(context, command->skills.assistants, option_name(context, option) + strlen("--"));
         break;
-    default: break;
     }
 }
 
@@ -217,6 +260,7 @@ int main(int count, char **words) {
         fputs("error: out of memory\n", stderr);
         return 1;
     }
+    if (count == 2 && strcmp(words[1], TUNING_JOB_FLAG) == 0) return run_tuning_job(command);
     if (!context_run(command->context, invoke, &invocation)) command->failed = true;
     if (!context_run(command->context, conclude, command)) command->failed = true;
     bool flushed = fflush(stdout) == 0 && !ferror(stdout);

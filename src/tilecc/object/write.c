@@ -1,8 +1,10 @@
 // --emit obj and --emit shared: names and writes the files. Nothing is written until all has compiled.
 #include "libtile/host_object.h"
+#include "libtile/tuning/tuning.h"
 #include "tilecc/object/object.h"
 
 #include <string.h>
+#include <unistd.h>
 
 static const char *base_name(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
 
@@ -23,6 +25,11 @@ static void write_dependencies(Command *command, const Module *module, const cha
     for (int i = 0; i < module_source_count(module); i++) {
         text_printf(&text, " ");
         append_for_make(&text, module_source(module, i)->path);
+    }
+    const char *tunings = tuning_path(command->context, module_source(module, 0)->path);
+    if (tunings && access(tunings, F_OK) == 0) {
+        text_printf(&text, " ");
+        append_for_make(&text, tunings);
     }
     text_printf(&text, "\n");
     write_whole_file(command->context, command->depfile, text.data, text.size);
