@@ -46,7 +46,8 @@ static uint64_t hash_case(const Recording *recording, const Case *written, bool 
         text_printf(&text, " %s", hash_text(context, func_fingerprint(func)));
     FOR_EACH(dimension, func->dimensions) text_printf(&text, " %lld", (long long)(*dimension)->example);
     FOR_EACH(parameter, func->parameters) text_printf(&text, " %s", dtype_name(parameter->value->dtype));
-    FOR_EACH(parameter, entry_signature(context, test.entry)->parameters) {
+    const Signature *signature = entry_signature(context, test.entry);
+    FOR_EACH(parameter, signature->parameters) {
         const Binding *given = bindings_find(&test.bindings, parameter->name);
         Func *input =
             parameter->kind == PARAMETER_TENSOR ? case_tensor(context, &test, parameter->name, 1) : NULL;
