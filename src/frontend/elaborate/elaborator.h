@@ -249,7 +249,7 @@ typedef struct Declared {
 // Makes the object for a dimension, once its solution is known.
 typedef Object *(*DefineDimension)(Elaborator *e, const char *name, Sym *solution);
 
-Annotation read_annotation(Elaborator *e, const Expr *expr);
+Annotation read_annotation(Elaborator *e, const Expr *whole);
 Exprs result_annotations(const Definition *definition);
 bool is_new_name(Elaborator *e, const Expr *expr);
 bool annotation_mentions(const Expr *annotation, const char *name);
