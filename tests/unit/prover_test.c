@@ -133,7 +133,15 @@ static void test_soundness(Context *context, uint64_t seed) {
     }
 }
 
+static void test_later_facts_keep_earlier_ones(Context *context) {
+    Func *f = new_func(context);
+    Sym *a = dimension(f, "A", 2), *b = dimension(f, "B", 3), *splits = sym_max(sym_min(a, b), sym_int(f, 1));
+    EXPECT(assume_at_most(splits, 8) && assume_at_least(a, 1) && assume_at_least(b, 1));
+    EXPECT(sym_capacity(splits) == 8);
+}
+
 static void run(void *context) {
+    test_later_facts_keep_earlier_ones(context);
     test_edges(context);
     test_divisions(context);
     test_wrapping(context);

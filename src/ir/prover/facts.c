@@ -43,9 +43,11 @@ static Fact *new_fact_about(Sym *a, int64_t *scale) {
     Fact *fact = map_get(&facts->by_sym, base);
     if (!fact) {
         fact = NEW(func->context, Fact);
-        *fact = (Fact){base, UNBOUNDED, 1, 0};
+        *fact = (Fact){base, UNBOUNDED, 1, 0, base};
         map_put(func->context, &facts->by_sym, base, fact);
         if (base->term_count > 1) PUSH(func->context, facts->sums, fact);
+        if (!sym_as_atom(base) || !atom_is_leaf(sym_as_atom(base)))
+            PUSH(func->context, facts->compounds, fact);
     }
     prover_forget(func);
     return fact;
@@ -60,8 +62,7 @@ static void add_lower_bound(Fact *fact, int64_t scale, int64_t constant, int64_t
         fact->interval.high = min_i64(fact->interval.high, floor_div(bound, scale));
 }
 
-void fact_within(Sym *a, Interval interval) {
-    a = sym_simplify(a);
+static void add_bounds(Sym *a, Interval interval) {
     if (sym_is_int(a) || a->constant == INT64_MIN) return;
     int64_t scale;
     Fact *fact = new_fact_about(a, &scale);
@@ -69,8 +70,6 @@ void fact_within(Sym *a, Interval interval) {
     if (interval.high != INT64_MAX && interval.high != INT64_MIN)
         add_lower_bound(fact, -scale, -a->constant, -interval.high);
 }
-
-void fact_nonnegative(Sym *a) { fact_within(a, (Interval){0, INT64_MAX}); }
 
 static void add_constant_multiple(Sym *a, int64_t divisor) {
     enum { MAX_MODULUS = 1 << 30 };
@@ -86,6 +85,27 @@ static void add_constant_multiple(Sym *a, int64_t divisor) {
     if (modulus > fact->modulus) fact->modulus = modulus, fact->residue = residue;
 }
 
+// A new fact may simplify the subject of an old one, as n >= 1 does max(n, 1). Questions are asked in the
+// simpler form, so the old fact must be found under that too.
+static void restate_facts(Func *func) {
+    Facts *facts = facts_of(func);
+    for (int i = 0, count = facts->compounds.count; i < count; i++) {
+        Fact *fact = facts->compounds.items[i];
+        Sym *simpler = sym_simplify(fact->sym);
+        if (simpler == fact->restated || sym_is_int(simpler)) continue;
+        fact->restated = simpler;
+        add_bounds(simpler, fact->interval);
+        if (fact->modulus > 1) add_constant_multiple(sym_offset(simpler, -fact->residue), fact->modulus);
+    }
+}
+
+void fact_within(Sym *a, Interval interval) {
+    add_bounds(sym_simplify(a), interval);
+    restate_facts(a->func);
+}
+
+void fact_nonnegative(Sym *a) { fact_within(a, (Interval){0, INT64_MAX}); }
+
 void fact_multiple(Sym *a, Sym *divisor) {
     a = sym_simplify(a);
     divisor = sym_simplify(divisor);
@@ -95,6 +115,7 @@ void fact_multiple(Sym *a, Sym *divisor) {
     else if (divisor->constant && !sym_is_int(a))
         add_constant_multiple(a, gcd_i64(divisor->constant, 0));
     prover_forget(func);
+    restate_facts(func);
 }
 
 // The last value that `difference` = 0 can be solved for, or NULL.

@@ -10,6 +10,7 @@ typedef struct Fact {
     Sym *sym;
     Interval interval;
     int64_t modulus, residue;
+    Sym *restated; // the simplest form of `sym` that the fact has been passed on to
 } Fact;
 
 typedef struct Divisibility {
@@ -19,6 +20,7 @@ typedef struct Divisibility {
 typedef struct Facts {
     Map by_sym;                       // to Fact
     VEC(Fact *) sums;                 // those with several terms
+    VEC(Fact *) compounds;            // those that are more than one leaf
     Map replacements;                 // Atom to Sym
     VEC(Divisibility) divisibilities; // by divisors that are not constants
     Map memos;                        // Sym or Atom to Memo
