@@ -6,6 +6,7 @@ from harness import TARGETS, target_options
 
 def pytest_addoption(parser):
     parser.addoption("--targets", default=",".join(TARGETS), help="the targets to test, with commas between")
+    parser.addoption("--thorough", action="store_true", help="run every case of every @check")
 
 
 def pytest_generate_tests(metafunc):

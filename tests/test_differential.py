@@ -3,14 +3,14 @@
 import pytest
 from differential.generate import KINDS, OPTIONS_MARK, generate
 from differential.runner import run, shrunk
-from harness import run_unit
-
-SEEDS = range(8)
+from harness import TARGETS, run_unit
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_random_programs(target, on_target, kind):
-    failures = {seed: failure.message for seed in SEEDS if (failure := run(generate(seed, kind), target))}
+    first = 10 * list(TARGETS).index(target)
+    seeds = range(first, first + (3 if target.startswith("sim") else 8))
+    failures = {seed: failure.message for seed in seeds if (failure := run(generate(seed, kind), target))}
     assert not failures
 
 

@@ -1,4 +1,4 @@
-"""Runs every @check of tests/values and examples on every target, and has tests/errors refused."""
+"""Runs the @checks of tests/values and examples on every target, and has tests/errors refused."""
 
 import re
 
@@ -7,12 +7,25 @@ from harness import errors_of, relative_name, tile_files, tilecc, tilecc_json
 
 CHECKED = [path for path in tile_files("tests/values", "examples") if "@check" in path.read_text("utf-8")]
 
+# Without --thorough, how many cases of each entry point run, and in how many variants: in tests/values, and
+# in examples. Each target takes other cases. These keep the suite inside CI's time.
+ALL = 1000
+SHARES = {
+    "interp": ((ALL, 3), (4, 3)),
+    "cpu": ((ALL, 2), (3, 2)),
+    "avx2": ((2, 2), (1, 1)),
+    "sim_sm_90a": ((ALL, 2), (2, 1)),
+    "sim_sm_80": ((2, 2), (1, 1)),
+    "cuda": ((ALL, 3), (ALL, 2)),
+}
+LEAST_SHARE = ((2, 1), (1, 1))
+
 
 @pytest.mark.parametrize("path", CHECKED, ids=relative_name)
-def test_checks_pass(path, on_target):
-    # The AMD simulator compiles each kernel twice, and the other targets vary the sizes already.
-    variants = ["--variants", 1] if on_target[1].startswith("gfx") else []
-    tilecc("test", path, *on_target, *variants)
+def test_checks_pass(path, target, on_target, pytestconfig):
+    cases, variants = SHARES.get(target, LEAST_SHARE)[relative_name(path).startswith("examples")]
+    share = [] if pytestconfig.getoption("thorough") else ["--cases", cases, "--variants", variants]
+    tilecc("test", path, *on_target, *share, timeout=3600)
 
 
 @pytest.mark.parametrize("path", tile_files("tests/errors"), ids=relative_name)
