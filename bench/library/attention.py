@@ -159,7 +159,7 @@ def sink_attention(
     q, k, v = heads(t, B, H, G, Q, S, D)
     sinks, hidden = t.normal(H, mean=2, dtype=torch.float32), ~visible(q, k, window)
 
-    def reference() -> Any:
+    def reference(q: Any = q, k: Any = k) -> Any:
         logits = torch.cat(
             [scores_of(q, k).masked_fill(hidden, -torch.inf), sinks.view(H, 1, 1).expand(B, H, Q, 1)], -1
         )
@@ -170,7 +170,12 @@ def sink_attention(
 
     peers = flex(q, k, v, window or S, finish, return_lse=True) if t.is_gpu else {}
     return Problem(
-        (q, k, v, sinks, window), reference, peers, compiles=not t.is_gpu, flops=attention_flops(q, S / 2)
+        (q, k, v, sinks, window),
+        reference,
+        peers,
+        compiles=not t.is_gpu,
+        expected=lambda: reference(wide(q), wide(k)),
+        flops=attention_flops(q, S / 2),
     )
 
 
@@ -192,6 +197,7 @@ def soft_cap_attention(t: Inputs, B: int, H: int, G: int, Q: int, S: int, D: int
         lambda: soft_capped(q, k, v, cap, hidden),
         peers,
         compiles=False,
+        expected=lambda: soft_capped(wide(q), wide(k), v, cap, hidden),
         flops=attention_flops(q, S / 2),
     )
 
