@@ -279,8 +279,8 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
     int rows = m->product->rows, columns = m->product->columns, count = rows * columns;
     Reg sums[MAX_ROWS * MAX_COLUMNS];
     Point points[MAX_ROWS * MAX_COLUMNS], along = point_at(NULL, NULL, 0, m->product->stride);
-    Loop *row_loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, rows), 0, NULL);
     Loop *column_loop = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, columns), 0, NULL);
+    Loop *row_loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, rows), 0, NULL);
     clamp_indices(e, loop_index(row_loop), m->row_count, rows, m->rows);
     clamp_indices(e, loop_index(column_loop), m->column_count, columns, m->columns);
     for (int i = 0; i < rows + columns; i++) {
@@ -295,8 +295,8 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
         points[i] = point_at(m->rows[i / columns], m->columns[i % columns], NO_AXIS, 0);
     }
     write_with_addend(g, m->dot, count, points, sums);
-    emit_end_loop(e, column_loop, NULL);
     emit_end_loop(e, row_loop, NULL);
+ emit_end_loop(e, column_loop, NULL);
 }
 
 void emit_product(Generator *g, Op *dot) {

@@ -35,6 +35,7 @@ static ProductForm choose_form(Schedule *schedule, Op *dot) {
     int64_t rows = capacity_of(left, 0), columns = capacity_of(right, 1);
     if (is_deep && columns <= FEW_ROWS && (rows <= FEW_ROWS || is_good(schedule, left, 1)))
         return PRODUCT_INNER;
+    if (rows <= SOME_ROWS && capacity_of(left, 1) >= DEEP && !is_good(schedule, right, 1) && is_good(schedule, right, 0)) return PRODUCT_INNER;
     if (rows > FEW_ROWS && !is_thin) return PRODUCT_BLOCKS;
     if (is_good(schedule, right, 1)) return PRODUCT_STREAM;
     return is_deep && is_good(schedule, right, 0) ? PRODUCT_INNER : PRODUCT_BLOCKS;
@@ -62,7 +63,7 @@ static int fit_rows(int64_t rows, int most) {
     return best;
 }
 
-static void choose_block(const Func *func, Op *dot, bool is_thin, Product *product) {
+static void choose_block(const Func *func, Op *dot, bool is_thin, bool has_nibbles, Product *product) {
     bool is_wide = has_feature(func, FEATURE_AVX512);
     int registers = (is_wide ? 32 : 16) - 1 - (product->multiplier == MULTIPLY_I16_PAIRS);
     int64_t rows = capacity_of(op_result(dot), 0), columns = capacity_of(op_result(dot), 1);
@@ -73,6 +74,7 @@ static void choose_block(const Func *func, Op *dot, bool is_thin, Product *produ
     } else if (product->form == PRODUCT_INNER) {
         product->rows = (int)min_i64(rows, is_thin ? 2 : FEW_ROWS);
         product->columns = (int)min_i64(columns, is_wide || product->rows <= 2 ? 4 : 2);
+ if (rows > FEW_ROWS && !is_thin && !has_nibbles) product->columns = (int)min_i64(columns, is_wide ? 6 : 2);
     } else if (product->form == PRODUCT_STREAM) {
         product->rows = (int)min_i64(rows, FEW_ROWS);
         product->columns = 1;
@@ -139,7 +141,7 @@ static void prepare_tiles(Schedule *schedule, Op *dot, Product *product) {
 
 // One side is used once, and streams past. The other is used often, so it must be a plain read.
 static void prepare_skinny(Schedule *schedule, Op *dot, Product *product) {
-    bool right_streams = capacity_of(op_result(dot), 0) <= FEW_ROWS || step_of(schedule, dot)->is_thin;
+    bool right_streams = capacity_of(op_result(dot), 0) <= FEW_ROWS || capacity_of(op_result(dot), 1) > FEW_ROWS;
     Value **reused = &dot->operands[right_streams ? LEFT : RIGHT];
     int depth_axis = right_streams ? 1 : 0;
     product->streamed = right_streams ? RIGHT : LEFT;
@@ -165,7 +167,7 @@ void plan_product(Schedule *schedule, Op *dot) {
                      : product->multiplier == MULTIPLY_I8_QUADS ? 4
                                                                 : 2;
     product->lanes = schedule->lanes * 4 / dtype_bytes(op_result(dot)->dtype);
-    choose_block(schedule->func, dot, step->is_thin, product);
+    choose_block(schedule->func, dot, step->is_thin, plan_of(schedule, dot->operands[RIGHT])->has_nibbles, product);
     product->stride = product->lanes * product->group;
     if (plan_of(schedule, dot->operands[RIGHT])->has_nibbles && product->lanes >= schedule->lanes)
         product->stride = (int)max_i64(product->stride, LOOKUP_LANES);

@@ -169,8 +169,9 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN))
         return (BlockSizes){MOST_ROWS, width, depth};
     // Reading the right side now takes as long as multiplying.
-    return lies_along(dot->operands[1], 1) ? (BlockSizes){THIN, 4 * width, depth / 8}
-                                           : (BlockSizes){THIN, COLUMN_UNIT, 2 * depth};
+    if (lies_along(dot->operands[1], 1)) return (BlockSizes){THIN, 4 * width, depth / 8};
+    if (assume_at_most(extent_of(picker, lengths[0]), SOME_ROWS)) return (BlockSizes){SOME_ROWS, 96, 4096 / bytes};
+    return (BlockSizes){THIN, COLUMN_UNIT, 2 * depth};
 }
 
 static void size_product(Picker *picker, Op *dot) {
