@@ -32,7 +32,10 @@ def x86_f32(bench: Bench, M: int, N: int, K: int) -> Contest:
     return product(bench, M, N, K, "f32")
 
 
-@rows(cpu=shapes("M N K", (1024, 1024, 1024), transposed=["a", "b"]) + shapes("M N K", *SKINNY[:3], transposed="b"))
+@rows(
+    cpu=shapes("M N K", (1024, 1024, 1024), transposed=["a", "b"])
+    + shapes("M N K", *SKINNY[:3], transposed="b")
+)
 def x86_f32_transposed(bench: Bench, M: int, N: int, K: int, transposed: str) -> Contest:
     return product(bench, M, N, K, "f32", transposed)
 
@@ -61,7 +64,10 @@ def in_bf16(bench: Bench, x: Any, weights: Any) -> dict[str, Work]:
 @rows(cpu=sweep(layout=["repacked", "gptq"]))
 def x86_int4_token(bench: Bench, layout: str, N: int = 14336, K: int = 4096, group: int = 128) -> Contest:
     x, scales = bench.randn(1, K, dtype="bf16"), bench.randn(K // group, N, dtype="bf16")
-    qweight, qzeros = (bench.randint(-(2**31), 2**31, *shape, dtype=torch.int32) for shape in ((K // 8, N), (K // group, N // 8)))
+    qweight, qzeros = (
+        bench.randint(-(2**31), 2**31, *shape, dtype=torch.int32)
+        for shape in ((K // 8, N), (K // group, N // 8))
+    )
     shifts = torch.arange(0, 32, 4, dtype=torch.int32)
     levels = (qweight[:, None] >> shifts[:, None] & 15).view(-1, group, N)
     offsets = ((qzeros[..., None] >> shifts) + 1 & 15).view(-1, 1, N)
@@ -110,10 +116,11 @@ def x86_mxfp4_moe_token(bench: Bench, E: int, k: int, width: int) -> Contest:
 COLD_START = """
 import sys, time, torch, tilecc
 name, compiler, folder = sys.argv[1:]
+attention = lambda q, k, v: (q @ k.mT / 128**0.5).softmax(-1) @ v
 entry, shape, count, formula = {
     "softmax": ("softmax_tiled", (256, 4096), 1, lambda x: x.softmax(1)),
     "matmul": ("matmul", (256, 256), 2, lambda a, b: a @ b),
-    "attention": ("flash_attention", (1, 4, 256, 128), 3, lambda q, k, v: (q @ k.mT / 128**0.5).softmax(-1) @ v),
+    "attention": ("flash_attention", (1, 4, 256, 128), 3, attention),
 }[name]
 inputs = [torch.randn(shape) for _ in range(count)]
 if compiler == "torch":
@@ -131,12 +138,14 @@ print(seconds)
 
 @rows(cpu=sweep(name=["softmax", "matmul", "attention"]))
 def x86_cold_compile(bench: Bench, name: str) -> Timed:
-    """To the end of the first call, in a new process with empty caches that has compiled one other function."""
+    """To the end of the first call, with empty caches, in a process that has compiled one other function."""
 
     def seconds(compiler: str) -> float:
         with tempfile.TemporaryDirectory() as empty:
             environment = os.environ | {"TILE_CACHE_DIR": empty, "TORCHINDUCTOR_CACHE_DIR": empty}
             command = [sys.executable, "-c", COLD_START, name, compiler, str(ROOT / "examples/tour")]
-            return float(subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout)
+            return float(
+                subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+            )
 
     return Timed({OURS: seconds("tile"), **({"compile": seconds("torch")} if bench.wants("compile") else {})})

@@ -229,8 +229,22 @@ void emit_write(Generator *g, Op *store, const Point *point) {
     scatter_lanes(g, value, place_address(g, &place, dtype), mask);
 }
 
+static void prefetch_gathered_row(Generator *g, const GatheredRows *gathered, Point point) {
+    Emitter *e = g->e;
+    Value *loaded = op_result(gathered->load);
+    Reg last = emit_add_int(e, sym_reg(g, loop_shape(gathered->top)->lengths[gathered->across]), -1);
+    point.at[gathered->across] =
+        emit_smin(e, emit_add_int(e, point.at[gathered->across], gathered->rows), last);
+    if (gathered->top != gathered->load) point = leaf_point(g, gathered->top, &point, loaded);
+    point = scalar_point(&point);
+    Place place = locate(g, gathered->load, &point);
+    emit_prefetch(g, place_address(g, &place, loaded->dtype), false);
+}
+
 void emit_prefetches(Generator *g, const Point *point) {
     Emitter *e = g->e;
+    if (step_of(g->schedule, g->root)->gathered.load)
+        prefetch_gathered_row(g, &step_of(g->schedule, g->root)->gathered, *point);
     FOR_EACH(run, step_of(g->schedule, g->root)->prefetches) {
         int bits = dtype_bits(run->tensor->dtype);
         Reg address = reg_of(g, run->tensor);

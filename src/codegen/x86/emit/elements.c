@@ -24,6 +24,14 @@ Point own_point(Generator *g, Value *value, const Point *point) {
     return own;
 }
 
+Point leaf_point(Generator *g, Op *op, const Point *point, const Value *leaf) {
+    Point inner = op->code == OP_REMAP ? remap_point(op, point) : *point;
+    int i = 0;
+    while (!depends_on(g->schedule, op->operands[i], leaf)) i++;
+    inner = own_point(g, op->operands[i], &inner);
+    return op->operands[i] == leaf ? inner : leaf_point(g, op->operands[i]->op, &inner, leaf);
+}
+
 static Reg recall(const Generator *g, const Value *value, const Point *point) {
     for (int i = g->known.count - 1; i >= 0; i--) {
         const KnownElement *known = &g->known.items[i];

@@ -52,6 +52,7 @@ void hoist_elements(Generator *g, Value *value, const Point *point); // what doe
 Point remap_point(const Op *remap, const Point *point);
 Point own_point(Generator *g, Value *value,
                 const Point *point); // in a tile that broadcasts to the point's shape
+Point leaf_point(Generator *g, Op *op, const Point *point, const Value *leaf); // where `op` reads it
 Point scalar_point(const Point *point);
 Reg lane_numbers(Generator *g, Type element, int lanes);
 Reg lanes_below(Generator *g, Reg count, int lanes);

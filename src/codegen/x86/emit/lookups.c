@@ -31,15 +31,6 @@ static Reg reorder(Generator *g, Reg x, bool restores) {
 
 Reg in_lookup_order(Generator *g, Reg x) { return reorder(g, x, false); }
 
-// Where `leaf` is read when `op` is evaluated at `point`.
-static Point leaf_point(Generator *g, Op *op, const Point *point, const Value *leaf) {
-    Point inner = op->code == OP_REMAP ? remap_point(op, point) : *point;
-    int i = 0;
-    while (!depends_on(g->schedule, op->operands[i], leaf)) i++;
-    inner = own_point(g, op->operands[i], &inner);
-    return op->operands[i] == leaf ? inner : leaf_point(g, op->operands[i]->op, &inner, leaf);
-}
-
 // The keys of each native vector in turn.
 static void load_keys(Generator *g, Op *op, const Point *point, Type type, Reg *keys) {
     Place place = locate(g, op, point);

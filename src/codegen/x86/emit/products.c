@@ -268,17 +268,43 @@ static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *su
     }
 }
 
-static Reg sum_lanes(Emitter *e, Reg x) {
-    for (int half = x->type->lanes / 2; half > 1; half /= 2)
-        x = emit_add(e, emit_slice(e, x, 0, half), emit_slice(e, x, half, half));
-    return emit_add(e, emit_extract(e, x, 0), emit_extract(e, x, 1));
+// Halves the lanes that each of the sums in a and b takes up, and puts them all in one vector.
+static Reg fold_pair(Emitter *e, Reg a, Reg b, int width) {
+    int count = a->type->lanes / (b ? 1 : 2), low[MAX_LANES], high[MAX_LANES];
+    for (int lane = 0; lane < count; lane++) {
+        low[lane] = lane / (width / 2) * width + lane % (width / 2);
+        high[lane] = low[lane] + width / 2;
+    }
+    return emit_add(e, emit_shuffle(e, a, b, count, low), emit_shuffle(e, a, b, count, high));
+}
+
+// A vector of the sums of the lanes of `count` vectors, a power of two.
+static Reg sum_lanes(Emitter *e, int count, Reg *sums) {
+    for (int width = sums[0]->type->lanes; width > 1; width /= 2, count = (count + 1) / 2)
+        for (int i = 0; i < count; i += 2)
+            sums[i / 2] = fold_pair(e, sums[i], count > 1 ? sums[i + 1] : NULL, width);
+    return sums[0];
+}
+
+// Four neighbours are written together. Past the last column they fall in the buffer's padding.
+static void write_inner_products(Generator *g, const Multiplication *m, Reg *sums) {
+    int columns = m->product->columns, count = m->product->rows * columns;
+    int lanes = columns == 4 ? 4 : 0, step = lanes ? lanes : 1;
+    Point points[MAX_ROWS * MAX_COLUMNS];
+    for (int i = 0; i < count; i += step) {
+        Reg sum = sum_lanes(g->e, step, sums + i);
+        sums[i / step] = lanes ? sum : emit_extract(g->e, sum, 0);
+        points[i / step] =
+            point_at(m->rows[i / columns], m->columns[i % columns], lanes ? 1 : NO_AXIS, lanes);
+    }
+    write_with_addend(g, m->dot, count / step, points, sums);
 }
 
 static void emit_inner_products(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
     int rows = m->product->rows, columns = m->product->columns, count = rows * columns;
     Reg sums[MAX_ROWS * MAX_COLUMNS];
-    Point points[MAX_ROWS * MAX_COLUMNS], along = point_at(NULL, NULL, 0, m->product->stride);
+    Point along = point_at(NULL, NULL, 0, m->product->stride);
     Loop *column_loop = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, columns), 0, NULL);
     Loop *row_loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, rows), 0, NULL);
     clamp_indices(e, loop_index(row_loop), m->row_count, rows, m->rows);
@@ -290,13 +316,9 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
     clear(g, m, count, sums);
     sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along,
                &(Sweep){multiply_vectors, m, step_of(g->schedule, m->dot)->unroll, count, sums});
-    for (int i = 0; i < count; i++) {
-        sums[i] = sum_lanes(e, sums[i]);
-        points[i] = point_at(m->rows[i / columns], m->columns[i % columns], NO_AXIS, 0);
-    }
-    write_with_addend(g, m->dot, count, points, sums);
+    write_inner_products(g, m, sums);
     emit_end_loop(e, row_loop, NULL);
- emit_end_loop(e, column_loop, NULL);
+    emit_end_loop(e, column_loop, NULL);
 }
 
 void emit_product(Generator *g, Op *dot) {

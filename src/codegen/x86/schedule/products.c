@@ -35,7 +35,9 @@ static ProductForm choose_form(Schedule *schedule, Op *dot) {
     int64_t rows = capacity_of(left, 0), columns = capacity_of(right, 1);
     if (is_deep && columns <= FEW_ROWS && (rows <= FEW_ROWS || is_good(schedule, left, 1)))
         return PRODUCT_INNER;
-    if (rows <= SOME_ROWS && capacity_of(left, 1) >= DEEP && !is_good(schedule, right, 1) && is_good(schedule, right, 0)) return PRODUCT_INNER;
+    if (rows <= SOME_ROWS && capacity_of(left, 1) >= DEEP && !is_good(schedule, right, 1) &&
+        is_good(schedule, right, 0))
+        return PRODUCT_INNER;
     if (rows > FEW_ROWS && !is_thin) return PRODUCT_BLOCKS;
     if (is_good(schedule, right, 1)) return PRODUCT_STREAM;
     return is_deep && is_good(schedule, right, 0) ? PRODUCT_INNER : PRODUCT_BLOCKS;
@@ -72,9 +74,10 @@ static void choose_block(const Func *func, Op *dot, bool is_thin, bool has_nibbl
         product->rows = AMX_BLOCK;
         product->columns = AMX_BLOCK / product->lanes;
     } else if (product->form == PRODUCT_INNER) {
-        product->rows = (int)min_i64(rows, is_thin ? 2 : FEW_ROWS);
+        product->rows = (int)min_i64(rows, !is_thin ? FEW_ROWS : has_nibbles ? 1 : 2);
         product->columns = (int)min_i64(columns, is_wide || product->rows <= 2 ? 4 : 2);
- if (rows > FEW_ROWS && !is_thin && !has_nibbles) product->columns = (int)min_i64(columns, is_wide ? 6 : 2);
+        if (rows > FEW_ROWS && !is_thin && !has_nibbles)
+            product->columns = (int)min_i64(columns, is_wide ? 6 : 2);
     } else if (product->form == PRODUCT_STREAM) {
         product->rows = (int)min_i64(rows, FEW_ROWS);
         product->columns = 1;
@@ -139,14 +142,23 @@ static void prepare_tiles(Schedule *schedule, Op *dot, Product *product) {
     schedule->uses_amx = true;
 }
 
+static bool has_constant_table(Schedule *schedule, Value *value, int axis, int lanes) {
+    if (!is_inline(schedule, value) || axis == NO_AXIS) return false;
+    if (value->op->code == OP_REMAP)
+        return has_constant_table(schedule, value->op->operands[0], value->op->source_axis[axis], lanes);
+    return value->op->code == OP_MAP && find_lookup(schedule, value->op, axis, lanes).selector;
+}
+
 // One side is used once, and streams past. The other is used often, so it must be a plain read.
 static void prepare_skinny(Schedule *schedule, Op *dot, Product *product) {
-    bool right_streams = capacity_of(op_result(dot), 0) <= FEW_ROWS || capacity_of(op_result(dot), 1) > FEW_ROWS;
+    bool right_streams =
+        capacity_of(op_result(dot), 0) <= FEW_ROWS || capacity_of(op_result(dot), 1) > FEW_ROWS;
     Value **reused = &dot->operands[right_streams ? LEFT : RIGHT];
     int depth_axis = right_streams ? 1 : 0;
     product->streamed = right_streams ? RIGHT : LEFT;
     // A cache line of 4-bit elements at a time, so that a group's table is made once.
-    if (plan_of(schedule, dot->operands[RIGHT])->has_nibbles && product->rows <= 2)
+    if (product->form == PRODUCT_INNER && plan_of(schedule, dot->operands[RIGHT])->has_nibbles &&
+        (product->rows <= 2 || !has_constant_table(schedule, dot->operands[RIGHT], 0, product->stride)))
         step_of(schedule, dot)->unroll = 2 * CACHE_LINE / LOOKUP_LANES;
 
     product->shuffles = product->stride >= LOOKUP_LANES &&
@@ -167,7 +179,8 @@ void plan_product(Schedule *schedule, Op *dot) {
                      : product->multiplier == MULTIPLY_I8_QUADS ? 4
                                                                 : 2;
     product->lanes = schedule->lanes * 4 / dtype_bytes(op_result(dot)->dtype);
-    choose_block(schedule->func, dot, step->is_thin, plan_of(schedule, dot->operands[RIGHT])->has_nibbles, product);
+    choose_block(schedule->func, dot, step->is_thin, plan_of(schedule, dot->operands[RIGHT])->has_nibbles,
+                 product);
     product->stride = product->lanes * product->group;
     if (plan_of(schedule, dot->operands[RIGHT])->has_nibbles && product->lanes >= schedule->lanes)
         product->stride = (int)max_i64(product->stride, LOOKUP_LANES);

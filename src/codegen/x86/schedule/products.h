@@ -4,9 +4,9 @@
 #include "codegen/x86/schedule/schedule.h"
 
 enum {
- FEW_ROWS = 4, // so few that the right side is not worth packing
- SOME_ROWS = 32, // nor, if it lies along k, worth transposing
- DEEP = 512, // enough steps of k to hide the sums across lanes
+    FEW_ROWS = 4,   // so few that the right side is not worth packing
+    SOME_ROWS = 32, // nor, if it lies along k, worth transposing
+    DEEP = 512,     // enough steps of k to hide the sums across lanes
 };
 
 bool depends_on_data(Op *grid, Sym *length);

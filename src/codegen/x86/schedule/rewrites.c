@@ -1,4 +1,4 @@
-// Rewrites products in the IR, before anything is scheduled.
+// Rewrites products and reductions in the IR, before anything is scheduled.
 #include "codegen/x86/schedule/products.h"
 
 #include "ir/rewrite.h"
@@ -76,19 +76,32 @@ static bool may_be_thin(Schedule *schedule, Op *dot) {
            right->origin == ORIGIN_RESULT && right->op->parent == dot->parent;
 }
 
-void rewrite_products(Schedule *schedule) {
+// Tiles of size 1 leave reductions with nothing to do.
+static void drop_if_trivial(Func *func, Op *reduce) {
+    Value *x = reduce->operands[0];
+    int axes[MAX_RANK];
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        axes[axis] = has_axis(reduce->fold.axes, axis) ? -1 : axis;
+        if (axes[axis] < 0 && !sym_equals(sym_simplify(x->shape.lengths[axis]), 1)) return;
+    }
+    Builder b = builder_before(func, reduce);
+    replace_uses(func, op_result(reduce), build_remap(&b, x, op_result(reduce)->shape, axes));
+}
+
+void rewrite_grid(Schedule *schedule) {
     Func *func = schedule->func;
     OpList ops = collect_ops(func, op_body(schedule->grid));
     FOR_EACH(place, ops) {
-        Op *dot = *place;
-        if (dot->code != OP_DOT) continue;
-        if (long_axes_of(&op_result(dot)->shape) == 1u << 0) {
-            transpose_product(func, dot);
+        Op *op = *place;
+        if (op->code == OP_REDUCE && op->fold.combine != COMBINE_CUSTOM) drop_if_trivial(func, op);
+        if (op->code != OP_DOT) continue;
+        if (long_axes_of(&op_result(op)->shape) == 1u << 0) {
+            transpose_product(func, op);
             continue;
         }
-        if (may_be_thin(schedule, dot)) dot = add_thin_form(schedule, dot);
-        if (!can_use_tiles(func, dot) && can_use_quads(func, dot) &&
-            dot->operands[LEFT]->dtype == dot->operands[RIGHT]->dtype)
-            give_opposite_signs(func, dot);
+        if (may_be_thin(schedule, op)) op = add_thin_form(schedule, op);
+        if (!can_use_tiles(func, op) && can_use_quads(func, op) &&
+            op->operands[LEFT]->dtype == op->operands[RIGHT]->dtype)
+            give_opposite_signs(func, op);
     }
 }

@@ -9,7 +9,7 @@ Schedule *schedule_grid(Func *func, Op *grid) {
     *schedule = (Schedule){.func = func, .grid = grid, .lanes = func->target->lanes};
     assume_unit_strides(func, grid);
     assume_ranges(func, grid);
-    rewrite_products(schedule);
+    rewrite_grid(schedule);
     remove_dead_code(func, op_body(grid));
     choose_homes(schedule);
     choose_axes(schedule, op_body(grid));

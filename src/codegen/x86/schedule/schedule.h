@@ -85,6 +85,12 @@ typedef struct Prefetch {
     bool writes;
 } Prefetch;
 
+// A load under `top` whose rows are gathered. Each is fetched some `rows` early, along the axis `across`.
+typedef struct GatheredRows {
+    Op *top, *load;
+    int across, rows;
+} GatheredRows;
+
 // How one root runs.
 typedef struct Step {
     int axis;      // of its vectors; NO_AXIS for scalar code
@@ -93,6 +99,7 @@ typedef struct Step {
     bool overruns; // a fill whose last vector may run on into its buffer's padding
     int cost;      // for one vector
     VEC(Prefetch) prefetches;
+    GatheredRows gathered;
     bool is_fetched; // an access, a tile ahead
     int streams;     // a store that bypasses the caches: the alignment of its rows
     bool is_thin;    // a product that runs only when it has few rows
@@ -190,7 +197,7 @@ void tabulate(Op *map, const Lookup *lookup, void *table); // [selector][key]
 bool depends_on(Schedule *schedule, Value *value, const Value *leaf);
 
 // rewrites.c
-void rewrite_products(Schedule *schedule);
+void rewrite_grid(Schedule *schedule);
 
 // products.c
 void plan_product(Schedule *schedule, Op *dot);

@@ -76,15 +76,22 @@ static int contiguous_axis(Op *access) {
     return NO_AXIS;
 }
 
+// Only the accesses with the most axes count: a tile of labels says nothing about the rows beside it.
 static void find_roles(Picker *picker) {
+    int most_axes = 0;
+    FOR_EACH(op, picker->ops)
+        if (is_access(*op))
+            most_axes = (int)max_i64(most_axes, __builtin_popcount(long_axes_of(&(*op)->access.shape)));
     FOR_EACH(place, picker->ops) {
         Op *op = *place;
-        int axis = is_access(op) && op->code != OP_GATHER ? contiguous_axis(op) : NO_AXIS;
-        if (axis != NO_AXIS) add_role(picker, op->access.shape.lengths[axis], ROLE_INNER);
+        bool counts = is_access(op) && op->code != OP_GATHER &&
+                      __builtin_popcount(long_axes_of(&op->access.shape)) >= min_i64(most_axes, 2);
+        if (counts && contiguous_axis(op) != NO_AXIS)
+            add_role(picker, op->access.shape.lengths[contiguous_axis(op)], ROLE_INNER);
         if (op->code != OP_DOT) continue;
-        add_role(picker, op->operands[0]->shape.lengths[0], ROLE_ROWS);
-        add_role(picker, op->operands[0]->shape.lengths[1], ROLE_DEPTH);
-        add_role(picker, op->operands[1]->shape.lengths[1], ROLE_COLUMNS);
+        add_role(picker, op->operands[LEFT]->shape.lengths[0], ROLE_ROWS);
+        add_role(picker, op->operands[LEFT]->shape.lengths[1], ROLE_DEPTH);
+        add_role(picker, op->operands[RIGHT]->shape.lengths[1], ROLE_COLUMNS);
     }
 }
 
@@ -170,7 +177,8 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
         return (BlockSizes){MOST_ROWS, width, depth};
     // Reading the right side now takes as long as multiplying.
     if (lies_along(dot->operands[1], 1)) return (BlockSizes){THIN, 4 * width, depth / 8};
-    if (assume_at_most(extent_of(picker, lengths[0]), SOME_ROWS)) return (BlockSizes){SOME_ROWS, 96, 4096 / bytes};
+    if (assume_at_most(extent_of(picker, lengths[0]), SOME_ROWS))
+        return (BlockSizes){SOME_ROWS, 96, 4096 / bytes};
     return (BlockSizes){THIN, COLUMN_UNIT, 2 * depth};
 }
 

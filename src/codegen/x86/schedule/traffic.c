@@ -59,17 +59,33 @@ static void add_prefetch(Schedule *schedule, Op *root, Prefetch run, Sym *ahead)
 
 typedef struct RowWalk {
     Schedule *schedule;
-    Op *root;
+    Op *root, *top;
     int along, across; // the axes of the vectors and of the rows, in the root's coordinates
     int64_t rows;      // ahead, at least
     int visits;
 } RowWalk;
 
+static void prefetch_gathered_rows(RowWalk *walk, Op *access, const int *places) {
+    bool has_runs = false, has_rows = false;
+    for (int axis = 0; access->code == OP_LOAD && axis < access->access.shape.rank; axis++) {
+        const Pattern *offset = &access_pattern(walk->schedule, access, axis, walk->schedule->lanes)->offset;
+        has_runs |= places[axis] == walk->along && offset->is_known && offset->is_contiguous;
+        has_rows |= places[axis] == walk->across && !offset->is_known;
+    }
+    if (has_runs && has_rows && is_tensor(access_source(access)))
+        step_of(walk->schedule, walk->root)->gathered =
+            (GatheredRows){walk->top, access, walk->across, (int)max_i64(walk->rows, STREAMED_ROWS)};
+}
+
 // `places` gives the root's axis for each of the access's.
 static void prefetch_rows_of(RowWalk *walk, Op *access, const int *places) {
     Prefetch own, run;
     const Step *step = step_of(walk->schedule, access);
-    if (step->is_fetched || step->streams || !find_run(walk->schedule, access, &own)) return;
+    if (step->is_fetched || step->streams) return;
+    if (!find_run(walk->schedule, access, &own)) {
+        prefetch_gathered_rows(walk, access, places);
+        return;
+    }
     run = (Prefetch){.tensor = own.tensor, .start = own.start, .writes = own.writes};
     int64_t row_bits = 1;
     for (int axis = 0; axis < access->access.shape.rank; axis++) {
@@ -93,7 +109,10 @@ static void prefetch_rows_under(RowWalk *walk, Op *op, const int *places) {
     for (int axis = 0; axis < MAX_RANK; axis++) inner[axis] = op->code == OP_REMAP ? NO_AXIS : places[axis];
     for (int axis = 0; op->code == OP_REMAP && axis < op_result(op)->shape.rank; axis++)
         if (op->source_axis[axis] >= 0) inner[op->source_axis[axis]] = places[axis];
-    for (int i = 0; i < (is_access(op) ? ACCESS_FIRST_INDEX : op->operand_count); i++)
+    for (int i = 0; i < (op->code == OP_STORE ? ACCESS_FIRST_INDEX
+                         : is_access(op)      ? 0
+                                              : op->operand_count);
+         i++)
         if (is_inline(walk->schedule, op->operands[i]) && walk->visits++ < MAX_VISITS)
             prefetch_rows_under(walk, op->operands[i]->op, inner);
 }
@@ -102,7 +121,7 @@ static void prefetch_rows(Schedule *schedule, Op *root, Op *op, int along, int a
     int places[MAX_RANK];
     for (int axis = 0; axis < MAX_RANK; axis++) places[axis] = axis;
     if (across != NO_AXIS)
-        prefetch_rows_under(&(RowWalk){schedule, root, along, across, rows, 0}, op, places);
+        prefetch_rows_under(&(RowWalk){schedule, root, op, along, across, rows, 0}, op, places);
 }
 
 // The prefetches of a product are in the coordinates of the operand that streams past.

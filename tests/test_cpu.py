@@ -1,0 +1,94 @@
+"""What the x86 back end makes of common kernels, and its AMX code on models of the instructions."""
+
+import re
+
+import pytest
+from harness import ROOT, tilecc
+
+TOUR = ROOT / "examples/tour"
+SIZES = ["-D", "M=1024", "-D", "N=1024", "-D", "K=1024"]
+
+
+def emit(kind, file, entry, chip, *bindings):
+    return tilecc(TOUR / f"{file}.tile", "-k", entry, "-t", chip, *bindings, "--emit", kind).stdout
+
+
+def innermost_loops(assembly):
+    loops = re.finditer(r"^(\.LBB\w+):[^\n]*\n((?:(?!\.LBB)[^\n]*\n)*?\tj\w+\t\1\n)", assembly, re.M)
+    return [[line.split()[0] for line in loop[2].splitlines() if re.match(r"\t\w", line)] for loop in loops]
+
+
+@pytest.mark.parametrize(
+    ("chip", "dtype", "multiply", "count"),
+    [
+        ("avx512", "f32", "vfmadd231ps", 24),
+        ("avx2", "f32", "vfmadd231ps", 12),
+        ("amx", "bf16", "tdpbf16ps", 4),
+    ],
+)
+def test_the_loop_of_a_product_is_little_but_multiplies(chip, dtype, multiply, count):
+    loops = innermost_loops(emit("asm", "matmul", "matmul", chip, *SIZES, "-D", f"T={dtype}"))
+    (loop,) = [each for each in loops if each.count(multiply) == count]
+    assert len(loop) <= count + 18
+
+
+def test_an_accumulator_is_updated_in_place_and_only_the_right_side_is_packed():
+    schedule = emit("schedule", "conv2d", "conv2d", "avx512", "-D", "T=f32")
+    places = [line for line in schedule.splitlines() if line.startswith("; buffer") and "axis 1" in line]
+    assert len([line for line in places if "in place of" not in line]) == 2
+    assert len([line for line in places if "in panels" in line]) == 1
+
+
+def test_softmax_computes_each_exponential_once():
+    schedule = emit("schedule", "softmax", "softmax_tiled", "avx512", "-D", "T=f32")
+    assert len(re.findall(r"; buffer .* filled by its first reader", schedule)) == 1
+
+
+def test_four_bit_weights_never_reach_memory_for_one_token():
+    schedule = emit("schedule", "mxfp4", "mxfp4_linear", "amx", "-D", "M=1")
+    assert "inner products" in schedule
+    assert max(map(int, re.findall(r"; buffer %\d+: (\d+) bytes", schedule))) < 1024
+
+
+@pytest.mark.parametrize("chip", ["avx2", "avx512"])
+def test_an_object_calls_no_library(chip, write_tile):
+    source = write_tile(
+        "def f(x: f16[N], k: u64[N]) -> (bf16[N], f8e4m3[N]):\n"
+        "    return sin(x) % erf(x) ** x, (k // (k + 3)).to(f64) + x.to(u64)\n"
+    )
+    assembly = tilecc(source, "-t", chip, "-D", "N=100", "--emit", "asm").stdout
+    called = set(re.findall(r"\tcallq?\t([\w.@]+)", assembly))
+    assert called
+    assert all(f"\n{name}:" in assembly for name in called)
+
+
+def has_flag(flag):
+    with open("/proc/cpuinfo", encoding="utf-8") as info:
+        return flag in info.read().split()
+
+
+AMX_PROGRAM = """
+@check(M=37, N=50, K=[64, 77], A=bf16, B=bf16, W=f32)
+@check(M=37, N=50, K=77, A=[i8, u8], B=[i8, u8], W=i32)
+def products(a: A[M, K], b: B[K, N], at: A[K, M], bt: B[N, K], bias: W[N]) -> W[M, N]:
+    c = empty((M, N), W)
+    for m, n in grid(tiles(M), tiles(N)):
+        acc = zeros((m, n), W) + bias[n]
+        for k in tiles(K):
+            acc += a[m, k] @ b[k, n]
+            acc += at[k, m].T @ bt[n, k].T
+        c[m, n] = acc
+    return c
+"""
+
+
+@pytest.mark.skipif(not has_flag("avx512_bf16"), reason="the models stand in for AMX alone")
+def test_amx_products_natively_or_on_models(write_tile):
+    source = write_tile(AMX_PROGRAM)
+    assert "AMX tiles" in tilecc(source, "-t", "amx", "--emit", "schedule").stdout
+    assert "6 passed" in tilecc("test", source, "-t", "amx", "--simulate", "--variants", "2").stdout
+
+
+@pytest.mark.skipif(has_flag("amx_tile"), reason="this CPU has AMX")
+def test_code_for_a_missing_feature_is_refused(write_tile):
+    assert "which this CPU lacks" in tilecc("test", write_tile(AMX_PROGRAM), "-t", "amx", status=1).stderr
