@@ -62,7 +62,8 @@ static bool is_loaded(const Value *value) {
 
 static bool masks_short_tiles(const Op *op, const Value *length) {
     if (op->code == OP_DOT)
-        return sym_mentions_value(op->operands[0]->shape.lengths[1], length) && !is_loaded(op->operands[0]);
+        return sym_mentions_value(op->operands[0]->shape.lengths[1], length) &&
+               !(is_loaded(op->operands[0]) && is_loaded(op->operands[1]));
     for (int axis = 0; op->code == OP_REDUCE && axis < op->operands[0]->shape.rank; axis++)
         if (op->fold.axes >> axis & 1 && sym_mentions_value(op->operands[0]->shape.lengths[axis], length))
             return true;

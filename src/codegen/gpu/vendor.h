@@ -23,7 +23,7 @@ typedef struct Vendor {
     const char *device_scope; // LLVM's name for it
     int constant_space;       // for tables
     MachineOptions (*machine_options)(Func *func);
- const char *hoisting_passes; // optional: in place of its passes, if a role does little but form addresses
+    const char *hoisting_passes; // optional: in place of its passes, if a role does little but form addresses
 
     // Scheduling
 
@@ -36,6 +36,8 @@ typedef struct Vendor {
     // want, or 0. The second fills `product` and says whether it serves.
     int (*group_warps)(Schedule *s, OpList dots);
     bool (*plan_group_product)(Schedule *s, Op *dot, Product *product);
+    // Optional: rewrites arithmetic into forms that only the vendor's own hooks emit.
+    void (*narrow_arithmetic)(Schedule *s);
     // Optional: replaces factors that are plain loads with buffers that are filled ahead of their use.
     void (*prefetch_factors)(Schedule *s);
     // Optional, once the factors are staged: adds roles. Then, once there are layouts: any last rewrite.
@@ -54,16 +56,16 @@ typedef struct Vendor {
     void (*end_role)(Generator *g);   // optional
     void (*barrier)(Generator *g, bool for_async_readers);
     Reg (*is_leader)(Generator *g); // for a role of one thread
-// For a target whose max_row_bytes lets a tile spread over a cluster of blocks.
-void (*cluster_barrier)(Generator *g);
-void (*store_in_block)(Generator *g, Reg value, Reg pointer, int rank);
-Reg (*shuffle_xor)(Generator *g, Reg word, int mask); // of an i32
+    // For a target whose max_row_bytes lets a tile spread over a cluster of blocks.
+    void (*cluster_barrier)(Generator *g);
+    void (*store_in_block)(Generator *g, Reg value, Reg pointer, int rank);
+    Reg (*shuffle_xor)(Generator *g, Reg word, int mask); // of an i32
     // Optional: an aligned access of up to 16 bytes where `wanted`, with no branch. Data is in i32 words, or
     // one narrower integer. A load that is not wanted gives zeros.
     void (*load)(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words);
     void (*store)(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
-    // Optional: converts several elements at once, or says that it cannot.
-    bool (*convert)(Generator *g, DType from, DType to, int count, const Reg *in, Reg *out);
+    // Optional: performs a MAP on several registers at once, or says that it cannot.
+    bool (*map_together)(Generator *g, const Op *map, int count, Reg *const *operands, Reg *results);
     Reg (*math)(const Elementwise *math, const FnCall *call); // optional; math->data is the Generator
     bool exp_through_exp2;
 } Vendor;

@@ -42,10 +42,11 @@ static void begin_kernel(Generator *g) {
     emit_add_attribute(g->e, "nvvm.maxntid", context_format(g->context, "%d", s->total_threads));
     if (blocks > 0 && (int64_t)blocks * s->total_threads <= 2048)
         emit_add_attribute(g->e, "nvvm.minctasm", context_format(g->context, "%d", blocks));
-    if (s->cluster > 1) emit_add_attribute(g->e, "nvvm.cluster_dim", context_format(g->context, "%d,1,1", s->cluster));
-initialise_rings(g);
-// A block's shared memory may be written only once the block has started.
-if (is_spread(s)) cluster_rendezvous(g);
+    if (s->cluster > 1)
+        emit_add_attribute(g->e, "nvvm.cluster_dim", context_format(g->context, "%d,1,1", s->cluster));
+    initialise_rings(g);
+    // A block's shared memory may be written only once the block has started.
+    if (is_spread(s)) cluster_rendezvous(g);
 }
 
 static void begin_role(Generator *g) {
@@ -57,7 +58,7 @@ static void begin_role(Generator *g) {
     start_ring_counters(g);
     const Pipeline *pipeline = pipeline_of(g->s);
     if (pipeline->has_group_products || pipeline->rings.count) bind_warp(g);
-if (!g->role->is_helper) start_turns(g);
+    if (!g->role->is_helper) start_turns(g);
 }
 
 // Shared memory must outlive the copies that are still under way.
@@ -67,23 +68,29 @@ static void end_role(Generator *g) {
         return;
     }
     finish_turns(g);
- // The other block of a pair may still be releasing slots here.
- if (g->s->walk.paired >= 0) cluster_rendezvous(g);
+    // The other block of a pair may still be releasing slots here.
+    if (g->s->walk.paired >= 0) cluster_rendezvous(g);
     if (pipeline_of(g->s)->has_bulk_stores) emit_ptx(g, "cp.async.bulk.wait_group.read 0;", "", 0, NULL);
 }
 
 static void barrier(Generator *g, bool for_async_readers) {
     int threads = (int)min_i64(g->role->threads, g->s->total_threads);
     if (for_async_readers) emit_ptx(g, "fence.proxy.async.shared::cta;", "", 0, NULL);
-    if (threads == WARP) emit_ptx(g, "bar.warp.sync -1;", "", 0, NULL);
-    else emit_ptx(g, context_format(g->context, "bar.sync %d, %d;", threads < g->s->total_threads, threads), "", 0, NULL);
+    if (threads == WARP)
+        emit_ptx(g, "bar.warp.sync -1;", "", 0, NULL);
+    else
+        emit_ptx(g, context_format(g->context, "bar.sync %d, %d;", threads < g->s->total_threads, threads),
+                 "", 0, NULL);
 }
 
 static void store_in_block(Generator *g, Reg value, Reg pointer, int rank) {
     Emitter *e = g->e;
     int bits = value->type->bits, held = bits < 16 ? 16 : bits;
     Reg address = address_in_block(g, shared_address(g, pointer), emit_i32(e, rank));
-    emit_ptx(g, context_format(g->context, "st.shared::cluster.b%d [$0], $1;", bits), held == 16 ? "r,h" : held == 32 ? "r,r" : "r,l",
+    emit_ptx(g, context_format(g->context, "st.shared::cluster.b%d [$0], $1;", bits),
+             held == 16   ? "r,h"
+             : held == 32 ? "r,r"
+                          : "r,l",
              REGS(address, emit_zext(e, emit_reinterpret(e, value, type_int(e, bits)), type_int(e, held))));
 }
 
@@ -98,7 +105,8 @@ static const Vendor nvidia = {
     .device_scope = "device",
     .constant_space = SPACE_GLOBAL,
     .machine_options = machine_options,
-.hoisting_passes = "function(sroa,early-cse,loop-mssa(licm),instcombine<no-verify-fixpoint>,simplifycfg,adce)",
+    .hoisting_passes =
+        "function(sroa,early-cse,loop-mssa(licm),instcombine<no-verify-fixpoint>,simplifycfg,adce)",
     .matrix_instruction = nvidia_matrix_instruction,
     .product_model = product_model,
     .group_warps = choose_warpgroups,
@@ -113,13 +121,14 @@ static const Vendor nvidia = {
     .begin_role = begin_role,
     .end_role = end_role,
     .barrier = barrier,
-.is_leader = is_leader,
-.cluster_barrier = cluster_barrier,
-.store_in_block = store_in_block,
+    .is_leader = is_leader,
+    .cluster_barrier = cluster_barrier,
+    .store_in_block = store_in_block,
     .shuffle_xor = shuffle_xor,
     .load = nvidia_load,
     .store = nvidia_store,
-    .convert = nvidia_convert,
+    .map_together = map_in_pairs,
+    .narrow_arithmetic = narrow_products,
     .math = nvidia_math,
     .exp_through_exp2 = true,
 };

@@ -18,7 +18,7 @@ typedef struct Ring {
     int stages, least_stages;
     int64_t slot_bytes, tma_bytes;
     bool has_async_copies, read_by_threads, in_loop;
- bool is_shared; // both blocks of a pair write its slots, so both must have released them
+    bool is_shared;           // both blocks of a pair write its slots, so both must have released them
     int64_t offset, barriers; // in shared memory
     Reg counters;             // the role's own: see rings.c
     Reg slot;                 // the one that was last acquired or waited for
@@ -39,8 +39,8 @@ typedef struct Transfer {
     Op *first_user, *last_user; // in the load's block
     unsigned contracted_axes;
     bool read_by_threads;
- bool is_shared; // each block of a pair loads half of it for both
- Op *wait;
+    bool is_shared; // each block of a pair loads half of it for both
+    Op *wait;
 } Transfer;
 
 typedef struct Pipeline {
@@ -66,11 +66,11 @@ bool is_under_barred_control(Reach *reach, const Op *op);
 // Steps whose data is a Ring. The producer acquires a slot, fills it and commits. The computing role waits
 // for it, and releases slots in the same order, if its operand is true.
 extern const Step step_acquire, step_commit, step_wait, step_release;
-extern const Step step_slot;       // () -> tensor, with a Slot: its part of the ring's current slot
-extern const Step step_tma_load;   // (slot), with a TensorMap and the box's coordinates
+extern const Step step_slot;          // () -> tensor, with a Slot: its part of the ring's current slot
+extern const Step step_tma_load;      // (slot), with a TensorMap and the box's coordinates
 extern const Step step_tma_multicast; // the same for a block's half of the rows, into both blocks of its pair
-extern const Step step_async_copy; // an access, with the slot as its last operand
-extern const Step step_tma_store;  // (value, staging buffer), with a TensorMap and the tile's coordinates
+extern const Step step_async_copy;    // an access, with the slot as its last operand
+extern const Step step_tma_store;     // (value, staging buffer), with a TensorMap and the tile's coordinates
 
 // wgmma. Its result may be used only as another's addend, until it has passed through a step_await.
 extern const Step step_group_product;
@@ -84,6 +84,7 @@ extern const Step step_take_turn, step_pass_turn;
 const MatrixInstruction *nvidia_matrix_instruction(Func *func, DType left, DType right);
 int choose_warpgroups(Schedule *s, OpList dots);
 bool plan_group_product(Schedule *s, Op *dot, Product *product);
+void narrow_products(Schedule *s);
 void prefetch_factors(Schedule *s);
 void share_between_blocks(Schedule *s, OpList ops);
 void split_off_producer(Schedule *s);
@@ -106,7 +107,7 @@ Sym *warp_sym(Generator *g);                                    // the warp's nu
 Sym *warp_origin(Generator *g, const Layout *layout, int axis); // its first lane's coordinate
 Reg tensor_map_address(Generator *g, const TensorMap *map);
 void emit_ptx(Generator *g, const char *text, const char *constraints, int count, const Reg *arguments);
-Reg is_leader(Generator *g); // true in one thread of the role's first warp
+Reg is_leader(Generator *g);                               // true in one thread of the role's first warp
 Reg address_in_block(Generator *g, Reg address, Reg rank); // of the cluster
 Reg rank_in_cluster(Generator *g);
 void cluster_barrier(Generator *g);
@@ -117,5 +118,5 @@ void start_turns(Generator *g);
 void finish_turns(Generator *g);
 void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words);
 void nvidia_store(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
-bool nvidia_convert(Generator *g, DType from, DType to, int count, const Reg *in, Reg *out);
+bool map_in_pairs(Generator *g, const Op *map, int count, Reg *const *operands, Reg *results);
 Reg nvidia_math(const Elementwise *math, const FnCall *call);

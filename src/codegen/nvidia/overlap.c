@@ -4,8 +4,6 @@
 // flight across the loop's end, and the slots that it reads are released one trip late.
 #include "codegen/nvidia/nvidia.h"
 
-#include <stdlib.h>
-
 // The values that pass through it get new names, which `mapping` records.
 static Op *build_await(Builder *b, int unfinished, int count, Value *const *values, Mapping *mapping) {
     Op *op = build_step(b, &step_await, context_copy(b->func->context, &unfinished, sizeof unfinished), count,
@@ -117,7 +115,7 @@ static bool is_used_by(Func *func, const Value *value, Op *first, const Op *last
 static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *uses) {
     Func *func = s->func;
     Op *first = products.items[0], *last = products.items[products.count - 1];
-    int index = first == last || getenv("TILE_X_NOCHAIN") ? -1 : carried_index(loop, last, uses);
+    int index = first == last ? -1 : carried_index(loop, last, uses);
     if (index < 0 || is_used_by(func, op_body(loop)->arguments[index], op_body(loop)->first, first))
         return false;
     ValueList carried = {0}, results = {0};
@@ -125,7 +123,7 @@ static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *use
     PUSH(s->context, results, loop->results[index]);
     release_late(func, loop, last, await_now(func, first, carried), results);
     for (int i = 1; i < products.count - 1; i++) await_now(func, products.items[i], (ValueList){0});
-    if (s->threads != 2 * WARPGROUP || products.count != 2 || getenv("TILE_X_NOTURNS")) return true;
+    if (s->threads != 2 * WARPGROUP || products.count != 2) return true;
     // A barrier between the two would wait for a warpgroup that is itself waiting for its turn.
     OpList ops = collect_ops(func, op_body(s->grid)->first->blocks[0]);
     FOR_EACH(op, ops)
@@ -151,7 +149,8 @@ static void await_in_block(Schedule *s, Block *block) {
     }
     Op *loop = block->parent;
     bool can_overlap = products.count && !has_inner_products && loop->code == OP_LOOP &&
-                       loop->loop.domain_count && !loop->loop.can_stop && s->hints.stages != 1;
+                       loop->loop.domain_count && !loop->loop.can_stop && s->hints.stages != 1 &&
+                       s->ambition != AMBITION_LEAN;
     if (can_overlap && (overlap_accumulation(s, loop, products, count_uses(s->func, block)) ||
                         overlap_chain(s, loop, products, count_uses(s->func, block))))
         return;

@@ -62,7 +62,8 @@ static Ring *ring_for(Schedule *s, const Ring *wanted, const Op *user) {
     FOR_EACH(known, pipeline->rings) {
         Ring *ring = *known;
         bool is_free = ring->slot_bytes == wanted->slot_bytes && ring->tma_bytes == wanted->tma_bytes &&
-                       ring->has_async_copies == wanted->has_async_copies && ring->is_shared == wanted->is_shared;
+                       ring->has_async_copies == wanted->has_async_copies &&
+                       ring->is_shared == wanted->is_shared;
         FOR_EACH(other, pipeline->transfers)
             is_free &=
                 !(*other)->wait || (*other)->wait->machine.data != ring || !are_nested((*other)->wait, user);
@@ -100,8 +101,7 @@ static bool travel_together(const Transfer *a, const Transfer *b) {
 
 static void form_ring(Schedule *s, const Transfer *first) {
     Pipeline *pipeline = pipeline_of(s);
-    Ring wanted = {.least_stages = 1,
-                   .in_loop = is_in_loop(s, first->load)};
+    Ring wanted = {.least_stages = 1, .in_loop = is_in_loop(s, first->load)};
     FOR_EACH(item, pipeline->transfers) {
         if (!travel_together(first, *item)) continue;
         Buffer *buffer = buffer_of((*item)->slot);
@@ -109,7 +109,7 @@ static void form_ring(Schedule *s, const Transfer *first) {
         wanted.slot_bytes += round_up(buffer->bytes, SLOT_ALIGNMENT);
         wanted.tma_bytes += (*item)->map ? buffer->bytes : 0;
         wanted.has_async_copies |= !(*item)->map;
-wanted.is_shared |= (*item)->is_shared;
+        wanted.is_shared |= (*item)->is_shared;
     }
     Ring *ring = ring_for(s, &wanted, first->first_user);
     Builder before = builder_before(s->func, first->first_user),
@@ -141,11 +141,11 @@ void prefetch_factors(Schedule *s) {
     FOR_EACH(item, ops) {
         Op *op = *item;
         // Outside a loop, only the TMA makes a producer worth its threads.
-        if (!has_product(op) || (!is_step(op, &step_group_product) && !is_in_loop(s, op)))
-            continue;
+        if (!has_product(op) || (!is_step(op, &step_group_product) && !is_in_loop(s, op))) continue;
         for (int side = 0; side < 2; side++) {
             bool transposed;
             Op *load = defined_by_step(factor_source(op->operands[side], &transposed), &step_load);
+            if (product_of(op)->factors[side].in_registers) continue;
             Transfer *transfer =
                 load && can_produce(&reach, load) ? transfer_for(s, op, side, load, transposed) : NULL;
             if (!transfer) continue;
@@ -156,15 +156,20 @@ void prefetch_factors(Schedule *s) {
         }
     }
     share_between_blocks(s, ops);
- FOR_EACH(transfer, pipeline->transfers) if (!(*transfer)->wait) form_ring(s, *transfer);
+    FOR_EACH(transfer, pipeline->transfers)
+        if (!(*transfer)->wait) form_ring(s, *transfer);
 }
 
 static void build_copy(Schedule *s, Builder *b, const Transfer *transfer, Mapping *mapping) {
     Func *func = s->func;
     Value *slot = mapped_value(mapping, transfer->slot), *tensor = tensor_root(access_source(transfer->load));
-    note(s, "prefetch %s: %s", tensor->name ? tensor->name : "workspace", transfer->is_shared ? "TMA, multicast" : transfer->map ? "TMA" : "cp.async");
+    note(s, "prefetch %s: %s", tensor->name ? tensor->name : "workspace",
+         transfer->is_shared ? "TMA, multicast"
+         : transfer->map     ? "TMA"
+                             : "cp.async");
     if (transfer->map) {
-        Op *op = build_step(b, transfer->is_shared ? &step_tma_multicast : &step_tma_load, transfer->map, 1, &slot);
+        Op *op = build_step(b, transfer->is_shared ? &step_tma_multicast : &step_tma_load, transfer->map, 1,
+                            &slot);
         step_set_syms(func, op, transfer->map->rank, transfer->start);
         op_apply_mapping(op, mapping);
         return;

@@ -5,7 +5,7 @@ enum { MAX_MAP_RANK = 5, MAX_BOX = 256 };
 
 static bool fits_in_map(Value *tensor, int axis, bool is_inner) {
     Sym *length = tensor->shape.lengths[axis], *stride = tensor->strides[axis];
-    if (sym_capacity(length) > INT32_MAX || !assume_at_least(length, 1)) return false;
+    if (sym_capacity(length) > SMALL_EXTENT || !assume_at_least(length, 1)) return false;
     if (is_inner) return prove_equal(stride, sym_int(stride->func, 1));
     return prove_multiple(sym_scale(stride, dtype_bytes(tensor->dtype)), 16) && assume_at_least(stride, 1) &&
            assume_at_most(stride, INT32_MAX);
@@ -53,10 +53,15 @@ const TensorMap *tensor_map_for(Schedule *s, const Op *access, int inner_axis, c
                      .swizzle_bytes = swizzle};
     if (!prove_multiple(sym_scale(first[order[0]], map.element_bytes), 16)) return NULL;
     for (int i = 0; i < rank; i++) {
+        if (!fits_in_map(tensor, order[i], i == 0)) return NULL;
+        // A coordinate has 32 bits. One that is far outside the tensor may as well be less far.
+        Sym *far = sym_int(func, (int64_t)SMALL_EXTENT + 1);
         start[i] = first[order[i]];
-        if (!fits_in_map(tensor, order[i], i == 0) || !fits_i32(start[i]) ||
-            !fits_i32(sym_offset(start[i], MAX_BOX)))
-            return NULL;
+        if (!fits_i32(start[i]) || !fits_i32(sym_offset(start[i], MAX_BOX))) {
+            Interval interval = sym_interval(start[i]);
+            if (interval.low == INT64_MIN || interval.high == INT64_MAX) return NULL;
+            start[i] = sym_max(sym_min(start[i], far), sym_scale(far, -1));
+        }
         map.lengths[i] = tensor->shape.lengths[order[i]];
         map.byte_strides[i] = sym_simplify(sym_scale(tensor->strides[order[i]], map.element_bytes));
         map.box[i] = i < 2 ? box[i ? !inner_axis : inner_axis] : 1;

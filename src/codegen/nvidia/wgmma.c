@@ -20,7 +20,11 @@ int choose_warpgroups(Schedule *s, OpList dots) {
     FOR_EACH(dot, dots) {
         if (!suits_warpgroup(s->func, *dot)) continue;
         rows = max_i64(rows, ceil_div(extent_of(op_result(*dot), 0), GROUP_ROWS));
-        accumulators += extent_of(op_result(*dot), 1) / 2;
+        // Only the products of one block are alive together.
+        int64_t together = 0;
+        FOR_EACH(other, dots)
+            together += (*other)->parent == (*dot)->parent ? extent_of(op_result(*other), 1) / 2 : 0;
+        accumulators = max_i64(accumulators, together);
     }
     return 4 * (rows == 3 ? 3 : rows > 1 || accumulators > MAX_GROUP_ACCUMULATORS ? 2 : (int)rows);
 }

@@ -11,7 +11,9 @@ void generate_buffer(Generator *g, Op *op) {
         bind_scalar(g, op_result(op), emit_offset_int(e, g->shared, buffer->offset));
         return;
     }
-    Reg block = emit_zext(e, emit_and_int(e, g->vendor->block_index(e), is_spread(g->s) ? -g->s->cluster : -1), type_int(e, 64));
+    Reg block =
+        emit_zext(e, emit_and_int(e, g->vendor->block_index(e), is_spread(g->s) ? -g->s->cluster : -1),
+                  type_int(e, 64));
     Reg offset = emit_add(e, emit_mul(e, block, generate_sym(g, g->s->scratch_bytes, 64)),
                           generate_sym(g, buffer->scratch_offset, 64));
     bind_scalar(g, op_result(op),
@@ -105,11 +107,12 @@ Reg address_at(Generator *g, Addresses *a, int reg) {
     Reg gathered = emit_mul_int(e, gathered_offset(g, a, reg), bytes);
     if (!pointer || !reg_equals(gathered, 0)) {
         Reg offset = generate_sym(g, own, bits);
-        pointer = emit_offset(e, a->base, emit_add(e, swizzle ? swizzled(g, offset, swizzle) : offset, gathered));
+        pointer =
+            emit_offset(e, a->base, emit_add(e, swizzle ? swizzled(g, offset, swizzle) : offset, gathered));
         pointer = emit_offset(e, pointer, generate_sym(g, sym_sub(shared, own), bits));
         if (reg_equals(gathered, 0)) map_put(g->context, &a->pointers, shared, (void *)pointer);
     }
-pointer = emit_offset(e, pointer, generate_sym(g, sym_sub(step, sym_int(g->func, step->constant)), bits));
+    pointer = emit_offset(e, pointer, generate_sym(g, sym_sub(step, sym_int(g->func, step->constant)), bits));
     return emit_offset_int(e, pointer, step->constant - within);
 }
 
@@ -164,15 +167,18 @@ static void load_vector(Generator *g, const Op *op, Addresses *a, int reg, int w
     unpack_words(g, a->tensor->dtype, bits, width, words, elements);
 }
 
-// Whether two registers surely read the same element under the same conditions.
+static Sym *offset_at(const Addresses *a, int reg) {
+    int offsets[MAX_RANK];
+    layout_offsets(a->layout, reg, offsets);
+    Sym *step, *shared = spread_at(&a->offset, offsets, &step);
+    return sym_add(shared, step);
+}
+
+// Whether two registers with one offset surely read the same element under the same conditions.
 static bool reads_same(Generator *g, const Addresses *a, int first, int second) {
     int offsets[2][MAX_RANK];
     layout_offsets(a->layout, first, offsets[0]);
     layout_offsets(a->layout, second, offsets[1]);
-    Sym *steps[2];
-    if (spread_at(&a->offset, offsets[0], &steps[0]) != spread_at(&a->offset, offsets[1], &steps[1]) ||
-        steps[0] != steps[1])
-        return false;
     for (int axis = 0; axis < a->tensor->shape.rank; axis++)
         if (a->indices[axis] && a->indices[axis][first] != a->indices[axis][second]) return false;
     for (int i = 0; i < a->condition_count; i++)
@@ -224,12 +230,18 @@ void generate_load(Generator *g, Op *op) {
     int count = layout_register_count(a.layout), width = vector_width(op), registers[MAX_VECTOR];
     Reg *results = new_registers(g, count), *whole = new_registers(g, count), elements[MAX_VECTOR];
     const Reg *fill = registers_in(g, access_value(op), a.layout);
+    Map latest = {0}; // offset to result
     for (int reg = 0; reg < count; reg++) {
         if (!vector_at(op, reg, width, registers)) continue;
-        if (width == 1 && reg && fill[reg] == fill[reg - 1] && reads_same(g, &a, reg - 1, reg)) {
-            results[reg] = results[reg - 1];
+        // Many elements may share one place, as weights share a scale.
+        const Reg *earlier = access_of(op)->is_ragged ? NULL : map_get(&latest, offset_at(&a, reg));
+        int other = earlier ? (int)(earlier - results) : 0, others[MAX_VECTOR];
+        if (earlier && access_value(op)->shape.rank == 0 && reads_same(g, &a, other, reg)) {
+            vector_at(op, other, width, others);
+            for (int i = 0; i < width; i++) results[registers[i]] = results[others[i]];
             continue;
         }
+        map_put(g->context, &latest, offset_at(&a, reg), (void *)&results[reg]);
         whole[reg] = all_wanted(g, op, &a, registers, width);
         load_vector(g, op, &a, reg, width, whole[reg], elements);
         for (int i = 0; i < width; i++)

@@ -1,8 +1,6 @@
 // Values in registers, and the operations that stay within a thread.
 #include "codegen/gpu/emit/generator.h"
 
-#include <string.h>
-
 Reg *new_registers(Generator *g, int count) { return NEW_ARRAY(g->context, Reg, count); }
 void bind_value(Generator *g, const Value *value, Reg *registers) {
     map_put(g->context, &g->values, value, (void *)registers);
@@ -75,16 +73,18 @@ static void generate_map(Generator *g, Op *op) {
     Reg *operands[3] = {0}, *results = new_registers(g, count);
     for (int i = 0; i < op->operand_count; i++) operands[i] = registers_in(g, op->operands[i], value->layout);
     bind_value(g, value, results);
-    if (op->map.fn == FN_CONVERT && g->vendor->convert &&
-        g->vendor->convert(g, op->operands[0]->dtype, value->dtype, count, operands[0], results))
-        return;
-    Reg previous[3] = {0};
+    if (g->vendor->map_together && g->vendor->map_together(g, op, count, operands, results)) return;
+    // Broadcast operands repeat, and so may the whole call.
+    Map latest = {0};
     for (int reg = 0; reg < count; reg++) {
+        const Reg *earlier = map_get(&latest, operands[0][reg]);
         Reg arguments[3] = {0};
-        for (int i = 0; i < op->operand_count; i++) arguments[i] = operands[i][reg];
-        bool repeats = reg && !memcmp((const void *)arguments, (const void *)previous, sizeof arguments);
-        results[reg] = repeats ? results[reg - 1] : generate_fn(g, op, arguments);
-        memcpy((void *)previous, (const void *)arguments, sizeof arguments);
+        for (int i = 0; i < op->operand_count; i++) {
+            arguments[i] = operands[i][reg];
+            if (earlier && operands[i][earlier - results] != arguments[i]) earlier = NULL;
+        }
+        results[reg] = earlier ? *earlier : generate_fn(g, op, arguments);
+        if (!earlier) map_put(g->context, &latest, arguments[0], (void *)&results[reg]);
     }
 }
 
@@ -143,6 +143,8 @@ void generate_block(Generator *g, Block *block) {
 }
 
 void generate_barrier(Generator *g, Op *op) {
-    if (is_spread(g->s)) g->vendor->cluster_barrier(g);
-    else g->vendor->barrier(g, is_step(op, &step_async_barrier));
+    if (is_spread(g->s))
+        g->vendor->cluster_barrier(g);
+    else
+        g->vendor->barrier(g, is_step(op, &step_async_barrier));
 }

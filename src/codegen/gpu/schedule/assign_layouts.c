@@ -197,8 +197,8 @@ static void choose_layouts(Assigner *a, OpList ops) {
         if ((*op)->result_count && op_result(*op)->layout) PUSH(context, a->pending, op_result(*op));
     spread(a);
     FOR_EACH(op, ops)
-        if (has_product(*op) && is_tile((*op)->operands[0]))
-            offer(a, (*op)->operands[0], product_of(*op)->factors[0].layout);
+        for (int side = 0; side < 2 && has_product(*op); side++)
+            offer(a, (*op)->operands[side], product_of(*op)->factors[side].layout);
     spread(a);
     for (;;) {
         Value *best = NULL;

@@ -66,20 +66,32 @@ static int64_t largest_capacity(OpList ops) {
     int64_t largest = 1;
     FOR_EACH(item, ops) {
         const Op *op = *item;
-        if (is_access(op)) largest = max_i64(largest, element_capacity(&op->access.shape));
-        else if (op->result_count && is_tile(op_result(op))) largest = max_i64(largest, element_capacity(&op_result(op)->shape));
+        if (is_access(op))
+            largest = max_i64(largest, element_capacity(&op->access.shape));
+        else if (op->result_count && is_tile(op_result(op)))
+            largest = max_i64(largest, element_capacity(&op_result(op)->shape));
     }
     return largest;
 }
 
 static int choose_warps(Schedule *s, OpList ops, OpList dots) {
+    REQUIRE(s->context, largest_capacity(ops) <= (int64_t)MAX_BLOCK_ELEMENTS * MAX_CLUSTER * 4);
     int64_t elements = next_power_of_two(largest_capacity(ops));
-    if (!dots.count && s->func->target->max_row_bytes && elements > MAX_BLOCK_ELEMENTS && s->ambition == AMBITION_FULL) {
-        s->cluster = (int)min_i64(MAX_CLUSTER, s->hints.cluster > 1 ? next_power_of_two(s->hints.cluster) : 2 * elements / MAX_BLOCK_ELEMENTS);
-        return s->cluster * (s->hints.warps > 0 ? (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), 32) : 512 / s->lanes);
+    if (!dots.count && s->func->target->max_row_bytes && elements > MAX_BLOCK_ELEMENTS &&
+        s->ambition == AMBITION_FULL) {
+        s->cluster = (int)min_i64(MAX_CLUSTER, s->hints.cluster > 1 ? next_power_of_two(s->hints.cluster)
+                                                                    : 2 * elements / MAX_BLOCK_ELEMENTS);
+        return s->cluster * (s->hints.warps > 0 ? (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), 32)
+                                                : 512 / s->lanes);
     }
-    if (s->hints.warps > 0) return (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), (dots.count ? 512 : 1024) / s->lanes);
-    int warps = dots.count && s->vendor->group_warps && s->ambition < AMBITION_SPILL ? s->vendor->group_warps(s, dots) : 0;
+    if (s->hints.warps > 0)
+        return (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), (dots.count ? 512 : 1024) / s->lanes);
+    bool all_stream = dots.count;
+    FOR_EACH(dot, dots) all_stream &= is_streamed(s, *dot);
+    if (all_stream) return STREAMED_WARPS;
+    int warps = dots.count && s->vendor->group_warps && s->ambition < AMBITION_SPILL
+                    ? s->vendor->group_warps(s, dots)
+                    : 0;
     if (warps) return warps;
     // Small tiles get 8 elements for each thread, and large ones up to 64.
     int64_t threads = elements / (elements <= 1024 ? 8 : elements <= 4096 ? 16 : elements <= 16384 ? 32 : 64);
@@ -177,7 +189,7 @@ static void plan_scalar_product(Schedule *s, Op *dot, Product *product) {
     note(s, "product %dx%dx%d: scalar multiply-adds", product->m, product->n, product->k);
 }
 
-static void plan_product(Schedule *s, Op *dot, bool by_rows) {
+static Value *build_product(Schedule *s, Builder *b, Op *dot, bool by_rows) {
     Product *product = NEW(s->context, Product);
     for (int side = 0; side < 2; side++)
         product->factors[side] =
@@ -191,19 +203,16 @@ static void plan_product(Schedule *s, Op *dot, bool by_rows) {
     else if (!by_group)
         plan_scalar_product(s, dot, product);
 
-    Builder b = builder_before(s->func, dot);
     Value *addend = dot->operands[2], *old = op_result(dot);
     Value *operands[] = {dot->operands[0], dot->operands[1],
-                         product->adds_apart ? build_const(&b, old->dtype, 0) : addend};
+                         product->adds_apart ? build_const(b, old->dtype, 0) : addend};
     Value *result =
-        op_add_result(s->func, build_step(&b, product->step, product, 3, operands), old->dtype, old->shape);
+        op_add_result(s->func, build_step(b, product->step, product, 3, operands), old->dtype, old->shape);
     result->layout = product->result;
     Scalar constant;
-    if (product->adds_apart && !(value_constant(addend, &constant) && !constant))
-        result = build_binary(&b, FN_ADD, result, addend);
-    result->name = old->name;
-    replace_uses(s->func, old, result);
-    op_remove(dot);
+    return product->adds_apart && !(value_constant(addend, &constant) && !constant)
+               ? build_binary(b, FN_ADD, result, addend)
+               : result;
 }
 
 void plan_products(Schedule *s) {
@@ -218,5 +227,12 @@ void plan_products(Schedule *s) {
         PUSH(s->context, dots, *op);
     }
     s->threads = choose_warps(s, ops, dots) * s->lanes;
-    FOR_EACH(dot, dots) plan_product(s, *dot, by_rows);
+    FOR_EACH(dot, dots) {
+        Builder b = builder_before(s->func, *dot);
+        Value *result =
+            is_streamed(s, *dot) ? build_streamed_product(s, &b, *dot) : build_product(s, &b, *dot, by_rows);
+        result->name = op_result(*dot)->name;
+        replace_uses(s->func, op_result(*dot), result);
+        op_remove(*dot);
+    }
 }

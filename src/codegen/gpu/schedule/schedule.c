@@ -46,10 +46,11 @@ static bool try_schedule(Schedule *s) {
     split_loops(s->func, s->grid, SPLIT_FOR_FOLDS);
     clean(s);
     plan_products(s);
+    if (vendor->narrow_arithmetic) vendor->narrow_arithmetic(s);
     lower_accesses(s);
     move_into_role(s);
     clean(s);
-    if (vendor->prefetch_factors && s->ambition == AMBITION_FULL) vendor->prefetch_factors(s);
+    if (vendor->prefetch_factors && s->ambition <= AMBITION_LEAN) vendor->prefetch_factors(s);
     stage_factors(s);
     if (vendor->split_roles) vendor->split_roles(s);
     clean(s);
@@ -79,7 +80,9 @@ Schedule *schedule_for_gpu(const Vendor *vendor, Func *func, Program *program, K
                         clone_op(&b, kernel->grid, &(Mapping){.func = func}),
                         hints_merge(func->options->hints, kernel->grid->loop.hints),
                         ambition,
-                        .lanes = func->target->lanes, .cluster = 1, .walk.paired = -1};
+                        .lanes = func->target->lanes,
+                        .cluster = 1,
+                        .walk.paired = -1};
         kernel->notes.count = 0;
         bool fits = try_schedule(s);
         if (fits && func->options->verify) verify_schedule(s);

@@ -10,14 +10,15 @@
 typedef struct Walk {
     Sym *iterations, *blocks; // a cluster counts as one block
     int paired; // the domain along which the two blocks of a cluster take neighbouring iterations, or -1
-bool loops; // a block takes several iterations
+    bool loops; // a block takes several iterations
     int band;   // above 1: the last two domains run down bands of this many rows, which share operands in L2
     int uneven; // the domain along which the work grows, or -1
     bool in_pairs; // a block takes a long iteration of that domain and then a short one
 } Walk;
 
-// What to try. Each level needs less shared memory than the one before.
-typedef enum Ambition { AMBITION_FULL, AMBITION_NO_PREFETCH, AMBITION_SPILL } Ambition;
+// What to try. Each level needs less shared memory than the one before: a lean schedule keeps only
+// the buffers that prefetching cannot do without.
+typedef enum Ambition { AMBITION_FULL, AMBITION_LEAN, AMBITION_NO_PREFETCH, AMBITION_SPILL } Ambition;
 
 struct Schedule {
     Func *func;
@@ -29,9 +30,9 @@ struct Schedule {
     Hints hints;
     Ambition ambition;
     int lanes;
-    int threads; // of the role that computes
-    int total_threads; // of a block
-int cluster; // blocks: a pair, or those that the computing role is spread over
+    int threads;         // of the role that computes
+    int total_threads;   // of a block
+    int cluster;         // blocks: a pair, or those that the computing role is spread over
     int blocks_per_core; // above 0: the kernel is persistent
     int64_t shared_bytes;
     Sym *scratch_bytes;
@@ -54,13 +55,14 @@ Op *add_role(Schedule *s, Role role);
 void assign_layouts(Schedule *s, Op *role);
 void mask_edges(Schedule *s);
 void add_fold_buffers(Schedule *s);
-bool allocate_buffers(Schedule *s); // false if they do not fit
+bool allocate_buffers(Schedule *s);                   // false if they do not fit
 Sym *count_iterations(const Schedule *s, int paired); // counting two along `paired` as one
 void plan_walk(Schedule *s);
 void insert_barriers(Schedule *s, Op *role);
 void verify_schedule(Schedule *s);
 
-// Whether one iteration takes a whole cluster. Its buffers are then in scratch memory, but for those of folds.
+// Whether one iteration takes a whole cluster. Its buffers are then in scratch memory, but for those of
+// folds.
 static inline bool is_spread(const Schedule *s) { return s->cluster > 1 && s->walk.paired < 0; }
 
 static inline bool is_in_loop(const Schedule *s, const Op *op) {
@@ -99,6 +101,11 @@ Value *build_factor_buffer(Builder *b, const Product *product, int side, bool tr
 // Of the factor's source.
 static inline int contracted_axis(int side, bool transposed) { return (side == 0) != transposed; }
 bool depends_on_product(Func *func, Value *value);
+
+enum { STREAMED_ROWS = 16, STREAMED_WARPS = 4 };
+bool has_computed_weights(const Vendor *vendor, Func *func, const Op *dot);
+bool is_streamed(const Schedule *s, const Op *dot);
+Value *build_streamed_product(Schedule *s, Builder *b, const Op *dot);
 
 // Layouts and folds
 

@@ -185,7 +185,7 @@ static void enumerate(Search *search, const DotFacts *facts, int index) {
         int64_t size = round_up(ladder[i], domain->multiple);
         bool is_useful = roles == ROLE_K  ? ladder[i] == k || ladder[i] == 2 * k || !i
                          : roles & ROLE_M ? ladder[i] >= search->model.rows && ladder[i] != 192
-                                          : true;
+                                          : !(roles & ROLE_K) || ladder[i] != 192;
         if (!is_useful || size == previous || previous >= extent) continue;
         if (!size_is_allowed(domain, size))
             size = max_i64(domain->multiple, domain->max_size / domain->multiple * domain->multiple);
@@ -226,13 +226,42 @@ static DotFacts *survey_dots(const Search *search) {
     return facts;
 }
 
+// A few rows by computed weights: see schedule/streamed.c. Narrow tiles give many iterations, and deep ones
+// many loads in flight.
+static bool size_for_streaming(const Search *search) {
+    enum { COLUMNS = 16, DEPTH = 1024 };
+    Func *func = search->z->func;
+    FOR_EACH(dot, search->dots)
+        if (!has_computed_weights(search->z->vendor, func, *dot)) return false;
+    unsigned roles = 0;
+    for (int i = 0; i < search->count; i++) {
+        const Domain *domain = search->domains[i];
+        if (!is_power_of_two(search->roles[i]) || domain->max_size) return false;
+        if (search->roles[i] == ROLE_M && !assume_at_most(sym_sub(domain->high, domain->low), STREAMED_ROWS))
+            return false;
+        roles |= search->roles[i];
+    }
+    if (!(roles & ROLE_K) || sym_capacity(dot_length(search->dots.items[0], 0)) > STREAMED_ROWS) return false;
+    for (int i = 0; i < search->count; i++) {
+        Domain *domain = search->domains[i];
+        Sym *extent = sym_sub(domain->high, domain->low);
+        int64_t size =
+            search->roles[i] == ROLE_N ? COLUMNS
+            : search->roles[i] == ROLE_M
+                ? assume_class(extent, 3, (int64_t[]){4, 8, STREAMED_ROWS})
+                : min_i64(DEPTH / search->dots.count, assume_class(extent, 1, (int64_t[]){DEPTH / 4}));
+        domain_set_size(func, domain, round_up(size, domain->multiple));
+    }
+    return true;
+}
+
 void size_products(Sizer *z) {
     Func *func = z->func;
     Search search = {.z = z};
     FOR_EACH(op, z->ops)
         if ((*op)->code == OP_DOT) PUSH(func->context, search.dots, *op);
     take_free_domains(&search);
-    if (!search.count) return;
+    if (!search.count || size_for_streaming(&search)) return;
     search.model = z->vendor->product_model(func, search.dots.items[0]->operands[0]->dtype);
     // With one element, an axis would not count as contiguous.
     for (int i = 0; i < search.count; i++)
