@@ -58,9 +58,8 @@ static inline int64_t longest_axis(const Target *target) { return target->max_ti
 // Gives a whole axis a capacity, specialising on the example call. INT64_MAX if it is longer than `limit`.
 int64_t bound_length(Sym *length, int64_t limit);
 int64_t bound_dot_length(Sym *length);
-static inline bool is_long_length(const Map *long_lengths, Sym *length) {
-    return map_get(long_lengths, sym_simplify(length)) ||
-           least_capacity(length) > longest_axis(length->func->target);
+static inline bool is_long_length(const Map *long_lengths, int64_t tile_bytes, Sym *length) {
+    return map_get(long_lengths, sym_simplify(length)) || least_capacity(length) > tile_bytes / 4;
 }
 bool is_within_size(Sym *count, const Shape *shape);
 

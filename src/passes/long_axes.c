@@ -10,6 +10,7 @@
 typedef struct Looper {
     Func *func;
     Op *grid;
+    Target target; // with this grid's limits
     Map long_lengths;
     ValueSet deferred;
     OpList loners; // stores that share a group with nothing
@@ -28,7 +29,8 @@ static const Shape *shape_of(const Op *op) {
 
 static bool is_long_shape(const Looper *looper, const Shape *shape) {
     for (int axis = 0; axis < shape->rank; axis++)
-        if (is_long_length(&looper->long_lengths, shape->lengths[axis])) return true;
+        if (is_long_length(&looper->long_lengths, looper->target.max_tile_bytes, shape->lengths[axis]))
+            return true;
     return false;
 }
 
@@ -38,16 +40,16 @@ static bool is_long_value(const Looper *looper, const Value *value) {
 
 // Finding what is long
 
-static void bound_shape(const Func *func, const Shape *shape) {
+static void bound_shape(const Target *target, const Shape *shape) {
     for (int axis = 0; shape && axis < shape->rank; axis++)
-        bound_length(shape->lengths[axis], longest_axis(func->target));
+        bound_length(shape->lengths[axis], longest_axis(target));
 }
 
-static void bound_lengths(const Func *func, const OpList *ops) {
+static void bound_lengths(const Target *target, const OpList *ops) {
     FOR_EACH(op, *ops)
         for (int i = 0; i < 4 && (*op)->code == OP_DOT; i++)
             bound_dot_length((*op)->operands[i / 2]->shape.lengths[i % 2]);
-    FOR_EACH(op, *ops) bound_shape(func, shape_of(*op));
+    FOR_EACH(op, *ops) bound_shape(target, shape_of(*op));
 }
 
 static void mark_longest(Looper *looper, const Shape *shape) {
@@ -58,17 +60,17 @@ static void mark_longest(Looper *looper, const Shape *shape) {
 }
 
 // Tiles along the rows of memory are of little use when they are only an element or two wide.
-static bool leaves_room_for_columns(const Func *func, Op *op) {
+static bool leaves_room_for_columns(const Target *target, Op *op) {
     enum { LEAST_COLUMNS = 8 };
     const Shape *shape = shape_of(op);
     if (op->code != OP_LOAD || shape->rank < 2 || !has_unpicked_size(shape->lengths[shape->rank - 1]))
         return true;
     int64_t widening = ceil_div(LEAST_COLUMNS, least_capacity(shape->lengths[shape->rank - 1]));
-    return saturating_mul(least_tile_bytes(op_result(op)), widening) <= func->target->max_tile_bytes;
+    return saturating_mul(least_tile_bytes(op_result(op)), widening) <= target->max_tile_bytes;
 }
 
 static void mark_dot(Looper *looper, Op *dot) {
-    const Target *target = looper->func->target;
+    const Target *target = &looper->target;
     for (int i = 0; i < 4; i++) {
         Sym *length = dot->operands[i / 2]->shape.lengths[i % 2];
         if (least_capacity(length) > target->max_dot_length) mark_longest(looper, &(Shape){1, {length}});
@@ -88,7 +90,7 @@ static void find_long_lengths(Looper *looper, const OpList *ops) {
         if (!shape || !shape->rank || op->code == OP_DOT || op->code == OP_LOOP || op->code == OP_IF ||
             is_long_shape(looper, shape))
             continue;
-        if (!op_fits(looper->func->target, op) || !leaves_room_for_columns(looper->func, op))
+        if (!op_fits(&looper->target, op) || !leaves_room_for_columns(&looper->target, op))
             mark_longest(looper, shape);
     }
 }
@@ -102,7 +104,7 @@ static void print_corner(Looper *looper, Op *print, int operand) {
     Value *tile = print->operands[operand], *indices[MAX_RANK];
     Shape shape = tile->shape;
     for (int axis = 0; axis < shape.rank; axis++)
-        if (is_long_length(&looper->long_lengths, shape.lengths[axis]))
+        if (is_long_length(&looper->long_lengths, looper->target.max_tile_bytes, shape.lengths[axis]))
             shape.lengths[axis] = sym_min(shape.lengths[axis], sym_int(func, SHOWN));
     for (int axis = 0; axis < shape.rank; axis++) indices[axis] = build_coordinate(&b, &shape, axis);
     print->operands[operand] = build_gather(&b, tile, indices, shape, NULL, NULL);
@@ -171,6 +173,7 @@ static bool flush(Looper *looper, Op *position) {
     group.position = position;
     group.deferred = &looper->deferred;
     group.long_lengths = &looper->long_lengths;
+    group.tile_bytes = looper->target.max_tile_bytes;
     const Compiled *compiled = compile_group(looper->func, group);
     Cut cut = compiled->formula->cut;
     if (cut.value) {
@@ -243,10 +246,35 @@ static bool loop_block(Looper *looper, Block *block) {
     return false;
 }
 
+// Blocks that share one long row can map and reduce it, and nothing else. That pays if it saves a pass.
+static bool fits_in_shared_rows(Func *func, const OpList *ops) {
+    Target target = *func->target;
+    target.max_tile_bytes = target.max_row_bytes;
+    int reductions = 0, stored_rows = 0;
+    FOR_EACH(item, *ops) {
+        const Op *op = *item;
+        bool is_simple = (op->code <= OP_REMAP && op->code != OP_ARRAY) || op->code == OP_LOAD ||
+                         op->code == OP_STORE || op->code == OP_YIELD ||
+                         (op->code == OP_REDUCE && !op->block_count);
+        if (!is_simple || (op->code == OP_LOAD && op_writes_tensor(op_parent(op), access_source(op))))
+            return false;
+        reductions += op->code == OP_REDUCE;
+        const Shape *shape = &op->access.shape;
+        stored_rows += op->code == OP_STORE && shape->rank &&
+                       least_capacity(shape->lengths[shape->rank - 1]) > longest_axis(func->target);
+    }
+    if (!target.max_row_bytes || !reductions || !stored_rows) return false;
+    bound_lengths(&target, ops);
+    FOR_EACH(op, *ops)
+        if (!op_fits(&target, *op) || !leaves_room_for_columns(&target, *op)) return false;
+    return true;
+}
+
 static void loop_grid(Func *func, Op *grid) {
-    Looper looper = {.func = func, .grid = grid};
+    Looper looper = {.func = func, .grid = grid, .target = *func->target};
     OpList ops = collect_ops(func, op_body(grid));
-    bound_lengths(func, &ops);
+    if (fits_in_shared_rows(func, &ops)) looper.target.max_tile_bytes = func->target->max_row_bytes;
+    bound_lengths(&looper.target, &ops);
     find_long_lengths(&looper, &ops);
     prepare_long_operations(&looper, &ops);
     for (int attempts = 0;; attempts++) {

@@ -130,6 +130,7 @@ static bool choose_target(const char *name, Target *target) {
     if (!target_from_name(is_tiny ? "sm_90a" : name, target)) return false;
     if (!is_tiny) return true;
     target->max_tile_bytes = 512;
+    target->max_row_bytes = 0;
     target->max_dot_length = 16;
     target->max_dot_outputs = 128;
     return true;

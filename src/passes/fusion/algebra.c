@@ -105,8 +105,27 @@ static bool is_movable(const Factoring *factoring, const Node *factor) {
     return factor->has_fold && !(factor->free & factoring->bound);
 }
 
+// exp(x - max - log(total)), however it is bracketed, as exp(x - max) / total. Anything else is left as it
+// is.
+static Node *expose_total(Formula *formula, Node *node) {
+    if (!is_map(node, FN_EXP) || !is_map(node->operands[0], FN_SUB)) return node;
+    Node *difference = node->operands[0]->operands[0], *logarithm = node->operands[0]->operands[1];
+    if (is_map(logarithm, FN_ADD)) {
+        int place = is_map(logarithm->operands[1], FN_LOG);
+        difference = node_binary(formula, FN_SUB, difference, logarithm->operands[1 - place]);
+        logarithm = logarithm->operands[place];
+    }
+    Node like = *node;
+    like.source = NULL;
+    Node *weight = node_rebuild(formula, &like, &difference);
+    if (!is_map(logarithm, FN_LOG) || find_follow(formula, logarithm->operands[0]).weight != weight)
+        return node;
+    return node_binary(formula, FN_DIV, weight, logarithm->operands[0]);
+}
+
 static bool holds_weight(Formula *formula, Node *node) {
     if (node->kind != NODE_MAP) return false;
+    node = expose_total(formula, node);
     if (node->fn == FN_SELECT)
         return holds_weight(formula, node->operands[1]) || holds_weight(formula, node->operands[2]);
     if (node->fn == FN_MUL && holds_weight(formula, node->operands[1])) return true;
@@ -118,6 +137,7 @@ static bool holds_weight(Formula *formula, Node *node) {
 static Node *pull_factors(Factoring *factoring, Node *term) {
     Formula *formula = factoring->formula;
     if (term->kind != NODE_MAP || !term->has_fold || --factoring->budget < 0) return term;
+    term = expose_total(formula, term);
     Node *operands[3] = {0};
     for (int i = 0; i < term->operand_count; i++) operands[i] = term->operands[i];
     for (int i = term->fn == FN_MUL ? 0 : 1; i < 2 && (term->fn == FN_MUL || term->fn == FN_DIV); i++) {
@@ -157,9 +177,9 @@ static Node *move_factors_out(Formula *formula, Node *sum) {
 
 Sinks apply_algebra(Formula *formula, const Sinks *sinks) {
     if (formula->func->options->strict) return *sinks;
+    Sinks factored = sinks_rewrite(formula, sinks, &(Map){0}, move_factors_out);
     Map replacements = {0};
-    NodeList nodes = sink_nodes(formula, sinks);
+    NodeList nodes = sink_nodes(formula, &factored);
     FOR_EACH(node, nodes) fold_scale_into_exp(formula, *node, &replacements);
-    Sinks scaled = sinks_rewrite(formula, sinks, &replacements, NULL);
-    return sinks_rewrite(formula, &scaled, &(Map){0}, move_factors_out);
+    return sinks_rewrite(formula, &factored, &replacements, NULL);
 }

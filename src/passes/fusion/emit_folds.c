@@ -148,8 +148,13 @@ static Piece emit_tile_product(Emitter *e, Builder *b, Node *product, const Piec
     }
     // The lane that is stored along rows of memory becomes the columns.
     const AxisList *stored = &e->schedule->sinks.items[0].axes;
-    bool swaps = stored->count && rows.lanes[0]->order == stored->ids[stored->count - 1] &&
+    // A gathered operand stays on the left, whose rows may be anywhere.
+    bool is_gathered = product->operands[0]->slides & bound_axes(product);
+    bool swaps = stored->count && !is_gathered && rows.lanes[0]->order == stored->ids[stored->count - 1] &&
                  has_axis(axis_set(stored), columns.lanes[0]->order);
+    swaps |= !is_gathered && (product->operands[1]->slides & bound_axes(product)) &&
+             has_axis(axis_set(stored), columns.lanes[0]->order) &&
+             rows.lanes[0]->order < columns.lanes[0]->order;
     Frame result = {2, {(swaps ? columns : rows).lanes[0], (swaps ? rows : columns).lanes[0]}};
     Value *left = spread_piece(b, operands[swaps], &(Frame){2, {result.lanes[0], depth->lanes[0]}});
     Value *right = spread_piece(b, operands[!swaps], &(Frame){2, {depth->lanes[0], result.lanes[1]}});

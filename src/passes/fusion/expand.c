@@ -2,6 +2,7 @@
 //
 // A deferred value is always opened up. A value that the IR will keep is used as it is where the indices
 // leave its elements in place, and is otherwise opened up too if that avoids a gather.
+#include "ir/specialize.h"
 #include "passes/fusion/formula.h"
 
 #include <string.h>
@@ -272,13 +273,38 @@ static Node *expand_terms(Expander *x, Op *op, Node node, Sym *const *indices) {
     return intern_node(x->formula, node);
 }
 
+static Node *before_widening(Node *node) {
+    return is_map(node, FN_CONVERT) && dtype_wide(node->operands[0]->dtype) == node->dtype ? node->operands[0]
+                                                                                           : node;
+}
+
+// A sum of products that is written out with broadcasts is a matrix product all the same.
+static Node *as_product(Formula *formula, Node *fold) {
+    enum { LEAST_LENGTH = 16 };
+    Node *term = fold->operands[0];
+    if (!is_sum(fold) || !dtype_is_float(fold->dtype) || !is_map(term, FN_MUL) ||
+        formula->func->options->strict)
+        return fold;
+    Node *narrow[] = {before_widening(term->operands[0]), before_widening(term->operands[1])}, like = *fold;
+    like.kind = NODE_PRODUCT;
+    like.operand_count = 2;
+    like.operands =
+        narrow[0]->dtype == narrow[1]->dtype && dtype_bits(narrow[0]->dtype) == 16 ? narrow : term->operands;
+    AxisSet sides[] = {product_side(&like, 0), product_side(&like, 1),
+                       bound_axes(fold) & narrow[0]->free & narrow[1]->free};
+    if (!sides[0] || !sides[1] || !sides[2] || formula->group->long_lengths) return fold;
+    for (int i = 0; i < COUNT_OF(sides); i++)
+        if (!assume_at_least(point_count(formula, sides[i]), LEAST_LENGTH)) return fold;
+    return node_product(formula, like);
+}
+
 static Node *expand_reduce(Expander *x, Value *value, Sym **indices) {
     Op *op = value->op;
     Node node = {.kind = NODE_FOLD, .combine = op->fold.combine};
     if (!bind_axes(x, &op->operands[0]->shape, op->fold.axes, indices, &node.bound, op->fold.commutes))
         return give_up(x, value, TOO_MANY_AXES);
     if (!node.bound.count) return expand(x, op->operands[value->index], indices);
-    return node_part(x->formula, expand_terms(x, op, node, indices), value->index);
+    return node_part(x->formula, as_product(x->formula, expand_terms(x, op, node, indices)), value->index);
 }
 
 static Node *expand_ordering(Expander *x, Value *value, Sym **indices) {

@@ -95,6 +95,7 @@ typedef struct Group {
     OpList effects;
     ValueList results;        // tiles that later operations need
     const ValueSet *deferred; // values that exist only where a group asks for their elements
+    int64_t tile_bytes;       // inside a grid: the most that one tile may take
     const Map *long_lengths;  // inside a grid: those to loop over. NULL outside one.
 } Group;
 

@@ -58,6 +58,8 @@ Compiled *compile_group(Func *func, Group group) {
     if (!formula->cut.value) refuse_repeated_work(formula);
     if (formula->cut.value) return compiled;
     Sinks sinks = apply_algebra(formula, &formula->sinks);
+    if (!group.long_lengths && !func->options->no_fusion)
+        sinks = repack_operands(formula, &sinks, compiled->code);
     compiled->launches = emit_launches(formula, &sinks, compiled->code);
     return compiled;
 }

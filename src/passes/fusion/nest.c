@@ -59,6 +59,9 @@ static Run start_run(Emitter *e, const AxisList *among, int first) {
         run.is_complete ? e->formula->axes[first].length : point_count(e->formula, axis_set(&run.axes));
     run.domain = is_point ? range_domain(e->func, zero, count, sym_int(e->func, 1))
                           : tiles_domain(e->func, zero, count, 0);
+    int last = run.axes.ids[run.axes.count - 1];
+    if (e->schedule->multiples[last]) run.domain->multiple = e->schedule->multiples[last];
+    run.domain->max_size = e->schedule->max_sizes[last];
     return run;
 }
 

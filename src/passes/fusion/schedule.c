@@ -9,7 +9,7 @@
 #include "support/integers.h"
 
 // A tile that runs down columns needs about this many of them for its accesses to be efficient.
-enum { COLUMN_RUN = 32, TINY_LENGTH = 8 };
+enum { COLUMN_RUN = 32, TINY_LENGTH = 8, PAIRWISE_COLUMNS = 64 };
 
 static Sym *length_of(const Formula *formula, AxisSet axis) { return formula->axes[axis].length; }
 static bool is_in_grid(const Formula *formula) { return formula->group->long_lengths != NULL; }
@@ -108,8 +108,9 @@ static AxisSet with_parts(Formula *formula, const Schedule *schedule, AxisSet ax
 }
 
 void choose_grid(Formula *formula, Schedule *schedule) {
-    AxisSet outer = ~(schedule->scanned | schedule->required);
-    FOR_EACH(sink, schedule->sinks) outer &= axis_set(&sink->axes);
+    AxisSet common = ~(AxisSet)0;
+    FOR_EACH(sink, schedule->sinks) common &= axis_set(&sink->axes);
+    AxisSet outer = common & ~schedule->scanned & ~schedule->required;
     bool beside_products = has_products(schedule);
     // Users come first, so that a cut falls as late as it can.
     for (int i = schedule->nodes.count - 1; i >= 0 && !formula->cut.value; i--) {
@@ -119,6 +120,11 @@ void choose_grid(Formula *formula, Schedule *schedule) {
         outer &= ~missing;
     }
     schedule->grid = axes_within(&schedule->sinks.items[0].axes, outer);
+    // A product that has only some of the sinks' axes would lose its grid along the others.
+    FOR_EACH(node, schedule->nodes)
+        FOR_EACH_AXIS(axis, (*node)->kind == NODE_PRODUCT ? (*node)->free & sink_axes(schedule) & ~common : 0)
+            if (bound_dot_length(length_of(formula, axis)) == INT64_MAX)
+                request_cut_near(formula, *node, "more than one launch uses it");
 }
 
 // Whole axes
@@ -136,6 +142,24 @@ static bool takes_several_passes(Formula *formula, const Schedule *schedule, int
                 find_follow(formula, folds.items[i]).leader != folds.items[j])
                 return true;
     return false;
+}
+
+// Whether every read along `axis` serves many points of the grid, as in a table of pairwise distances.
+static bool is_pairwise(const Formula *formula, const Schedule *schedule, int axis) {
+    enum { MANY = 32 };
+    const AxisList *grid = &schedule->grid;
+    if (grid->count < 2 || has_products(schedule) || has_axis(sink_axes(schedule) | schedule->parts, axis))
+        return false;
+    AxisSet pair = axis_bit(grid->ids[grid->count - 2]) | axis_bit(grid->ids[grid->count - 1]), seen = 0;
+    FOR_EACH(node, schedule->nodes) {
+        if (is_ordering(*node) || (*node)->low) return false;
+        if ((*node)->kind != NODE_READ || !has_axis((*node)->free, axis)) continue;
+        if (((*node)->free & pair) == pair) return false;
+        seen |= (*node)->free & pair;
+    }
+    FOR_EACH_AXIS(side, pair)
+        if (seen != pair || assume_at_most(length_of(formula, side), MANY - 1)) return false;
+    return true;
 }
 
 static bool wants_whole(Formula *formula, const Schedule *schedule, int axis) {
@@ -161,7 +185,8 @@ static bool wants_whole(Formula *formula, const Schedule *schedule, int axis) {
     }
     if (has_axis(schedule->chained, axis) || (has_products(schedule) && !several_passes)) return false;
     if (has_axis(schedule->windows, axis)) return false;
-    if (!runs_down_columns(schedule)) return bound_length(length, limit) != INT64_MAX;
+    if (!runs_down_columns(schedule))
+        return bound_length(length, several_passes ? schedule->tile_bytes / 4 : limit) != INT64_MAX;
     return several_passes && bound_length(length, limit / COLUMN_RUN) != INT64_MAX;
 }
 
@@ -169,9 +194,14 @@ static void wish_for_whole_axes(Formula *formula, Schedule *schedule) {
     AxisSet used = sink_axes(schedule);
     FOR_EACH(node, schedule->nodes) used |= bound_axes(*node);
     FOR_EACH_AXIS(axis, used & ~grid_axes(schedule)) {
-        bool whole = is_in_grid(formula)
-                         ? !is_long_length(formula->group->long_lengths, length_of(formula, axis))
-                         : wants_whole(formula, schedule, (int)axis);
+        if (!is_in_grid(formula) && is_pairwise(formula, schedule, (int)axis)) {
+            schedule->points |= axis_bit((int)axis);
+            schedule->max_sizes[schedule->grid.ids[schedule->grid.count - 1]] = PAIRWISE_COLUMNS;
+            continue;
+        }
+        bool whole = is_in_grid(formula) ? !is_long_length(formula->group->long_lengths, schedule->tile_bytes,
+                                                           length_of(formula, axis))
+                                         : wants_whole(formula, schedule, (int)axis);
         if (whole) schedule->whole |= axis_bit((int)axis);
     }
 }
@@ -203,6 +233,20 @@ static bool fills_tiles(Sym *length, bool is_depth) {
            (assume_at_least(length, 1) && assume_multiple(length, SIDE_STEP));
 }
 
+// Axes that are not neighbours in the result, such as a batch before channels, would scatter its stores.
+static AxisSet adjacent_mates(const Formula *formula, const Schedule *schedule, AxisSet mates, int chosen) {
+    enum { LONG_RUN = 512 };
+    AxisSet run = 0;
+    for (int i = schedule->grid.count - 1; i >= 0; i--) {
+        AxisSet axis = axis_bit(schedule->grid.ids[i]);
+        if (has_axis(run, chosen) && !(mates & axis)) break;
+        run = mates & axis ? run | axis : 0;
+    }
+    return has_axis(run, chosen) && run != mates && assume_at_least(point_count(formula, run), LONG_RUN)
+               ? run
+               : mates;
+}
+
 static void choose_product_axis(Formula *formula, Schedule *schedule, AxisSet axes, bool is_depth) {
     AxisSet open = axes & ~schedule->points, sizable = 0;
     if (count_axes(open) < 2) return;
@@ -216,6 +260,7 @@ static void choose_product_axis(Formula *formula, Schedule *schedule, AxisSet ax
     AxisSet mates = open & covered_with(schedule, chosen) & ~schedule->scanned;
     FOR_EACH(node, schedule->nodes)
         if ((*node)->low) mates &= ~axis_bit((*node)->number) & ~sym_axes(formula, (*node)->low);
+    mates = adjacent_mates(formula, schedule, mates, chosen);
     bool joins = !is_in_grid(formula) && count_axes(mates) > 1 &&
                  has_axis(mates & ~schedule->whole, chosen) &&
                  !fills_tiles(length_of(formula, chosen), is_depth);
@@ -260,8 +305,8 @@ static AxisSet excess_of_tile(const Formula *formula, const Schedule *schedule, 
                               runs_down_columns(schedule) && !has_products(schedule)
                           ? COLUMN_RUN
                           : 1;
-    bool fits = saturating_mul(least_extent(formula, schedule, axes), bytes * columns) <=
-                formula->func->target->max_tile_bytes;
+    bool fits =
+        saturating_mul(least_extent(formula, schedule, axes), bytes * columns) <= schedule->tile_bytes;
     return fits ? 0 : axes & schedule->whole;
 }
 
@@ -373,9 +418,14 @@ static void tile_grid(Formula *formula, Schedule *schedule) {
     const Node *read = widest_read(schedule);
     AxisSet along_rows = read ? last_index_axes(read) & grid_axes(schedule) : 0;
     AxisSet protected = along_rows && runs_down_columns(schedule) ? axis_bit(last_axis(along_rows)) : 0;
-    bool has_inner_tile =
-        schedule->long_folds || schedule->parts || (sink_axes(schedule) & ~grid_axes(schedule));
+    bool has_inner_tile = (schedule->long_folds & ~schedule->points) || schedule->parts ||
+                          (sink_axes(schedule) & ~grid_axes(schedule));
     keep_last_runs(schedule, grid, has_inner_tile ? 1 : 2, protected);
+    if (protected && schedule->whole && !schedule->required && !schedule->parts) {
+        int column = last_axis(protected);
+        if (assume_at_least(point_count(formula, protected | schedule->joins[column]), COLUMN_RUN))
+            schedule->multiples[column] = COLUMN_RUN;
+    }
 }
 
 static bool has_many_terms(const Formula *formula, const Node *fold) {
@@ -416,12 +466,36 @@ static void refuse_what_cannot_loop(Formula *formula, const Schedule *schedule) 
             request_cut(formula, sink->result, "it is computed in pieces");
 }
 
-void choose_tiling(Formula *formula, Schedule *schedule) {
-    FOR_EACH(node, schedule->nodes)
-        if ((*node)->low) schedule->points |= sym_axes(formula, (*node)->low);
+// Blocks that share one long row can map and reduce it, and nothing else.
+static bool can_share_rows(Formula *formula, const Schedule *schedule) {
+    AxisSet row = sink_axes(schedule) & ~grid_axes(schedule), reduced = 0;
+    FOR_EACH(item, schedule->nodes) {
+        const Node *node = *item;
+        if (is_ordering(node) || node->kind == NODE_PRODUCT || node->kind == NODE_ATOMIC || node->gathers ||
+            node->merges_parts || (node->kind == NODE_FOLD && (node->op || bound_axes(node) != row)))
+            return false;
+        reduced |= bound_axes(node);
+    }
+    return reduced && !runs_down_columns(schedule) && formula->func->target->max_row_bytes;
+}
+
+static void choose_whole_axes(Formula *formula, Schedule *schedule, int64_t tile_bytes) {
+    schedule->tile_bytes = tile_bytes;
+    schedule->whole = 0;
     wish_for_whole_axes(formula, schedule);
     shape_products(formula, schedule);
     fit_on_chip(formula, schedule);
+}
+
+void choose_tiling(Formula *formula, Schedule *schedule) {
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->low) schedule->points |= sym_axes(formula, (*node)->low);
+    const Target *target = formula->func->target;
+    bool shares_rows = !is_in_grid(formula) && can_share_rows(formula, schedule);
+    if (shares_rows) choose_whole_axes(formula, schedule, target->max_row_bytes);
+    if (!shares_rows || (sink_axes(schedule) & ~grid_axes(schedule) & ~schedule->whole))
+        choose_whole_axes(formula, schedule,
+                          is_in_grid(formula) ? formula->group->tile_bytes : target->max_tile_bytes);
     if (!is_in_grid(formula)) tile_grid(formula, schedule);
     tile_loops(formula, schedule);
     refuse_what_cannot_loop(formula, schedule);

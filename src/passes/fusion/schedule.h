@@ -6,15 +6,17 @@
 typedef struct Schedule {
     Sinks sinks;
     NodeList nodes;
-    AxisList grid;           // outermost first
-    AxisSet whole;           // kept on chip, wherever the grid does not cover them
-    AxisSet required;        // those of `whole` that cannot be looped over
-    AxisSet points;          // covered one element at a time; the rest go by tiles
-    AxisSet reversed;        // visited from the end, for a reverse scan
-    AxisSet scanned;         // visited last, so that their loop can carry a scan
-    AxisSet long_folds;      // bound by a costly node
-    AxisSet parts;           // that count the parts of a split reduction
-    AxisSet windows;         // short, and slid along an axis of a tensor
+    AxisList grid;                                    // outermost first
+    AxisSet whole;                                    // kept on chip, wherever the grid does not cover them
+    AxisSet required;                                 // those of `whole` that cannot be looped over
+    AxisSet points;                                   // covered one element at a time; the rest go by tiles
+    AxisSet reversed;                                 // visited from the end, for a reverse scan
+    AxisSet scanned;                                  // visited last, so that their loop can carry a scan
+    AxisSet long_folds;                               // bound by a costly node
+    AxisSet parts;                                    // that count the parts of a split reduction
+    AxisSet windows;                                  // short, and slid along an axis of a tensor
+    int64_t tile_bytes;                               // the most that one tile may take
+    int64_t multiples[MAX_AXES], max_sizes[MAX_AXES]; // of an axis's tiles, where it matters; else 0
     AxisSet joins[MAX_AXES]; // for each axis, the others that share one run of tiles with it
     AxisSet chained; // a scanned axis whose tiles run in parallel, each waiting for its predecessors' totals
 } Schedule;
@@ -37,6 +39,9 @@ bool is_starved(Formula *formula, const Schedule *schedule);
 // that are left, or asks for a cut. False if nothing helps.
 bool split_reductions(Formula *formula, const Schedule *schedule, Block *block, Sinks *rest);
 bool can_chain_scans(const Schedule *schedule);
+
+// Appends launches that copy operands into a better order, and gives the sinks that read the copies.
+Sinks repack_operands(Formula *formula, const Sinks *sinks, Block *block);
 
 // Appends a grid to `block`; inside a grid, only its contents.
 void emit_schedule(Formula *formula, Schedule *schedule, Block *block);

@@ -16,6 +16,16 @@ typedef struct Appetite {
     int64_t least_terms;   // of one part
 } Appetite;
 
+// Whether each term of some fold is itself a long product.
+static bool has_deep_terms(const Formula *formula, const Schedule *schedule) {
+    enum { DEEP = 512 };
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->kind == NODE_PRODUCT && ((*node)->free & ~sink_axes(schedule)) &&
+            assume_at_least(point_count(formula, bound_axes(*node)), DEEP))
+            return true;
+    return false;
+}
+
 static Appetite appetite_of(const Formula *formula, const Schedule *schedule) {
     const Target *target = formula->func->target;
     int64_t cores = formula->func->options->cores ? formula->func->options->cores : target->cores;
@@ -23,14 +33,14 @@ static Appetite appetite_of(const Formula *formula, const Schedule *schedule) {
         if (has_products(schedule)) return (Appetite){cores, 64, 64, 2048};
         return runs_down_columns(schedule) ? (Appetite){cores, 1, 256, 256} : (Appetite){cores, 1, 1, 32768};
     }
-    if (has_products(schedule)) return (Appetite){(cores + 1) / 2, 64, 64, 512};
+    if (has_products(schedule))
+        return (Appetite){(cores + 1) / 2, 64, 64, has_deep_terms(formula, schedule) ? 128 : 512};
     return runs_down_columns(schedule) ? (Appetite){4 * cores, 1, 64, 128}
                                        : (Appetite){2 * cores, 1, 1, 8192};
 }
 
 // About how many blocks `axes` give.
-static Sym *block_count(Formula *formula, const Schedule *schedule, AxisSet axes) {
-    Appetite appetite = appetite_of(formula, schedule);
+static Sym *block_count(Formula *formula, const Schedule *schedule, Appetite appetite, AxisSet axes) {
     Func *func = formula->func;
     AxisSet rows = 0, columns = runs_down_columns(schedule) ? axes : 0;
     FOR_EACH(node, schedule->nodes)
@@ -43,7 +53,8 @@ static Sym *block_count(Formula *formula, const Schedule *schedule, AxisSet axes
 
 // Without an example, only a grid of one block is taken to be too small.
 static bool fills_machine(Formula *formula, const Schedule *schedule, AxisSet axes) {
-    return !assume_at_most(block_count(formula, schedule, axes), appetite_of(formula, schedule).blocks - 1);
+    Appetite appetite = appetite_of(formula, schedule);
+    return !assume_at_most(block_count(formula, schedule, appetite, axes), appetite.blocks - 1);
 }
 
 static bool is_long(Formula *formula, const Schedule *schedule, AxisSet axes) {
@@ -260,7 +271,10 @@ static bool choose_parts(Splitter *splitter, const Schedule *schedule, const Nod
         place++;
     splitter->axis = reduction->bound.ids[place];
     Sym *one = sym_int(func, 1), *length = formula->axes[splitter->axis].length;
-    Sym *blocks = sym_max(block_count(formula, schedule, reduction->free & axis_set(&schedule->grid)), one);
+    // Once there are parts to share out, a product can afford its faster, larger tiles.
+    if (has_products(schedule)) appetite.rows *= 2, appetite.columns *= 2;
+    Sym *blocks =
+        sym_max(block_count(formula, schedule, appetite, reduction->free & axis_set(&schedule->grid)), one);
     Sym *most =
         sym_floor_div(point_count(formula, bound_axes(reduction)), sym_int(func, appetite.least_terms));
     Sym *wanted =
