@@ -79,6 +79,10 @@ def test_defines_win_over_the_first_bench():
     assert "bf16" not in tilecc(SOFTMAX, "--emit", "ir", "-D", "T=f32").stdout
 
 
+def test_a_formula_takes_the_bindings_of_the_kernel_that_is_checked_against_it():
+    assert "bf16" in tilecc(MATMUL, "-k", "matmul_formula", "--emit", "ir").stdout
+
+
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not on the PATH")
 def test_emit_a_cubin(tmp_path):
     tilecc(SOFTMAX, "-k", "softmax", "-t", "sm_80", "--emit", "bin", "-o", tmp_path / "softmax.cubin")

@@ -47,7 +47,9 @@ const Target *command_target(Command *command, int index) {
     command->misused |= tile_status_code(status) == TILE_ERROR_ARGUMENT;
     bool lacks_device = tile_status_code(status) == TILE_ERROR_DEVICE;
     if (report_status(command->context, status)) return target;
-    if (lacks_device) command->context->last_diagnostic->fix = "a named architecture, such as -t sm_90a or -t gfx942, compiles with no GPU, and runs with --simulate";
+    if (lacks_device)
+        command->context->last_diagnostic->fix = "a named architecture, such as -t sm_90a or -t gfx942, "
+                                                 "compiles with no GPU, and runs with --simulate";
     context_abort(command->context);
 }
 
@@ -110,7 +112,10 @@ Module *command_module(Command *command, Context *context, const char *path) {
                *problem = tunings_read(context, tunings, &(Tunings){0});
     if (problem && !command->options.untuned)
         report(context, SEVERITY_WARNING, NO_LOCATION, "'%s' is not used: %s", tunings, problem);
-    return parse_module(context, path, NULL, 0, command->include_paths.count, command->include_paths.items);
+    Module *module =
+        parse_module(context, path, NULL, 0, command->include_paths.count, command->include_paths.items);
+    command->module = module;
+    return module;
 }
 
 Definitions command_entries(Command *command, Context *context, const Module *module, bool required) {

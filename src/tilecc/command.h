@@ -37,7 +37,8 @@ typedef struct Command {
     LogOptions log;
     SkillOptions skills;
     bool json, simulate, verbose;
-    cJSON *document; // an object, whether or not --json was given
+    const Module *module; // the latest that command_module gave
+    cJSON *document;      // an object, whether or not --json was given
     bool failed, misused;
 } Command;
 
@@ -46,7 +47,7 @@ void command_check(Command *command);
 void command_run(Command *command);
 void command_test(Command *command);
 void command_bench(Command *command);
-void command_explain(Command *command) __attribute__((weak));
+void command_explain(Command *command);
 void command_targets(Command *command);
 void command_tune(Command *command);
 void command_skills(Command *command);

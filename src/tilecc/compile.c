@@ -33,10 +33,23 @@ void stop_on_error(Command *command) {
     if (command->context->error_count) context_abort(command->context);
 }
 
+const Definition *source_of_examples(Command *command, const Definition *entry) {
+    Context *context = command->context;
+    if (entry_cases(context, entry, CASE_BENCH).count || entry_cases(context, entry, CASE_CHECK).count)
+        return entry;
+    for (int i = 0; i < module_entry_count(command->module); i++) {
+        Cases checks = entry_cases(context, module_entry(command->module, i), CASE_CHECK);
+        FOR_EACH(check, checks)
+            if (check->against == entry) return check->entry;
+    }
+    return entry;
+}
+
 Bindings example_bindings(Command *command, const Definition *entry) {
     Context *context = command->context;
-    Cases cases = entry_cases(context, entry, CASE_BENCH);
-    if (!cases.count) cases = entry_cases(context, entry, CASE_CHECK);
+    const Definition *source = source_of_examples(command, entry);
+    Cases cases = entry_cases(context, source, CASE_BENCH);
+    if (!cases.count) cases = entry_cases(context, source, CASE_CHECK);
     Bindings bindings = {0};
     if (cases.count) {
         FOR_EACH(binding, cases.items[0].bindings) PUSH(context, bindings, *binding);
@@ -92,7 +105,8 @@ Text read_tool_output(Command *command, const char *path) {
 }
 
 static Text assemble_cubin(Command *command, const Func *func, const char *ptx) {
-    const char *input = temporary_path(command, "kernel.ptx"), *output = temporary_path(command, "kernel.cubin");
+    const char *input = temporary_path(command, "kernel.ptx"),
+               *output = temporary_path(command, "kernel.cubin");
     if (!write_whole_file(command->context, input, ptx, strlen(ptx))) context_abort(command->context);
     const char *words[] = {"ptxas", "-arch", func->target->name, input, "-o", output};
     run_tool(command, "a cubin", (Strings){words, COUNT_OF(words), COUNT_OF(words)});
@@ -107,7 +121,8 @@ static void emit_entry(Command *command, const Definition *entry, Kind kind, Tex
         return;
     }
     if (kind == EMIT_TILE) {
-        if (func->target->kind == TARGET_INTERP) usage_error(command, "--emit tile needs a target to tile for");
+        if (func->target->kind == TARGET_INTERP)
+            usage_error(command, "--emit tile needs a target to tile for");
         emit_source(entry, &bindings, func, text);
         return;
     }

@@ -3,7 +3,10 @@
 
 #include "tilecc/command.h"
 
-// -D, and for what it leaves unbound the first @bench, or else the first @check.
+// The entry itself or, if it has no decorators, the first that is checked against it.
+const Definition *source_of_examples(Command *command, const Definition *entry);
+
+// -D, and for what it leaves unbound that source's first @bench, or else the first @check.
 Bindings example_bindings(Command *command, const Definition *entry);
 
 // Elaborates for -t. It ends the command after any error.

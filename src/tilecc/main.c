@@ -181,8 +181,7 @@ static const Subcommand *find_subcommand(Command *command) {
     const char *word = command->operands.items[0];
     const Subcommand *subcommand = subcommands;
     while (subcommand->name && strcmp(subcommand->name, word) != 0) subcommand++;
-    if (!subcommand->run || (!subcommand->name && !strpbrk(word, "./")))
-        usage_error(command, "there is no subcommand '%s'", word);
+    if (!subcommand->name && !strpbrk(word, "./")) usage_error(command, "there is no subcommand '%s'", word);
     if (subcommand->name)
         memmove(command->operands.items, command->operands.items + 1,
                 sizeof word * (size_t)--command->operands.count);

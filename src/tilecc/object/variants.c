@@ -25,7 +25,8 @@ static bool is_dimension(const Func *func, const char *name) {
 static Bindings fixed_bindings(Command *command, const Func *func, const Bindings *example) {
     Bindings fixed = {0};
     FOR_EACH(binding, *example) {
-        bool is_example = is_dimension(func, binding->name) && !bindings_find(&command->defines, binding->name);
+        bool is_example =
+            is_dimension(func, binding->name) && !bindings_find(&command->defines, binding->name);
         FOR_EACH(parameter, func->parameters) is_example |= strcmp(parameter->name, binding->name) == 0;
         if (!is_example) PUSH(command->context, fixed, *binding);
     }
@@ -41,8 +42,10 @@ static void pin_dimensions(Func *func, const Bindings *fixed) {
         int64_t length;
         if (!bindings_find(fixed, name) || !assume_exact(actual, &length)) continue;
         func->guards.count = guard_count;
-        const char *message = context_format(func->context, "it was compiled only for %s=%lld", name, (long long)length);
-        PUSH(func->context, func->checks, (Check){func->location, message, -1, -1, actual, sym_int(func, length), NULL});
+        const char *message =
+            context_format(func->context, "it was compiled only for %s=%lld", name, (long long)length);
+        PUSH(func->context, func->checks,
+             (Check){func->location, message, -1, -1, actual, sym_int(func, length), NULL});
     }
 }
 
@@ -78,7 +81,8 @@ static void assume_dense_rows(Func *func) {
         if (!needs_alignment) continue;
         assume_multiple(with_example(func, tensor->address, 0), VECTOR_BYTES);
         if (last > 0) assume_multiple(tensor->shape.lengths[last], lanes);
-        for (int axis = 0; axis < last; axis++) assume_multiple(with_example(func, stride_of(tensor, axis), 0), lanes);
+        for (int axis = 0; axis < last; axis++)
+            assume_multiple(with_example(func, stride_of(tensor, axis), 0), lanes);
     }
     FOR_EACH(output, func->outputs)
         if (needs_alignment) assume_multiple(with_example(func, (*output)->address, 0), VECTOR_BYTES);
@@ -105,20 +109,24 @@ static void finish_variant(const Choosing *choosing, const Bindings *bindings, F
 }
 
 // A case gives only its sizes: types and constants stay those of the object.
-static void add_bench_variant(const Choosing *choosing, const Func *example, const Case *test, const Bindings *fixed) {
+static void add_bench_variant(const Choosing *choosing, const Func *example, const Case *test,
+                              const Bindings *fixed) {
     Context *context = choosing->command->context;
     Bindings bindings = {0};
     FOR_EACH(binding, test->bindings)
         if (is_dimension(example, binding->name)) PUSH(context, bindings, *binding);
     FOR_EACH(binding, *fixed) bindings_set(context, &bindings, *binding);
     Func *func = start_variant(choosing, &bindings);
-    func->cores->has_example = false; // the machine that runs it is another
+    // A GPU's name suggests its cores, but this machine's say nothing of the CPU that will run the object.
+    func->cores->has_example &= func->target->kind != TARGET_CPU;
     finish_variant(choosing, &bindings, func);
 }
 
 static void add_variants(const Choosing *choosing, const Func *example, const Bindings *fixed) {
-    Cases cases = entry_cases(choosing->command->context, choosing->recipe.entry, CASE_BENCH);
-    for (int i = 0; i < cases.count && i < MOST_BENCH_VARIANTS; i++) add_bench_variant(choosing, example, &cases.items[i], fixed);
+    Cases cases = entry_cases(choosing->command->context,
+                              source_of_examples(choosing->command, choosing->recipe.entry), CASE_BENCH);
+    for (int i = 0; i < cases.count && i < MOST_BENCH_VARIANTS; i++)
+        add_bench_variant(choosing, example, &cases.items[i], fixed);
     for (int is_dense = 1; is_dense >= 0; is_dense--) {
         Func *func = start_variant(choosing, fixed);
         forget_examples(func);
@@ -128,19 +136,23 @@ static void add_variants(const Choosing *choosing, const Func *example, const Bi
     }
 }
 
-void compile_variants(Command *command, const Module *module, const Definition *entry, ObjectEntry *compiled) {
+void compile_variants(Command *command, const Module *module, const Definition *entry,
+                      ObjectEntry *compiled) {
     Context *context = command->context;
     Bindings example = example_bindings(command, entry);
     Strings optional = {0};
     FOR_EACH(info, compiled->signature->parameters) {
-        if (!info->is_optional || info->kind != PARAMETER_TENSOR || bindings_find(&command->defines, info->name)) continue;
+        if (!info->is_optional || info->kind != PARAMETER_TENSOR ||
+            bindings_find(&command->defines, info->name))
+            continue;
         Binding *absent = bindings_find(&example, info->name);
         if (absent) *absent = example.items[--example.count];
         PUSH(context, optional, info->name);
     }
     if (optional.count > MOST_OPTIONAL_TENSORS)
         report_fatal(context, compiled->signature->location,
-                     "an object takes at most %d optional tensors: leave some out, as with -D %s=None", MOST_OPTIONAL_TENSORS, optional.items[0]);
+                     "an object takes at most %d optional tensors: leave some out, as with -D %s=None",
+                     MOST_OPTIONAL_TENSORS, optional.items[0]);
     const Func *func = elaborate_entry(command, entry, &example);
     compiled->fixed = fixed_bindings(command, func, &example);
 
@@ -149,7 +161,8 @@ void compile_variants(Command *command, const Module *module, const Definition *
         Bindings fixed = {0};
         FOR_EACH(binding, compiled->fixed) PUSH(context, fixed, *binding);
         for (int i = 0; i < optional.count; i++)
-            if (left_out >> i & 1) PUSH(context, fixed, (Binding){.name = optional.items[i], .kind = BINDING_NONE});
+            if (left_out >> i & 1)
+                PUSH(context, fixed, (Binding){.name = optional.items[i], .kind = BINDING_NONE});
         add_variants(&choosing, func, &fixed);
     }
 }
