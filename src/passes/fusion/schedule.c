@@ -148,7 +148,9 @@ static bool takes_several_passes(Formula *formula, const Schedule *schedule, int
 static bool is_pairwise(const Formula *formula, const Schedule *schedule, int axis) {
     enum { MANY = 32 };
     const AxisList *grid = &schedule->grid;
-    if (grid->count < 2 || has_products(schedule) || has_axis(sink_axes(schedule) | schedule->parts, axis))
+    // A CPU does better with vectors along the folded axis.
+    if (formula->func->target->kind == TARGET_CPU || grid->count < 2 || has_products(schedule) ||
+        has_axis(sink_axes(schedule) | schedule->parts, axis))
         return false;
     AxisSet pair = axis_bit(grid->ids[grid->count - 2]) | axis_bit(grid->ids[grid->count - 1]), seen = 0;
     FOR_EACH(node, schedule->nodes) {
