@@ -58,6 +58,18 @@ static int64_t divisor_from_start(Sym *a, const Term *term) {
                    multiply_divisors(gcd_i64(term->coefficient, 0), domain_stride_divisor(domain)));
 }
 
+// What divides H * W divides H * W * c.
+static int64_t apply_product_facts(Sym *term, int64_t divisor) {
+    FOR_EACH(item, facts_of(term->func)->compounds) {
+        const Fact *fact = *item;
+        if (fact->modulus == 1 || fact->residue || fact->sym->term_count > 1) continue;
+        Sym *rest;
+        sym_divide(term, fact->sym, &rest);
+        if (sym_equals(rest, 0)) divisor = common_multiple(divisor, fact->modulus);
+    }
+    return apply_fact(term, divisor);
+}
+
 int64_t divisor_of(Sym *a) {
     int64_t divisor = gcd_i64(a->constant, 0);
     if (sym_is_int(a)) return divisor;
@@ -67,7 +79,8 @@ int64_t divisor_of(Sym *a) {
         int64_t product = gcd_i64(term->coefficient, 0);
         for (int i = 0; i < term->degree; i++)
             product = multiply_divisors(product, atom_divisor(a->func, term->factors[i]));
-        divisor = gcd_i64(divisor, term->degree > 1 ? apply_fact(sym_term(a->func, term), product) : product);
+        divisor = gcd_i64(divisor,
+                          term->degree > 1 ? apply_product_facts(sym_term(a->func, term), product) : product);
     }
     for (int i = 0; i < a->term_count; i++)
         divisor = common_multiple(divisor, divisor_from_start(a, &a->terms[i]));

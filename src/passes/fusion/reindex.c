@@ -130,10 +130,8 @@ Value *collapse_access(Formula *formula, Value *tensor, Sym **indices) {
     }
     if (shape.rank == tensor->shape.rank) return tensor;
     // Back ends ask whether a parameter's rows hold whole vectors, but these rows are new.
-    int64_t vector = VECTOR_BITS / dtype_bits(tensor->dtype);
-    bool has_whole_vectors = shape.rank > 1 && assume_multiple(shape.lengths[shape.rank - 1], vector);
-    for (int axis = 0; has_whole_vectors && axis + 1 < shape.rank; axis++)
-        assume_multiple(strides[axis], vector);
+    if (shape.rank > 1)
+        assume_multiple(shape.lengths[shape.rank - 1], VECTOR_BITS / dtype_bits(tensor->dtype));
     return view_of(formula, tensor, tensor->dtype, shape, strides);
 }
 
