@@ -38,8 +38,9 @@ typedef struct Buffer {
     // In each, the 16-byte pieces of a row are permuted by the row's number.
     int swizzle, inner_axis;
     bool read_async;   // by a unit that needs a proxy fence after ordinary writes
-    bool is_meeting; // of a fold
-bool is_exclusive; // holds its memory for the whole kernel
+    bool is_meeting;   // of a fold
+    int64_t mailbox;   // above 0: where in it a cluster's one meeting counts what has arrived
+    bool is_exclusive; // holds its memory for the whole kernel
     bool is_slot;      // part of another buffer, and placed by whoever made it
 } Buffer;
 

@@ -58,7 +58,9 @@ typedef struct Vendor {
     Reg (*is_leader)(Generator *g); // for a role of one thread
     // For a target whose max_row_bytes lets a tile spread over a cluster of blocks.
     void (*cluster_barrier)(Generator *g);
-    void (*store_in_block)(Generator *g, Reg value, Reg pointer, int rank);
+    // With a `mailbox`, await_mail on it then stands in for the barrier.
+    void (*store_in_block)(Generator *g, Reg value, Reg pointer, Reg mailbox, int rank);
+    void (*await_mail)(Generator *g, Reg mailbox, int64_t bytes);
     Reg (*shuffle_xor)(Generator *g, Reg word, int mask); // of an i32
     // Optional: an aligned access of up to 16 bytes where `wanted`, with no branch. Data is in i32 words, or
     // one narrower integer. A load that is not wanted gives zeros.

@@ -45,8 +45,7 @@ static void begin_kernel(Generator *g) {
     if (s->cluster > 1)
         emit_add_attribute(g->e, "nvvm.cluster_dim", context_format(g->context, "%d,1,1", s->cluster));
     initialise_rings(g);
-    // A block's shared memory may be written only once the block has started.
-    if (is_spread(s)) cluster_rendezvous(g);
+    if (is_spread(s)) open_mailboxes(g);
 }
 
 static void begin_role(Generator *g) {
@@ -83,17 +82,6 @@ static void barrier(Generator *g, bool for_async_readers) {
                  "", 0, NULL);
 }
 
-static void store_in_block(Generator *g, Reg value, Reg pointer, int rank) {
-    Emitter *e = g->e;
-    int bits = value->type->bits, held = bits < 16 ? 16 : bits;
-    Reg address = address_in_block(g, shared_address(g, pointer), emit_i32(e, rank));
-    emit_ptx(g, context_format(g->context, "st.shared::cluster.b%d [$0], $1;", bits),
-             held == 16   ? "r,h"
-             : held == 32 ? "r,r"
-                          : "r,l",
-             REGS(address, emit_zext(e, emit_reinterpret(e, value, type_int(e, bits)), type_int(e, held))));
-}
-
 static Reg shuffle_xor(Generator *g, Reg word, int mask) {
     Emitter *e = g->e;
     return emit_intrinsic(e, "llvm.nvvm.shfl.sync.bfly.i32", word->type,
@@ -124,6 +112,7 @@ static const Vendor nvidia = {
     .is_leader = is_leader,
     .cluster_barrier = cluster_barrier,
     .store_in_block = store_in_block,
+    .await_mail = await_mail,
     .shuffle_xor = shuffle_xor,
     .load = nvidia_load,
     .store = nvidia_store,

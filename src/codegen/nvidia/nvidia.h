@@ -77,7 +77,7 @@ extern const Step step_group_product;
 // (x...) -> x..., once at most *data products are unfinished. Buffers among the operands stay alive until
 // then.
 extern const Step step_await;
-// Two warpgroups take turns at the tensor cores: one waits for its turn, and passes it on.
+// Warpgroups take turns at the tensor cores: one waits for its turn, and passes it on.
 extern const Step step_take_turn, step_pass_turn;
 
 // Scheduling
@@ -112,6 +112,11 @@ Reg address_in_block(Generator *g, Reg address, Reg rank); // of the cluster
 Reg rank_in_cluster(Generator *g);
 void cluster_barrier(Generator *g);
 void cluster_rendezvous(Generator *g);
+void open_mailboxes(Generator *g);
+void store_in_block(Generator *g, Reg value, Reg pointer, Reg mailbox, int rank);
+void await_mail(Generator *g, Reg mailbox, int64_t bytes);
+void expect_bytes(Generator *g, Reg barrier, int64_t bytes, Reg wanted); // also arrives
+void wait_for_phase(Generator *g, Reg barrier, Reg phase);
 void initialise_rings(Generator *g);
 void start_ring_counters(Generator *g);
 void start_turns(Generator *g);

@@ -110,8 +110,8 @@ static bool is_used_by(Func *func, const Value *value, Op *first, const Op *last
     return false;
 }
 
-// Attention: a trip's last product runs straight into the next trip's first, and one wait serves both. Two
-// warpgroups then take turns, one at the tensor cores while the other does the arithmetic in between.
+// Attention: a trip's last product runs straight into the next trip's first, and one wait serves both. The
+// warpgroups then take turns, one at the tensor cores while the others do the arithmetic in between.
 static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *uses) {
     Func *func = s->func;
     Op *first = products.items[0], *last = products.items[products.count - 1];
@@ -123,7 +123,7 @@ static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *use
     PUSH(s->context, results, loop->results[index]);
     release_late(func, loop, last, await_now(func, first, carried), results);
     for (int i = 1; i < products.count - 1; i++) await_now(func, products.items[i], (ValueList){0});
-    if (s->threads != 2 * WARPGROUP || products.count != 2) return true;
+    if (s->threads < 2 * WARPGROUP || products.count != 2) return true;
     // A barrier between the two would wait for a warpgroup that is itself waiting for its turn.
     OpList ops = collect_ops(func, op_body(s->grid)->first->blocks[0]);
     FOR_EACH(op, ops)
@@ -161,28 +161,33 @@ void await_products(Schedule *s) {
     if (pipeline_of(s)->has_group_products) await_in_block(s, op_body(s->grid));
 }
 
-// Named barriers 2 and 3 stand for the turns of warpgroups 0 and 1. The first starts with the turn.
-static void signal_turn(Generator *g, const char *instruction, int other, Reg wanted) {
-    Reg group = emit_lshr_int(g->e, generate_sym(g, warp_sym(g), 32), 2);
-    emit_ptx(g, context_format(g->context, "@$1 bar.%s $0, 256;", instruction), "r,b",
-             REGS(emit_add_int(g->e, emit_xor_int(g->e, group, other), 2), wanted));
+enum { FIRST_TURN_BARRIER = 2 };
+
+static Reg own_group(Generator *g) { return emit_lshr_int(g->e, generate_sym(g, warp_sym(g), 32), 2); }
+static Reg is_last_group(Generator *g) {
+    return emit_compare_int(g->e, CMP_EQ, own_group(g), g->role->threads / WARPGROUP - 1);
 }
 
-static Reg is_second_group(Generator *g) {
-    return emit_compare_int(g->e, CMP_GE, generate_sym(g, warp_sym(g), 32), 4);
+// Each warpgroup has a named barrier, at which the one before it arrives.
+static void signal_turn(Generator *g, bool takes, Reg wanted) {
+    Emitter *e = g->e;
+    Reg group = takes ? own_group(g)
+                      : emit_select(e, is_last_group(g), emit_i32(e, 0), emit_add_int(e, own_group(g), 1));
+    emit_ptx(g, takes ? "@$1 bar.sync $0, 256;" : "@$1 bar.arrive $0, 256;", "r,b",
+             REGS(emit_add_int(e, group, FIRST_TURN_BARRIER), wanted));
 }
 
+// The first warpgroup starts with the turn.
 void start_turns(Generator *g) {
-    if (pipeline_of(g->s)->takes_turns) signal_turn(g, "sync", 0, is_second_group(g));
+    if (pipeline_of(g->s)->takes_turns) signal_turn(g, true, emit_compare_int(g->e, CMP_NE, own_group(g), 0));
 }
 
 void finish_turns(Generator *g) {
-    if (pipeline_of(g->s)->takes_turns) signal_turn(g, "arrive", 1, emit_not(g->e, is_second_group(g)));
+    if (pipeline_of(g->s)->takes_turns) signal_turn(g, false, emit_not(g->e, is_last_group(g)));
 }
 
 static void generate_turn(Generator *g, Op *op) {
-    bool takes = is_step(op, &step_take_turn);
-    signal_turn(g, takes ? "sync" : "arrive", !takes, emit_bool(g->e, true));
+    signal_turn(g, is_step(op, &step_take_turn), emit_bool(g->e, true));
 }
 
 const Step step_take_turn = {{"take_turn", TRAIT_WRITES, NULL}, .emit = generate_turn};

@@ -40,20 +40,23 @@ Sym *warp_origin(Generator *g, const Layout *layout, int axis) {
 Reg is_leader(Generator *g) {
     Emitter *e = g->e;
     if (!is_hopper(g->func)) return emit_compare_int(e, CMP_EQ, g->thread, 0);
-    Reg elected = emit_asm(e, "elect.sync _|$0, -1;", "=b", ASM_SIDE_EFFECTS | ASM_CONVERGENT, type_int(e, 1), 0, NULL);
+    Reg elected =
+        emit_asm(e, "elect.sync _|$0, -1;", "=b", ASM_SIDE_EFFECTS | ASM_CONVERGENT, type_int(e, 1), 0, NULL);
     return emit_and(e, generate_nonnegative(g, sym_scale(warp_sym(g), -1)), elected);
 }
 
-Reg rank_in_cluster(Generator *g) { return emit_and_int(g->e, g->vendor->block_index(g->e), g->s->cluster - 1); }
-
-Reg address_in_block(Generator *g, Reg address, Reg rank) {
-    return emit_asm(g->e, "mapa.shared::cluster.u32 $0, $1, $2;", "=r,r,r", ASM_PURE, address->type, REGS(address, rank));
+void expect_bytes(Generator *g, Reg barrier, int64_t bytes, Reg wanted) {
+    emit_ptx(g, "@$2 mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;", "r,r,b",
+             REGS(barrier, emit_i32(g->e, bytes), wanted));
 }
 
-// It orders no memory, and so needs no fence across the whole GPU.
-void cluster_rendezvous(Generator *g) { emit_ptx(g, "barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;", "", 0, NULL); }
-
-void cluster_barrier(Generator *g) { emit_ptx(g, "barrier.cluster.arrive;\nbarrier.cluster.wait;", "", 0, NULL); }
+void wait_for_phase(Generator *g, Reg barrier, Reg phase) {
+    const char *text = context_format(g->context,
+                                      "{\n.reg .pred done;\nagain:\nmbarrier.%s_wait.parity.shared.b64 done, "
+                                      "[$0], $1;\n@!done bra again;\n}",
+                                      is_hopper(g->func) ? "try" : "test");
+    emit_ptx(g, text, "r,r", REGS(barrier, phase));
+}
 
 Reg tensor_map_address(Generator *g, const TensorMap *map) {
     return emit_pointer_to_int(g->e, kernel_parameter(g, (KernelArgument){ARGUMENT_TENSOR_MAP, .map = map}),

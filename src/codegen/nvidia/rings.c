@@ -36,8 +36,9 @@ void initialise_rings(Generator *g) {
     if (!pipeline->rings.count) return;
     Branch *branch = emit_if(e, emit_compare_int(e, CMP_EQ, g->vendor->thread_index(e), g->s->threads));
     FOR_EACH(transfer, pipeline->transfers)
-        if ((*transfer)->map) emit_ptx(g, "prefetch.tensormap [$0];", "l", REGS(tensor_map_address(g, (*transfer)->map)));
-FOR_EACH(item, pipeline->rings) {
+        if ((*transfer)->map)
+            emit_ptx(g, "prefetch.tensormap [$0];", "l", REGS(tensor_map_address(g, (*transfer)->map)));
+    FOR_EACH(item, pipeline->rings) {
         const Ring *ring = *item;
         int arrivals[] = {(ring->tma_bytes > 0) + (ring->has_async_copies ? WARPGROUP : 0),
                           g->s->threads / WARP * (ring->is_shared ? 2 : 1)};
@@ -48,7 +49,11 @@ FOR_EACH(item, pipeline->rings) {
     }
     if (is_hopper(g->func)) emit_ptx(g, "fence.proxy.async.shared::cta;", "", 0, NULL);
     if (g->s->cluster > 1) emit_ptx(g, "fence.mbarrier_init.release.cluster;", "", 0, NULL);
-emit_end_if(e, branch, NULL); if (g->s->cluster > 1) cluster_rendezvous(g); else emit_ptx(g, "bar.sync 0;", "", 0, NULL);
+    emit_end_if(e, branch, NULL);
+    if (g->s->cluster > 1)
+        cluster_rendezvous(g);
+    else
+        emit_ptx(g, "bar.sync 0;", "", 0, NULL);
 }
 
 void start_ring_counters(Generator *g) {
@@ -62,11 +67,7 @@ void start_ring_counters(Generator *g) {
 static void wait_for_next_slot(Generator *g, Ring *ring, Signal signal) {
     Emitter *e = g->e;
     Reg slot = ring->slot = read_counter(g, ring, COUNTER_SLOT), phase = read_counter(g, ring, COUNTER_PHASE);
-    const char *text = context_format(g->context,
-                                      "{\n.reg .pred done;\nagain:\nmbarrier.%s_wait.parity.shared.b64 done, "
-                                      "[$0], $1;\n@!done bra again;\n}",
-                                      is_hopper(g->func) ? "try" : "test");
-    emit_ptx(g, text, "r,r", REGS(barrier_address(g, ring, slot, signal), phase));
+    wait_for_phase(g, barrier_address(g, ring, slot, signal), phase);
     write_counter(g, ring, COUNTER_SLOT, next_slot(e, ring, slot));
     write_counter(
         g, ring, COUNTER_PHASE,
@@ -89,7 +90,8 @@ static void generate_acquire(Generator *g, Op *op) {
     wait_for_next_slot(g, ring, SIGNAL_EMPTY);
     if (!ring->tma_bytes) return;
     Branch *branch = begin_issuing(g);
-    emit_ptx(g, "mbarrier.arrive.expect_tx.shared.b64 _, [$0], $1;", "r,r", REGS(barrier_address(g, ring, ring->slot, SIGNAL_FULL), emit_i32(g->e, ring->tma_bytes)));
+    expect_bytes(g, barrier_address(g, ring, ring->slot, SIGNAL_FULL), ring->tma_bytes,
+                 emit_bool(g->e, true));
     end_issuing(g, branch);
 }
 
@@ -110,12 +112,17 @@ static void generate_wait(Generator *g, Op *op) {
 static void generate_release(Generator *g, Op *op) {
     Emitter *e = g->e;
     const Ring *ring = ring_of(op);
-    Reg slot = read_counter(g, ring, COUNTER_RELEASED), wanted = scalar_register(g, op->operands[0]), lane = emit_and_int(e, g->thread, WARP - 1);
-    Reg speaks = emit_and(e, wanted, emit_compare_int(e, CMP_ULT, lane, ring->is_shared ? 2 : 1)), barrier = barrier_address(g, ring, slot, SIGNAL_EMPTY);
+    Reg slot = read_counter(g, ring, COUNTER_RELEASED), wanted = scalar_register(g, op->operands[0]),
+        lane = emit_and_int(e, g->thread, WARP - 1);
+    Reg speaks = emit_and(e, wanted, emit_compare_int(e, CMP_ULT, lane, ring->is_shared ? 2 : 1)),
+        barrier = barrier_address(g, ring, slot, SIGNAL_EMPTY);
     if (ring->read_by_threads) emit_ptx(g, "bar.warp.sync -1;", "", 0, NULL);
     if (ring->is_shared) barrier = address_in_block(g, barrier, emit_and_int(e, lane, 1));
-    emit_ptx(g, context_format(g->context, "@$1 mbarrier.arrive.shared%s.b64 _, [$0];", ring->is_shared ? "::cluster" : ""), "r,b", REGS(barrier, speaks));
-write_counter(g, ring, COUNTER_RELEASED, emit_select(e, wanted, next_slot(e, ring, slot), slot));
+    emit_ptx(g,
+             context_format(g->context, "@$1 mbarrier.arrive.shared%s.b64 _, [$0];",
+                            ring->is_shared ? "::cluster" : ""),
+             "r,b", REGS(barrier, speaks));
+    write_counter(g, ring, COUNTER_RELEASED, emit_select(e, wanted, next_slot(e, ring, slot), slot));
 }
 
 static void generate_slot(Generator *g, Op *op) {
@@ -131,16 +138,24 @@ static void generate_tma_load(Generator *g, Op *op) {
     const Slot *slot = (const Slot *)buffer_of(op->operands[0]);
     int sharers = is_step(op, &step_tma_multicast) ? 2 : 1;
     int64_t box_bytes = (int64_t)map->box[1] * map->swizzle_bytes;
-    const char *text = context_format(g->context, "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx::bytes%s [$0], [$1, {%.*s}], [$2]%s;",
-                                      map->rank, sharers > 1 ? ".multicast::cluster" : "", 4 * map->rank - 2, "$3, $4, $5, $6, $7", sharers > 1 ? ", 3" : "");
+    const char *text = context_format(g->context,
+                                      "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx:"
+                                      ":bytes%s [$0], [$1, {%.*s}], [$2]%s;",
+                                      map->rank, sharers > 1 ? ".multicast::cluster" : "", 4 * map->rank - 2,
+                                      "$3, $4, $5, $6, $7", sharers > 1 ? ", 3" : "");
     Branch *branch = begin_issuing(g);
     Reg part = sharers > 1 ? rank_in_cluster(g) : emit_i32(e, 0);
-    Reg start = emit_add(e, shared_address(g, scalar_register(g, op->operands[0])), emit_mul_int(e, part, box_bytes));
+    Reg start =
+        emit_add(e, shared_address(g, scalar_register(g, op->operands[0])), emit_mul_int(e, part, box_bytes));
     for (int64_t panel = 0; panel < slot->buffer.bytes / box_bytes / sharers; panel++) {
-        Reg arguments[8] = {emit_add_int(e, start, panel * sharers * box_bytes), tensor_map_address(g, map), barrier_address(g, slot->ring, slot->ring->slot, SIGNAL_FULL)};
-        for (int i = 0; i < map->rank; i++) arguments[3 + i] = generate_sym(g, sym_simplify(sym_offset(op->machine.syms[i], i ? 0 : panel * map->box[0])), 32);
+        Reg arguments[8] = {emit_add_int(e, start, panel * sharers * box_bytes), tensor_map_address(g, map),
+                            barrier_address(g, slot->ring, slot->ring->slot, SIGNAL_FULL)};
+        for (int i = 0; i < map->rank; i++)
+            arguments[3 + i] = generate_sym(
+                g, sym_simplify(sym_offset(op->machine.syms[i], i ? 0 : panel * map->box[0])), 32);
         arguments[4] = emit_add(e, arguments[4], emit_mul_int(e, part, map->box[1]));
-        emit_ptx(g, text, context_format(g->context, "r,l,r%.*s", 2 * map->rank, ",r,r,r,r,r"), 3 + map->rank, arguments);
+        emit_ptx(g, text, context_format(g->context, "r,l,r%.*s", 2 * map->rank, ",r,r,r,r,r"), 3 + map->rank,
+                 arguments);
     }
     end_issuing(g, branch);
 }

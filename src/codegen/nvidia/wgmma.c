@@ -51,7 +51,7 @@ bool plan_group_product(Schedule *s, Op *dot, Product *product) {
     // Each thread's accumulators must fit beside what else it holds, under the register cap of its block.
     int accumulators = rows * columns / WARPGROUP;
     if (accumulators > (total <= 2   ? MAX_GROUP_ACCUMULATORS
-                        : total == 3 ? 112
+                        : total == 3 ? 128
                                      : 64) ||
         columns * groups[1] > 256 || rows * groups[0] > 256)
         return false;

@@ -32,6 +32,7 @@ typedef struct Fold {
     Tuple *results, *prefixes;
     Reg has_prefix;
     int64_t buffer_used;
+    bool has_used_mailbox;
 } Fold;
 
 static Tuple combine(const Fold *f, Tuple earlier, Tuple later) {
@@ -141,7 +142,7 @@ static void fold_lanes(Fold *f, const Place *place) {
 typedef struct Meeting {
     Sym *run, *group, *duplicate;
     int runs, groups;
-int blocks; // that each get a copy: a cluster, or just the own
+    int blocks; // that each get a copy: a cluster, or just the own
 } Meeting;
 
 static Sym *digit_of(Generator *g, int below, int count) {
@@ -160,7 +161,7 @@ static Meeting plan_meeting(const Fold *f, const Place *first, const Place *end)
         const Place *place = f->places;
         while (place < end && (place->level == LEVEL_REGISTER || place->below != below)) place++;
         if (m.blocks == 1 && below >= g->s->total_threads) break;
-if (digit->axis == REPLICATED || place < first) {
+        if (digit->axis == REPLICATED || place < first) {
             m.duplicate = sym_add(m.duplicate, digit_of(g, below, digit->count));
         } else if (place == end) {
             m.group = sym_add(m.group, sym_scale(digit_of(g, below, digit->count), m.groups));
@@ -176,11 +177,17 @@ static Reg *meet(Fold *f, const Meeting *m) {
     Emitter *e = g->e;
     Reg *starts = new_registers(g, f->arity), group = generate_sym(g, sym_scale(m->group, m->runs), 32),
         run = generate_sym(g, m->run, 32);
+    int64_t place_of_mailbox = buffer_of(fold_buffer(f->op))->mailbox, sent = 0;
+    bool by_mail = m->blocks > 1 && place_of_mailbox && !g->s->walk.loops && !f->has_used_mailbox;
+    Reg mailbox =
+        by_mail ? emit_offset_int(e, scalar_register(g, fold_buffer(f->op)), place_of_mailbox) : NULL;
+    f->has_used_mailbox |= by_mail;
     for (int i = 0; i < f->arity; i++) {
         int64_t bytes = dtype_bytes(f->op->results[i]->dtype), live = 0;
         for (int reg = 0; reg < f->register_count; reg++) live += representative(f, reg) == reg;
         starts[i] = emit_offset(e, emit_offset_int(e, scalar_register(g, fold_buffer(f->op)), f->buffer_used),
                                 emit_mul_int(e, group, bytes));
+        sent += live * m->groups * m->runs * bytes;
         f->buffer_used += round_up(live * m->groups * m->runs * bytes, 16);
     }
     REQUIRE(g->context, f->buffer_used <= buffer_of(fold_buffer(f->op))->bytes);
@@ -190,15 +197,21 @@ static Reg *meet(Fold *f, const Meeting *m) {
         Reg own = emit_offset(e, starts[i], emit_mul_int(e, run, dtype_bytes(dtype)));
         for (int64_t reg = 0, live = 0; reg < f->register_count; reg++) {
             if (representative(f, (int)reg) != reg) continue;
-            Reg stored = emit_to_memory(e, dtype, f->totals[reg][i]), place = emit_offset_int(e, own, live++ * m->groups * m->runs * dtype_bytes(dtype));
+            Reg stored = emit_to_memory(e, dtype, f->totals[reg][i]),
+                place = emit_offset_int(e, own, live++ * m->groups * m->runs * dtype_bytes(dtype));
             if (m->blocks == 1) emit_store(e, stored, place, ALIGNED(0));
-            for (int rank = 0; rank < m->blocks && m->blocks > 1; rank++) g->vendor->store_in_block(g, stored, place, rank);
+            for (int rank = 0; rank < m->blocks && m->blocks > 1; rank++)
+                g->vendor->store_in_block(g, stored, place, mailbox, rank);
         }
     }
     emit_end_if(e, branch, NULL);
-    if (m->blocks > 1) g->vendor->cluster_barrier(g);
-    else g->vendor->barrier(g, false);
-return starts;
+    if (mailbox)
+        g->vendor->await_mail(g, mailbox, sent);
+    else if (m->blocks > 1)
+        g->vendor->cluster_barrier(g);
+    else
+        g->vendor->barrier(g, false);
+    return starts;
 }
 
 static Tuple *read_runs(const Fold *f, const Meeting *m, const Reg *starts, int64_t live) {
@@ -253,7 +266,10 @@ static void list_places(Fold *f, const Digit *digits, int count, bool are_thread
     bool in_order = f->op->code == OP_SCAN || !f->op->fold.commutes;
     for (int i = 0, below = 1; i < count; below *= digits[i++].count) {
         if (digits[i].axis == REPLICATED || !(f->op->fold.axes >> digits[i].axis & 1)) continue;
-        Level level = !are_threads ? LEVEL_REGISTER : below < f->g->s->lanes ? LEVEL_LANE : below < f->g->s->total_threads ? LEVEL_WARP : LEVEL_BLOCK;
+        Level level = !are_threads                     ? LEVEL_REGISTER
+                      : below < f->g->s->lanes         ? LEVEL_LANE
+                      : below < f->g->s->total_threads ? LEVEL_WARP
+                                                       : LEVEL_BLOCK;
         f->places[f->place_count++] =
             (Place){level, digits[i].count, below, in_order ? digits[i].stride : (int)level, false};
     }

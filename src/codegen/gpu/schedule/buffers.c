@@ -60,9 +60,9 @@ bool allocate_buffers(Schedule *s) {
         Buffer *buffer = lifetime->buffer;
         bool is_small =
             buffer->bytes <= SMALL_BUFFER && (small_total += buffer->bytes) <= SMALL_BUFFERS_TOTAL;
-        if (buffer->is_exclusive || is_small) lifetime->first = 0, lifetime->last = INT32_MAX;
+        if (buffer->is_exclusive || is_small || is_spread(s)) lifetime->first = 0, lifetime->last = INT32_MAX;
         buffer->in_scratch |= is_spread(s) && !buffer->is_meeting;
-buffer->offset = first_fit(&lifetimes, lifetime);
+        buffer->offset = first_fit(&lifetimes, lifetime);
         bool fits = buffer->offset + buffer->bytes <= limit;
         if (!fits && !buffer->in_scratch && s->ambition < AMBITION_SPILL) return false;
         if (buffer->in_scratch || !fits)

@@ -89,17 +89,23 @@ static int64_t exchanged_bytes(const Op *op, int lanes, bool spread) {
     for (int i = 0; i < op->result_count; i++)
         bytes += round_up(slots * dtype_bytes(op->results[i]->dtype), 16);
     // In order, or in a cluster, warps meet more than once; each later meeting needs at most half the room.
-return in_order || spread ? 2 * bytes + (int64_t)64 * op->result_count : bytes;
+    return in_order || spread ? 2 * bytes + (int64_t)64 * op->result_count : bytes;
 }
 
 void add_fold_buffers(Schedule *s) {
     OpList ops = collect_ops(s->func, op_body(s->grid));
     FOR_EACH(item, ops) {
         Op *op = *item;
-        int bytes = op->code == OP_REDUCE || op->code == OP_SCAN ? (int)exchanged_bytes(op, s->lanes, is_spread(s)) : 0;
+        int bytes = op->code == OP_REDUCE || op->code == OP_SCAN
+                        ? (int)exchanged_bytes(op, s->lanes, is_spread(s))
+                        : 0;
         Builder b = builder_before(s->func, op);
         if (!bytes) continue;
-op_add_operand(s->func, op, build_buffer(&b, DT_U8, 1, &bytes, 0, 0));
-buffer_of(fold_buffer(op))->is_meeting = true;
+        bool has_mailbox = is_spread(s) && !is_in_loop(s, op);
+        for (int i = 0; i < op->result_count; i++) has_mailbox &= dtype_bytes(op->results[i]->dtype) >= 4;
+        op_add_operand(s->func, op,
+                       build_buffer(&b, DT_U8, 1, (int[]){bytes + (has_mailbox ? 16 : 0)}, 0, 0));
+        buffer_of(fold_buffer(op))->is_meeting = true;
+        buffer_of(fold_buffer(op))->mailbox = has_mailbox ? bytes : 0;
     }
 }
