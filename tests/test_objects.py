@@ -168,3 +168,19 @@ def test_a_shared_library_stands_alone(write_tile, tmp_path):
     shapes = ctypes.CDLL(tmp_path / "2 ramps.so").k2_ramps_ramp_shapes
     assert shapes(ctypes.c_int64(5), ctypes.c_double(1), shape) == 0
     assert (shape[1], shape[2], shape[13]) == (5, 10, 400)
+
+
+@pytest.mark.parametrize("generality", [1, 2])
+def test_the_general_variants_pass_the_checks(target, on_target, generality):
+    if target in ("cpu", "sim_sm_90a", "cuda"):
+        share = "--cases", 1, "--variants", generality
+        tilecc(
+            "test",
+            ROOT / "tests/values",
+            ROOT / "examples/tour",
+            *on_target,
+            *share,
+            f"--set=generality={generality}",
+        )
+    else:
+        pytest.skip("another target of its kind shares the passes")

@@ -27,8 +27,8 @@ typedef struct Target {
     int64_t l1_bytes, l2_bytes; // on a CPU, for each core
     // The passes loop over any tile that passes these, so that a back end keeps every tile on chip.
     int64_t max_tile_bytes;  // of one value, widened, with each size yet to be picked at its least
-    int64_t max_row_bytes; // the same in a grid with no DOT, where blocks can share a tile; or 0
-int64_t max_dot_length;  // of any axis of a DOT
+    int64_t max_row_bytes;   // the same in a grid with no DOT, where blocks can share a tile; or 0
+    int64_t max_dot_length;  // of any axis of a DOT
     int64_t max_dot_outputs; // elements in a DOT's result
 } Target;
 
@@ -43,11 +43,12 @@ enum { MAX_GIVEN_SIZES = 16 };
 typedef struct Options {
     Hints hints; // these win over a grid's own
     bool strict, no_fusion, debug;
-    bool portable; // the example call answers questions, but nothing may rely on the answers
-    bool verify;   // the IR after every pass
-    int cores;     // 0 for the machine's
-    int size_seed; // other than 0: pick odd tile sizes from it, to test that programs are right for any
-    bool untuned;  // tuning files are not read
+    bool portable;  // the example call answers questions, but nothing may rely on the answers
+    bool verify;    // the IR after every pass
+    int cores;      // 0 for the machine's
+    int size_seed;  // other than 0: pick odd tile sizes from it, to test that programs are right for any
+    int generality; // see libtile/generality.h
+    bool untuned;   // tuning files are not read
     int size_count, sizes[MAX_GIVEN_SIZES]; // in place of those of func->picked; 0 keeps one
 } Options;
 

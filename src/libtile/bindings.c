@@ -136,6 +136,7 @@ static const Setting settings[] = {
     {"debug", SETTING_FLAG, offsetof(Options, debug), 1},
     {"verify", SETTING_FLAG, offsetof(Options, verify), 1},
     {"cores", SETTING_NUMBER, offsetof(Options, cores), 4096},
+    {"generality", SETTING_NUMBER, offsetof(Options, generality), 2},
     {"size_seed", SETTING_NUMBER, offsetof(Options, size_seed), INT32_MAX},
 };
 

@@ -2,6 +2,7 @@
 // generated, so that a wrong argument costs no compilation.
 #include "ir/interp/interp.h"
 #include "libtile/cache.h"
+#include "libtile/generality.h"
 #include "libtile/kernel.h"
 #include "libtile/plan/build.h"
 #include "libtile/targets.h"
@@ -93,6 +94,7 @@ static void compile_variant(void *data) {
     if (job->refusal || !needs_code) return;
 
     give_result_examples(job->func, job->request->call);
+    generalize(job->func, recipe->options.generality);
     tile_tool_tile(job->func);
     if (!context->error_count) tile_tool_lower(job->func);
     const Program *program = context->error_count ? NULL : tile_tool_generate(job->func, STAGE_BINARY);

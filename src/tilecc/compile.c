@@ -3,6 +3,7 @@
 
 #include "ir/print.h"
 #include "libtile/bindings.h"
+#include "libtile/generality.h"
 #include "libtile/tooling.h"
 #include "support/files.h"
 
@@ -66,6 +67,7 @@ Func *elaborate_entry(Command *command, const Definition *entry, const Bindings 
     Func *func = elaborate_tuned(command->context, entry, bindings, target, &command->options,
                                  &(TunedElaboration){.tunings = &tunings});
     stop_on_error(command);
+    generalize(func, command->options.generality);
     return func;
 }
 

@@ -2,12 +2,13 @@
 // class of each @bench, one for dense rows of any size, and one that assumes nothing.
 #include "ir/specialize.h"
 #include "libtile/bindings.h"
+#include "libtile/generality.h"
 #include "libtile/tooling.h"
 #include "tilecc/object/object.h"
 
 #include <string.h>
 
-enum { MOST_BENCH_VARIANTS = 4, MOST_OPTIONAL_TENSORS = 4, VECTOR_BYTES = 16 };
+enum { MOST_BENCH_VARIANTS = 4, MOST_OPTIONAL_TENSORS = 4 };
 
 typedef struct Choosing {
     Command *command;
@@ -49,45 +50,6 @@ static void pin_dimensions(Func *func, const Bindings *fixed) {
     }
 }
 
-static Value *stride_of(const Value *tensor, int axis) { return sym_as_atom(tensor->strides[axis])->value; }
-
-static void forget_examples(Func *func) {
-    func->cores->has_example = false;
-    FOR_EACH(dimension, func->dimensions) (*dimension)->has_example = false;
-    FOR_EACH(output, func->outputs) (*output)->address->has_example = false;
-    FOR_EACH(parameter, func->parameters) {
-        Value *value = parameter->value;
-        (is_tensor(value) ? value->address : value)->has_example = false;
-        for (int axis = 0; axis < value->shape.rank; axis++)
-            parameter->actual_lengths[axis]->has_example = stride_of(value, axis)->has_example = false;
-    }
-}
-
-static Sym *with_example(Func *func, Value *value, int64_t example) {
-    value->has_example = true;
-    value->example = example;
-    return sym_value(func, value);
-}
-
-// Only a GPU needs aligned rows to use vectors.
-static void assume_dense_rows(Func *func) {
-    bool needs_alignment = func->target->kind != TARGET_CPU;
-    FOR_EACH(dimension, func->dimensions) with_example(func, *dimension, 0);
-    FOR_EACH(parameter, func->parameters) {
-        Value *tensor = parameter->value;
-        int last = tensor->shape.rank - 1, lanes = VECTOR_BYTES / dtype_bytes(tensor->dtype);
-        if (last < 0) continue;
-        assume_equal(with_example(func, stride_of(tensor, last), 1), 1);
-        if (!needs_alignment) continue;
-        assume_multiple(with_example(func, tensor->address, 0), VECTOR_BYTES);
-        if (last > 0) assume_multiple(tensor->shape.lengths[last], lanes);
-        for (int axis = 0; axis < last; axis++)
-            assume_multiple(with_example(func, stride_of(tensor, axis), 0), lanes);
-    }
-    FOR_EACH(output, func->outputs)
-        if (needs_alignment) assume_multiple(with_example(func, (*output)->address, 0), VECTOR_BYTES);
-}
-
 static Func *start_variant(const Choosing *choosing, const Bindings *bindings) {
     Func *func = elaborate_entry(choosing->command, choosing->recipe.entry, bindings);
     pin_dimensions(func, &choosing->compiled->fixed);
@@ -127,11 +89,10 @@ static void add_variants(const Choosing *choosing, const Func *example, const Bi
                               source_of_examples(choosing->command, choosing->recipe.entry), CASE_BENCH);
     for (int i = 0; i < cases.count && i < MOST_BENCH_VARIANTS; i++)
         add_bench_variant(choosing, example, &cases.items[i], fixed);
-    for (int is_dense = 1; is_dense >= 0; is_dense--) {
+    for (int generality = GENERAL_IN_SIZE; generality <= GENERAL_IN_ALL; generality++) {
         Func *func = start_variant(choosing, fixed);
-        forget_examples(func);
-        if (is_dense) assume_dense_rows(func);
-        forget_examples(func);
+        suppose_dense_rows(func);
+        generalize(func, generality);
         finish_variant(choosing, fixed, func);
     }
 }

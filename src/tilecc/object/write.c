@@ -57,6 +57,7 @@ void write_objects(Command *command, const Module *module, Definitions entries, 
     const char *stem = without_suffix(context, output), *header_path = context_format(context, "%s.h", stem);
     if (strcmp(output, header_path) == 0 || strcmp(output + strlen(stem), ".tile") == 0)
         usage_error(command, "-o names the object, such as %s.%s", stem, is_shared ? "so" : "o");
+    if (command->options.generality) usage_error(command, "an object holds every generality already");
     const char *prefix = c_identifier(context, base_name(stem));
 
     ObjectEntries compiled = {0};
