@@ -19,9 +19,10 @@
 
 enum {
     CYCLES_PER_THREAD = 8000, // less work than this does not pay for moving it to another core
-    CYCLES_PER_CLAIM = 2000,
-    SPIN_CYCLES = 400000,
-    GATE_OPEN = 1 << 30, // the rest of the gate counts the workers inside
+    LEAST_CLAIM_CYCLES = 2000,
+    MOST_CLAIM_CYCLES = 100000, // costs are guesses, and a few tasks may hold all the work
+    SPIN_CYCLES = 120000,       // longer than the gap between two launches, and about what a wake-up costs
+    GATE_OPEN = 1 << 30,        // the rest of the gate counts the workers inside
     CACHE_LINE = 64,
     HUGE_PAGE = 2 << 20,
 };
@@ -93,11 +94,12 @@ static Scratch *caller_scratch(void) {
 }
 
 static void run_tasks(const PoolJob *job, void *scratch) {
-    int64_t least = ceil_div(CYCLES_PER_CLAIM, max_i64(job->task_cost, 1));
+    int64_t cost = max_i64(job->task_cost, 1);
+    int64_t least = ceil_div(LEAST_CLAIM_CYCLES, cost), most = ceil_div(MOST_CLAIM_CYCLES, cost);
     int64_t first = atomic_load_explicit(&pool.next_task, memory_order_relaxed);
     while (first < job->tasks) {
         int64_t left = job->tasks - first;
-        int64_t last = first + min_i64(left, max_i64(least, left / (2 * (int64_t)job->threads)));
+        int64_t last = first + min_i64(left, clamp_i64(left / (2 * (int64_t)job->threads), least, most));
         if (!atomic_compare_exchange_weak(&pool.next_task, &first, last)) continue;
         job->kernel(job->slots, first, last, scratch);
         first = atomic_load_explicit(&pool.next_task, memory_order_relaxed);

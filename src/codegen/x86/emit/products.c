@@ -99,6 +99,19 @@ static int rows_to_fetch(Generator *g, const Multiplication *m, Reg column, Reg 
     return product->fetched_rows;
 }
 
+// Successive blocks of rows take turns at the two halves of a panel.
+static void fetch_right_side(Generator *g, const Multiplication *m, Reg k, Reg column, int columns) {
+    Emitter *e = g->e;
+    if (!step_of(g->schedule, m->dot)->prefetches.count) return;
+    int half = (columns + 1) / 2 * m->product->lanes;
+    Reg turn = emit_and_int(e, emit_udiv(e, m->rows[0], emit_i64(e, m->product->rows)), 1);
+    for (int i = 0; i < m->product->group; i++) {
+        Point point =
+            point_at(emit_add_int(e, k, i), emit_add(e, column, emit_mul_int(e, turn, half)), 1, half);
+        emit_prefetches(g, &point);
+    }
+}
+
 static void multiply_block(Generator *g, const Multiplication *m, Reg column, int columns) {
     Emitter *e = g->e;
     const Product *product = m->product;
@@ -123,6 +136,7 @@ static void multiply_block(Generator *g, const Multiplication *m, Reg column, in
     Reg k = loop_index(loop), right = emit_offset(e, panel, emit_mul_int(e, k, packed->panel * bytes));
     for (int i = 0; i < fetched_count; i++)
         emit_prefetch(g, emit_offset(e, fetched[i], emit_mul_int(e, k, bytes)), false);
+    fetch_right_side(g, m, k, column, columns);
     Type type = product->group > 1 ? type_of(e, DT_I32, product->lanes) : m->sum_type;
     for (int j = 0; j < columns; j++)
         rights[j] =

@@ -19,7 +19,6 @@ bool can_use_tiles(const Func *func, Op *dot) {
 bool can_use_quads(const Func *func, Op *dot) {
     unsigned vnni = has_feature(func, FEATURE_AVX512) ? FEATURE_AVX512_VNNI : FEATURE_AVX_VNNI;
     return has_feature(func, vnni) && is_byte(dot->operands[LEFT]->dtype) &&
-           capacity_of(dot->operands[LEFT], 0) > FEW_ROWS &&
            capacity_of(dot->operands[LEFT], 1) >= SHORTEST_GROUPED;
 }
 
@@ -122,7 +121,8 @@ static void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
         plan_of(schedule, operands[LEFT])->buffer->depth_unit = is_ragged ? product->group : 0;
     }
     int64_t panels = ceil_div(capacity_of(operands[RIGHT], 1), (int64_t)product->columns * product->lanes);
-    if (is_inline(schedule, operands[LEFT]))
+    // Beside a narrow panel the loop has no loads to spare, and the rows are long enough for the hardware.
+    if (is_inline(schedule, operands[LEFT]) && panels * product->columns > 2)
         product->fetched_rows = (int)min_i64(ceil_div(product->rows, panels), MAX_FETCHED_ROWS);
     operands[RIGHT] = insert_copy(schedule, dot, operands[RIGHT], 1);
     Buffer *packed = plan_of(schedule, operands[RIGHT])->buffer;

@@ -6,6 +6,7 @@
 enum {
     FEW_ROWS = 4,   // so few that the right side is not worth packing
     SOME_ROWS = 32, // nor, if it lies along k, worth transposing
+    THIN_ROWS = 96, // so few that reading the right side takes as long as multiplying
     DEEP = 512,     // enough steps of k to hide the sums across lanes
 };
 

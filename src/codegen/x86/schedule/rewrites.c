@@ -3,19 +3,6 @@
 
 #include "ir/rewrite.h"
 
-// vpdpbusd wants one signed side and one unsigned. Flipping the right side's top bits shifts it by 128, and
-// the left side's row sums undo that.
-static void give_opposite_signs(Func *func, Op *dot) {
-    Builder b = builder_before(func, dot);
-    Value **operands = dot->operands;
-    DType dtype = operands[RIGHT]->dtype;
-    Value *flipped = build_binary(&b, FN_XOR, operands[RIGHT], build_int(&b, dtype, 128));
-    operands[RIGHT] = build_bitcast(&b, flipped, dtype == DT_I8 ? DT_U8 : DT_I8);
-    Value *sums = build_reduce(&b, COMBINE_SUM, build_convert(&b, operands[LEFT], DT_I32), 1u << 1);
-    Value *excess = build_binary(&b, FN_MUL, sums, build_int(&b, DT_I32, dtype == DT_I8 ? 128 : -128));
-    operands[ADDEND] = build_binary(&b, FN_SUB, operands[ADDEND], excess);
-}
-
 // A product with one column becomes one with one row.
 static void transpose_product(Func *func, Op *dot) {
     Builder b = builder_before(func, dot);
@@ -25,6 +12,20 @@ static void transpose_product(Func *func, Op *dot) {
         build_dot(&b, build_transpose(&b, operands[RIGHT]), build_transpose(&b, operands[LEFT]), addend);
     replace_uses(func, op_result(dot), build_transpose(&b, row));
     op_remove(dot);
+}
+
+// vpdpbusd wants one signed side and one unsigned. Flipping the right side's top bits shifts it by 128, and
+// the product with a flipped column of zeros undoes that.
+static void give_opposite_signs(Func *func, Op *dot) {
+    Builder b = builder_before(func, dot);
+    Value **operands = dot->operands;
+    DType from = operands[RIGHT]->dtype, to = from == DT_I8 ? DT_U8 : DT_I8;
+    operands[RIGHT] =
+        build_bitcast(&b, build_binary(&b, FN_XOR, operands[RIGHT], build_int(&b, from, 128)), to);
+    Value *shifts = build_broadcast(&b, build_int(&b, to, 128),
+                                    shape_2d(sym_int(func, 1), operands[LEFT]->shape.lengths[1]));
+    Value *excess = build_transpose(&b, build_dot(&b, shifts, build_transpose(&b, operands[LEFT]), NULL));
+    operands[ADDEND] = build_binary(&b, FN_SUB, operands[ADDEND], excess);
 }
 
 static bool is_data(Atom *leaf, void *grid) {
@@ -100,7 +101,7 @@ void rewrite_grid(Schedule *schedule) {
             continue;
         }
         if (may_be_thin(schedule, op)) op = add_thin_form(schedule, op);
-        if (!can_use_tiles(func, op) && can_use_quads(func, op) &&
+        if (!can_use_tiles(func, op) && can_use_quads(func, op) && capacity_of(op_result(op), 0) > FEW_ROWS &&
             op->operands[LEFT]->dtype == op->operands[RIGHT]->dtype)
             give_opposite_signs(func, op);
     }

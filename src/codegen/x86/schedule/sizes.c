@@ -11,7 +11,6 @@
 enum { ROLE_ROWS = 1, ROLE_COLUMNS = 2, ROLE_DEPTH = 4, ROLE_INNER = 8 };
 enum {
 
-    THIN = 96,
     CHAINED_ROWS = 144,
     MOST_ROWS = 1056,
     ROW_UNIT = 24,
@@ -161,6 +160,21 @@ static BlockSizes streaming_sizes(Op *dot, bool has_few_rows, bool has_few_colum
                         runs_across ? COLUMN_UNIT : STREAMED_SIZE};
 }
 
+static BlockSizes many_row_sizes(Picker *picker, Op *dot, int64_t width, int64_t depth) {
+
+    Value *left = dot->operands[LEFT];
+
+    if (assume_at_most(extent_of(picker, dot->operands[RIGHT]->shape.lengths[1]),
+                       2L * picker->func->target->lanes))
+        return (BlockSizes){MOST_ROWS / 4, width, 8 * depth};
+    // A left side that must be copied shares L2 with the right, and is copied once for each tile of columns.
+    bool is_copied =
+        !lies_along(left, 1) || packed_bytes(picker->func->target, left->dtype) != dtype_bytes(left->dtype);
+    if (is_copied) return (BlockSizes){MOST_ROWS / 2, 2 * width, depth / 2};
+    return dtype_bits(left->dtype) < 32 ? (BlockSizes){MOST_ROWS, 2 * width, depth / 2}
+                                        : (BlockSizes){MOST_ROWS, width, depth};
+}
+
 static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     const Target *target = picker->func->target;
     Sym *const *lengths = dot->operands[0]->shape.lengths;
@@ -173,13 +187,13 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
         return (BlockSizes){CHAINED_ROWS, min_i64(width, 256), depth};
     if (depends_on_data(picker->grid, lengths[0]) && lies_along(dot->operands[1], 0))
         return (BlockSizes){MOST_ROWS / 4, width / 4, 4 * depth};
-    if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN))
-        return (BlockSizes){MOST_ROWS, width, depth};
+    if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN_ROWS))
+        return many_row_sizes(picker, dot, width, depth);
     // Reading the right side now takes as long as multiplying.
-    if (lies_along(dot->operands[1], 1)) return (BlockSizes){THIN, 4 * width, depth / 8};
+    if (lies_along(dot->operands[1], 1)) return (BlockSizes){THIN_ROWS, 4 * width, depth / 16};
     if (assume_at_most(extent_of(picker, lengths[0]), SOME_ROWS))
         return (BlockSizes){SOME_ROWS, 96, 4096 / bytes};
-    return (BlockSizes){THIN, COLUMN_UNIT, 2 * depth};
+    return (BlockSizes){THIN_ROWS, COLUMN_UNIT, 2 * depth};
 }
 
 static void size_product(Picker *picker, Op *dot) {

@@ -3,7 +3,7 @@
 // Hardware follows one long run of addresses well, and little else. So a root that walks the rows of a tile
 // fetches a few rows ahead. And where several roots pass over one tile in turn, memory would idle during all
 // but the first, so the one with the most arithmetic fetches the next tile for them all.
-#include "codegen/x86/schedule/schedule.h"
+#include "codegen/x86/schedule/products.h"
 
 #include "ir/specialize.h"
 
@@ -124,10 +124,22 @@ static void prefetch_rows(Schedule *schedule, Op *root, Op *op, int along, int a
         prefetch_rows_under(&(RowWalk){schedule, root, op, along, across, rows, 0}, op, places);
 }
 
+// With few rows, packing would wait for memory as long as multiplying takes, so the two overlap: the product
+// takes over its packer's prefetches, a whole tile ahead.
+static void fetch_next_right_side(Schedule *schedule, Op *dot) {
+    Op *packer = dot->operands[RIGHT]->op;
+    if (capacity_of(op_result(dot), 0) > THIN_ROWS || packer->parent != dot->parent ||
+        step_of(schedule, packer)->axis != 1)
+        return;
+    prefetch_rows(schedule, dot, packer, 1, 0, capacity_of(op_result(packer), 0));
+    step_of(schedule, dot)->gathered.load = NULL;
+}
+
 // The prefetches of a product are in the coordinates of the operand that streams past.
 static void plan_product_traffic(Schedule *schedule, Op *dot) {
     const Product *product = &step_of(schedule, dot)->product;
     Value *operand = dot->operands[product->streamed];
+    if (product->form == PRODUCT_BLOCKS) fetch_next_right_side(schedule, dot);
     if (product->form == PRODUCT_BLOCKS || !is_inline(schedule, operand)) return;
     if (product->form == PRODUCT_STREAM)
         prefetch_rows(schedule, dot, operand->op, 1, 0, STREAMED_ROWS);
