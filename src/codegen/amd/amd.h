@@ -9,6 +9,8 @@
 // Target.architecture is the chip's number, read as hexadecimal.
 enum { GFX90A = 0x90A, GFX942 = 0x942, GFX1100 = 0x1100 };
 
+enum { VECTOR_BYTES = 16 }; // of the widest access
+
 static inline bool has_wmma(const Func *func) { return func->target->architecture >= GFX1100; }
 
 const MatrixInstruction *amd_matrix_instruction(Func *func, DType left, DType right);

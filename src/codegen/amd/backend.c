@@ -65,6 +65,22 @@ static Reg shuffle_xor(Generator *g, Reg word, int mask) {
     return emit_intrinsic(e, "llvm.amdgcn.ds.bpermute", word->type, REGS(emit_shl_int(e, lane, 2), word));
 }
 
+// A lane that wants nothing reads zeros from a table. Branches would split the code into thousands of blocks.
+static void load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words) {
+    static const uint8_t zeros[VECTOR_BYTES];
+    Emitter *e = g->e;
+    Type type = bytes > 4 ? type_vector(e, type_int(e, 32), bytes / 4) : type_int(e, 8 * bytes);
+    if (pointer->type->space == SPACE_GLOBAL) {
+        pointer =
+            emit_select(e, wanted, pointer, emit_table(e, zeros, sizeof zeros, sizeof zeros, SPACE_GLOBAL));
+        wanted = emit_bool(e, true);
+    }
+    Reg raw = emit_masked_load(e, pointer, wanted, emit_bits(e, type, 0),
+                               (Memory){.align = bytes, .invariant = read_only});
+    words[0] = raw;
+    for (int i = 0; i < type->lanes; i++) words[i] = emit_extract(e, raw, i);
+}
+
 static const Vendor amd = {
     .convention = CONVENTION_AMDGPU_KERNEL,
     .device_scope = "agent",
@@ -80,6 +96,7 @@ static const Vendor amd = {
     .begin_kernel = begin_kernel,
     .barrier = barrier,
     .shuffle_xor = shuffle_xor,
+    .load = load,
     .math = amd_math,
     .exp_through_exp2 = true,
 };

@@ -8,7 +8,7 @@
 // deeper instruction whose lanes each read a longer run from LDS.
 #include "codegen/amd/amd.h"
 
-enum { SIDE = 16, LANE_GROUPS = 4, RESULT_RUN = 4, LDS_VECTOR_BYTES = 16, MAX_WORDS = 8 };
+enum { SIDE = 16, LANE_GROUPS = 4, RESULT_RUN = 4, MAX_WORDS = 8 };
 
 typedef struct Form {
     DType dtype;
@@ -130,7 +130,7 @@ const MatrixInstruction *amd_matrix_instruction(Func *func, DType left, DType ri
 // at a time.
 bool deepen_instruction(Schedule *s, Op *dot, Product *product) {
     DType dtype = product->factors[0].dtype;
-    int run = LDS_VECTOR_BYTES / dtype_bytes(dtype);
+    int run = VECTOR_BYTES / dtype_bytes(dtype);
     if (product->instruction && !has_wmma(s->func) &&
         extent_of(dot->operands[0], 1) % (LANE_GROUPS * run) == 0 &&
         !depends_on_product(s->func, dot->operands[0]))

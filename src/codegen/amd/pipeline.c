@@ -11,7 +11,7 @@
 #include "support/integers.h"
 
 // Lanes that read neighbouring vectors of a row, when a factor is transposed on its way to LDS.
-enum { COALESCED_LANES = 4, LDS_VECTOR_BYTES = 16 };
+enum { COALESCED_LANES = 4 };
 
 typedef struct Staged {
     Op *product;
@@ -86,7 +86,7 @@ static const Layout *transposing_layout(const Schedule *s, const Op *load, const
     Layout layout = {.rank = 2};
     layout_add_registers(&layout, along, width);
     layout_add_registers(&layout, across,
-                         (int)min_i64(rows, LDS_VECTOR_BYTES / dtype_bytes(op_result(load)->dtype)));
+                         (int)min_i64(rows, VECTOR_BYTES / dtype_bytes(op_result(load)->dtype)));
     for (; threads > 1; threads /= 2) {
         int axis = layout_thread_count(&layout) < COALESCED_LANES ? along : across;
         if (layout_coverage(&layout, axis) >= extents[axis]) axis = !axis;
@@ -172,7 +172,7 @@ static void generate_hold_back(Generator *g, Op *op) {
     emit_intrinsic(g->e, "llvm.amdgcn.sched.barrier", NULL, REGS(emit_i32(g->e, 0)));
 }
 
-// Keeps LLVM from moving uses of the loads up among the products, where they would wait for memory.
+// Keeps LLVM from moving the loads, or their uses, in among the products, which would then wait for memory.
 static const Step step_hold_back = {.info = {"hold_back", TRAIT_WRITES, NULL}, .emit = generate_hold_back};
 
 static void fill_for_next_trip(const Pipeliner *p) {
@@ -188,6 +188,7 @@ static void fill_for_next_trip(const Pipeliner *p) {
     build_step(&top, &step_look_ahead, ahead, 0, NULL);
     build_step(&bottom, &step_hold_back, NULL, 0, NULL);
     fill_buffers(p, &top, &bottom, ahead->position, ahead->length);
+    build_step(&top, &step_hold_back, NULL, 0, NULL);
 }
 
 static void pipeline_loop(Schedule *s, Op *loop) {
