@@ -11,6 +11,8 @@
 
 #include "passes/passes.h"
 
+#include <string.h>
+
 // A tiled tensor map for the TMA. The innermost axis comes first, and has stride 1. Its fill is zero. The
 // launcher passes a length of 0 as 1, and any valid stride for an axis whose length is at most 1.
 typedef struct TensorMap {
@@ -45,6 +47,21 @@ typedef struct KernelArgument {
     const TensorMap *map;
 } KernelArgument;
 
+// A fast path that was not taken, for `explain`.
+typedef struct Miss {
+    Location location;
+    const char *cause, *remedy;
+} Miss;
+
+typedef VEC(Miss) Misses;
+
+static inline void add_miss(Context *context, Misses *misses, Location location, const char *cause,
+                            const char *remedy) {
+    FOR_EACH(known, *misses)
+        if (known->location.offset == location.offset && strcmp(known->cause, cause) == 0) return;
+    PUSH(context, *misses, (Miss){location, cause, remedy});
+}
+
 typedef struct Kernel {
     Op *grid;
     const char *symbol;
@@ -55,6 +72,7 @@ typedef struct Kernel {
     int64_t task_cost; // CPU: a rough count of cycles for one task, so that tiny launches stay on one thread
     int threads, shared_bytes, cluster; // GPU; a cluster of 0 or 1 is none
     VEC(const char *) notes;            // what lowering did, for `explain`: "wgmma m64n256k16, 4 stages"
+    Misses misses;
 } Kernel;
 
 typedef enum Stage { STAGE_SCHEDULE, STAGE_MLIR, STAGE_LLVM, STAGE_ASM, STAGE_BINARY } Stage;

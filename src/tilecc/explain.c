@@ -4,6 +4,7 @@
 #include "passes/analysis.h"
 #include "passes/traffic.h"
 #include "support/source_line.h"
+#include "tilecc/advice.h"
 #include "tilecc/compile.h"
 #include "tilecc/trial.h"
 
@@ -18,13 +19,6 @@ typedef struct Explainer {
     Func *func;
     cJSON *json;
 } Explainer;
-
-static const char *with_unit(Context *context, double amount, const char *unit) {
-    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
-    int step = 0;
-    for (; amount >= 1000 && step + 1 < COUNT_OF(prefixes); step++) amount /= 1000;
-    return context_format(context, "%.4g %s%s", amount, prefixes[step], unit);
-}
 
 static const char *counted(Context *context, double count, const char *one, const char *many) {
     return context_format(context, "%.0f %s", count, round(count) == 1 ? one : many);
@@ -150,23 +144,12 @@ static Func *lowered(Command *command, const Definition *entry, const Bindings *
     return func;
 }
 
-// A rough ridge, in FLOPs for each byte, past which the arithmetic takes longer than the memory traffic.
-static const char *limit_of(const Target *target, const Traffic *traffic) {
-    double bytes = traffic->bytes_read + traffic->bytes_written,
-           other_flops = traffic->flops - traffic->matrix_flops;
-    bool is_cpu = target->kind == TARGET_CPU;
-    return traffic->matrix_flops / (is_cpu ? 4 : 200) + other_flops / (is_cpu ? 2 : 10) > bytes ? "arithmetic"
-                                                                                                : "memory";
-}
-
 static void explain_totals(const Explainer *x, const TrafficReport *report, const TrafficReport *unfused,
                            Text *text) {
     Context *context = x->context;
     const Traffic *total = &report->total;
-    const char *limit = limit_of(x->func->target, total);
     add_traffic(x->json, total);
     cJSON_AddNumberToObject(x->json, "workspace_bytes", round(report->workspace_bytes));
-    cJSON_AddStringToObject(x->json, "limited_by", limit);
     cJSON_AddBoolToObject(x->json, "is_estimate", total->is_estimate);
     cJSON *plain = cJSON_AddObjectToObject(x->json, "unfused");
     add_traffic(plain, &unfused->total);
@@ -177,7 +160,7 @@ static void explain_totals(const Explainer *x, const TrafficReport *report, cons
                     counted(context, each->total.launches, "launch", "launches"),
                     traffic_text(context, &each->total), with_unit(context, each->workspace_bytes, "B"));
     }
-    text_printf(text, "  %s, likely limited by %s\n", with_unit(context, total->flops, "FLOP"), limit);
+    explain_roofline(x->func, total, x->json, text);
     if (total->is_estimate)
         text_printf(text, "  (estimates: some counts depend on the contents of tensors)\n");
 }
@@ -196,23 +179,30 @@ static void explain_entry(Command *command, const Definition *entry) {
     text_printf(&text, "%s on %s\n", case_title(context, &(Case){.entry = entry, .bindings = bindings}),
                 x.func->target->name);
     explain_totals(&x, &report, &unfused, &text);
+    explain_choices(command, entry, &bindings, x.func, x.json, &text);
     explain_cuts(&x, &cuts);
+    Misses misses = {0};
     // The back end rewrites the grids, so they are described first.
     OpList grids = collect_grids(x.func);
     cJSON *objects = cJSON_AddArrayToObject(x.json, "grids");
     Text *texts = NEW_ARRAY(context, Text, grids.count + 1);
     for (int i = 0; i < grids.count; i++) {
         texts[i].context = context;
+        find_grid_misses(x.func, grids.items[i], &report.grids[i], &misses);
         cJSON_AddItemToArray(objects, explain_grid(&x, grids.items[i], &report.grids[i], &texts[i]));
     }
-    // An AMD code object says how many registers its kernels use.
+    // Only a GPU's final code says how many registers its kernels use.
     const Program *program =
-        tile_tool_generate(x.func, x.func->target->kind == TARGET_HIP ? STAGE_BINARY : STAGE_MLIR);
+        tile_tool_generate(x.func, x.func->target->kind == TARGET_CPU ? STAGE_MLIR : STAGE_BINARY);
     stop_on_error(command);
+    measure_registers(command, x.func->target, program, objects);
     for (int i = 0; i < grids.count; i++) {
         explain_kernel(program->kernels.items[i], cJSON_GetArrayItem(objects, i), &texts[i]);
         text_printf(&text, "%s", texts[i].data);
+        FOR_EACH(miss, program->kernels.items[i]->misses)
+            add_miss(context, &misses, miss->location, miss->cause, miss->remedy);
     }
+    explain_misses(&misses, cJSON_GetObjectItem(x.json, "remarks"), &cuts);
     command_say(command, "%s%s", text.data, text_string(&cuts));
 }
 

@@ -30,6 +30,9 @@ void note_resources(Func *func, Program *program) {
         Kernel *kernel = *item;
         const CodeKernel *code = find_code_kernel(&object, kernel->symbol);
         REQUIRE(context, code);
+        if (code->vector_spills)
+            add_miss(context, &kernel->misses, kernel->grid->location, "registers spill to scratch memory",
+                     "use smaller tiles or more warps, or keep fewer tiles alive at once");
         PUSH(context, kernel->notes,
              context_format(context,
                             "%" PRId64 " vector and %" PRId64 " scalar registers, %" PRId64

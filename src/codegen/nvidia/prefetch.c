@@ -167,6 +167,10 @@ static void build_copy(Schedule *s, Builder *b, const Transfer *transfer, Mappin
          transfer->is_shared ? "TMA, multicast"
          : transfer->map     ? "TMA"
                              : "cp.async");
+    if (!transfer->map && is_hopper(func) && s->hints.tma >= 0)
+        add_miss(
+            s->context, &s->kernel->misses, transfer->load->location, "this factor is not loaded by the TMA",
+            "index it with spans or slices, with no mask, from rows that start at multiples of 16 bytes");
     if (transfer->map) {
         Op *op = build_step(b, transfer->is_shared ? &step_tma_multicast : &step_tma_load, transfer->map, 1,
                             &slot);

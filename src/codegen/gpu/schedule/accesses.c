@@ -214,6 +214,18 @@ static Value *lower_mask(Builder *b, Op *step, Value *mask, Sym *const *coordina
     return build_bool(b, true);
 }
 
+// A tile with few elements for each thread gains nothing from vectors.
+static void remark_if_narrow(Schedule *s, const Op *op, const Access *access) {
+    if (access->width > 1 || element_capacity(&op->access.shape) < 4 * (int64_t)s->threads) return;
+    bool is_scattered = access->inner_axis < 0;
+    add_miss(s->context, &s->kernel->misses, op->location,
+             is_scattered ? "no axis of this access is contiguous, so it moves one element at a time"
+                          : "this access moves one element at a time",
+             is_scattered
+                 ? "index the tensor's contiguous axis with a span or a slice of step 1"
+                 : "start rows and slices at multiples of 16 bytes, and keep masks the same along a row");
+}
+
 // `bounds` are the source's lengths, which a buffer may exceed.
 static Op *lower_access(Schedule *s, Builder *b, Op *op, Value *tensor, const Shape *bounds) {
     Func *func = s->func;
@@ -252,6 +264,7 @@ static Op *lower_access(Schedule *s, Builder *b, Op *op, Value *tensor, const Sh
     Builder before = builder_before(func, step);
     step->operands[ACCESS_MASK] = lower_mask(&before, step, access_mask(op), coordinates);
     find_vectors(func, step, access, coordinates);
+    if (!buffer_of(tensor) && kind != &step_atomic) remark_if_narrow(s, op, access);
     if (!buffer_of(tensor) && shape->rank && kind != &step_atomic)
         note(s, "%s %s: %d bytes at a time", kind == &step_load ? "load" : "store",
              tensor_root(tensor)->name ? tensor_root(tensor)->name : "workspace",

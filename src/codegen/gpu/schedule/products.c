@@ -187,6 +187,10 @@ static void plan_scalar_product(Schedule *s, Op *dot, Product *product) {
         product->factors[side].layout = layout_finish(s->context, &fragment);
     }
     note(s, "product %dx%dx%d: scalar multiply-adds", product->m, product->n, product->k);
+    add_miss(s->context, &s->kernel->misses, dot->location,
+             context_format(s->context, "a product of %s has no matrix instruction here",
+                            dtype_name(product->factors[0].dtype)),
+             "where the precision allows, convert both sides with .to(bf16), .to(f16) or .to(tf32)");
 }
 
 static Value *build_product(Schedule *s, Builder *b, Op *dot, bool by_rows) {

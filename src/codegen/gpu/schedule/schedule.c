@@ -83,10 +83,13 @@ Schedule *schedule_for_gpu(const Vendor *vendor, Func *func, Program *program, K
                         .lanes = func->target->lanes,
                         .cluster = 1,
                         .walk.paired = -1};
-        kernel->notes.count = 0;
+        kernel->notes.count = kernel->misses.count = 0;
         bool fits = try_schedule(s);
         if (fits && func->options->verify) verify_schedule(s);
         op_remove(s->grid);
+        if (fits && ambition != AMBITION_FULL)
+            add_miss(s->context, &kernel->misses, kernel->grid->location,
+                     "the tiles leave no room in shared memory to load ahead", "use smaller tiles");
         if (fits) return s;
     }
     internal_error(func->context, "no schedule fits in shared memory");

@@ -184,6 +184,15 @@ static bool has_one_address(const Place *place, int rank) {
     return is_uniform;
 }
 
+static void remark_if_scattered(Generator *g, const Op *access, const Place *place) {
+    if (place->pattern->offset.is_known) return;
+    add_miss(g->func->context, &g->kernel->misses, access->location,
+             access->code == OP_STORE ? "this store scatters, one element at a time"
+                                      : "this read gathers, one element at a time",
+             "index the contiguous axis with a span plus a scalar, a slice or `:`, and compute indices only "
+             "on the others");
+}
+
 Reg emit_read(Generator *g, Op *access, const Point *point) {
     Emitter *e = g->e;
     Value *source = access_source(access);
@@ -200,6 +209,7 @@ Reg emit_read(Generator *g, Op *access, const Point *point) {
         mask = place.mask == point->mask ? place.valid : whole_mask(g, &place, point->lanes);
     } else {
         mask = whole_mask(g, &place, point->lanes);
+        remark_if_scattered(g, access, &place);
         loaded = load_vector(g, place, held, point->lanes, mask);
         if (mask == point->mask) mask = NULL;
     }
@@ -217,6 +227,7 @@ void emit_write(Generator *g, Op *store, const Point *point) {
         return;
     }
     Reg mask = whole_mask(g, &place, point->lanes);
+    remark_if_scattered(g, store, &place);
     const Pattern *pattern = &place.pattern->offset;
     if (!mask && step_of(g->schedule, store)->streams) {
         int align = (int)min_i64(point->lanes * dtype_bytes(dtype), step_of(g->schedule, store)->streams);

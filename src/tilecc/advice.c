@@ -1,0 +1,175 @@
+#include "tilecc/advice.h"
+
+#include "ir/prover.h"
+#include "libtile/tuning/tuning.h"
+#include "support/files.h"
+#include "support/source_line.h"
+#include "tilecc/compile.h"
+#include "tilecc/roofline.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+// Below this much work, in bytes and FLOPs together, a launch costs about as much as its kernel.
+static const double NOTABLE_WORK = 1e6;
+
+const char *with_unit(Context *context, double amount, const char *unit) {
+    static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
+    int step = 0;
+    for (; amount >= 1000 && step + 1 < COUNT_OF(prefixes); step++) amount /= 1000;
+    return context_format(context, "%.4g %s%s", amount, prefixes[step], unit);
+}
+
+void explain_roofline(Func *lowered, const Traffic *total, cJSON *entry, Text *text) {
+    Context *context = lowered->context;
+    Roofline roofline = roofline_of(lowered, total);
+    const char *limit = roofline.is_memory_bound ? "memory" : "arithmetic";
+    cJSON_AddStringToObject(entry, "limited_by", limit);
+    cJSON_AddNumberToObject(entry, "flops_per_byte", roofline.intensity);
+    cJSON_AddNumberToObject(entry, "roofline_us", roofline.seconds * 1e6);
+    cJSON_AddNumberToObject(entry, "peak_gb_per_s", roofline.bytes_per_second * 1e-9);
+    cJSON_AddNumberToObject(entry, "peak_gflop_per_s", roofline.flops_per_second * 1e-9);
+    text_printf(text, "  %s, %.4g for each byte, likely limited by %s\n",
+                with_unit(context, total->flops, "FLOP"), roofline.intensity, limit);
+    text_printf(text, "  roofline: %.1f us, at the nominal %s and %s of %s\n", roofline.seconds * 1e6,
+                with_unit(context, roofline.bytes_per_second, "B/s"),
+                with_unit(context, roofline.flops_per_second, "FLOP/s"), roofline.device);
+}
+
+void explain_choices(Command *command, const Definition *definition, const Bindings *bindings, Func *lowered,
+                     cJSON *entry, Text *text) {
+    Context *context = command->context;
+    cJSON *sizes = cJSON_AddArrayToObject(entry, "sizes");
+    for (int i = 0; i < lowered->picked.count && i < MAX_GIVEN_SIZES; i++) {
+        int64_t size = lowered->picked.items[i]->size;
+        cJSON_AddItemToArray(sizes, cJSON_CreateNumber((double)size));
+        text_printf(text, "%s%lld", i ? "," : "  automatic tile sizes: --set sizes=", (long long)size);
+    }
+    if (lowered->picked.count) text_printf(text, "\n");
+
+    Tunings tunings;
+    TunedElaboration tuned = {.tunings = &tunings};
+    tunings_read(context, tuning_path(context, command->operands.items[0]), &tunings);
+    if (tunings.count)
+        elaborate_tuned(context, definition, bindings, lowered->target, &command->options, &tuned);
+    if (!tuned.used) return;
+    const char *choice = tuning_choice_text(context, tuned.used);
+    cJSON_AddStringToObject(entry, "tuning", choice);
+    text_printf(text, "  tuned on %s: %s\n", tuned.used->device, *choice ? choice : "the default won");
+}
+
+static bool has_vectors(Func *func, Op *grid) {
+    OpList ops = collect_ops(func, op_body(grid));
+    FOR_EACH(op, ops)
+        for (int axis = 0; is_access(*op) && axis < (*op)->access.shape.rank; axis++)
+            if (sym_capacity((*op)->access.shape.lengths[axis]) > 1) return true;
+    return false;
+}
+
+void find_grid_misses(Func *lowered, Op *grid, const Traffic *traffic, Misses *misses) {
+    Context *context = lowered->context;
+    if (traffic->bytes_read + traffic->bytes_written + traffic->flops < NOTABLE_WORK * traffic->launches ||
+        !traffic->launches)
+        return;
+    double iterations = traffic->blocks / traffic->launches;
+    if (2 * iterations <= lowered->target->cores)
+        add_miss(context, misses, grid->location,
+                 context_format(context, "only %.0f of %d cores can work on this grid", iterations,
+                                lowered->target->cores),
+                 "use smaller tiles, put another axis in the grid, or split a long reduction and add up the "
+                 "parts");
+    if (!has_vectors(lowered, grid))
+        add_miss(context, misses, grid->location, "this grid reads and writes one element at a time",
+                 "index the last axis with a span from tiles(), or with `:`");
+}
+
+// What `ptxas -v` says, or NULL.
+static const char *assembler_report(Command *command, const Target *target, const char *ptx) {
+    Context *context = command->context;
+    const char *input = temporary_path(command, "kernel.ptx"),
+               *output = temporary_path(command, "kernel.cubin"), *log = temporary_path(command, "log");
+    const char *words[] = {"ptxas", "-v", "-arch", target->name, input, "-o", output, NULL};
+    posix_spawn_file_actions_t actions;
+    if (file_replace(input, ptx, strlen(ptx)) != 0 || posix_spawn_file_actions_init(&actions) != 0)
+        return NULL;
+    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log, O_WRONLY | O_CREAT, 0600);
+    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    pid_t child;
+    int status = 0, error = posix_spawnp(&child, words[0], &actions, NULL, (char *const *)words, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    if (error || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return NULL;
+    const char *said = read_tool_output(command, log).data;
+    if (status)
+        report(context, SEVERITY_WARNING, NO_LOCATION, "ptxas failed: %.*s", (int)strcspn(said, "\n"), said);
+    return status ? NULL : said;
+}
+
+static long number_before(const char *text, const char *words) {
+    const char *start = strstr(text, words);
+    if (!start) return 0;
+    while (start > text && start[-1] >= '0' && start[-1] <= '9') start--;
+    return strtol(start, NULL, 10);
+}
+
+static bool is_serialised(Context *context, const char *said, const Kernel *kernel) {
+    char *rest = context_format(context, "%s", said);
+    for (const char *line; (line = strsep(&rest, "\n"));)
+        if (strstr(line, "are serialized") && strstr(line, context_format(context, "'%s'", kernel->symbol)))
+            return true;
+    return false;
+}
+
+void measure_registers(Command *command, const Target *target, const Program *program, cJSON *grids) {
+    Context *context = command->context;
+    const char *said = target->kind == TARGET_CUDA && program->kernels.count
+                           ? assembler_report(command, target, program->code)
+                           : NULL;
+    for (int i = 0; target->kind == TARGET_CUDA && i < program->kernels.count; i++) {
+        Kernel *kernel = program->kernels.items[i];
+        const char *own =
+            said ? strstr(said, context_format(context, "entry function '%s'", kernel->symbol)) : NULL;
+        if (!own) {
+            PUSH(context, kernel->notes, "registers and spills are unknown without ptxas on the PATH");
+            continue;
+        }
+        long registers = number_before(own, " registers"),
+             spilled = number_before(own, " bytes spill stores");
+        cJSON_AddNumberToObject(cJSON_GetArrayItem(grids, i), "registers", (double)registers);
+        cJSON_AddNumberToObject(cJSON_GetArrayItem(grids, i), "spill_bytes", (double)spilled);
+        PUSH(context, kernel->notes,
+             context_format(context, "%ld registers for each thread, %ld bytes spilled", registers, spilled));
+        if (spilled)
+            add_miss(context, &kernel->misses, kernel->grid->location, "registers spill to local memory",
+                     "use smaller tiles or more warps, or keep fewer tiles alive at once");
+        if (is_serialised(context, said, kernel))
+            add_miss(context, &kernel->misses, kernel->grid->location,
+                     "ptxas waits for each wgmma before it starts the next",
+                     "use smaller tiles, and do not read an accumulator between the products that add to it");
+    }
+}
+
+// Misses of one kind on one line are given once.
+void explain_misses(const Misses *misses, cJSON *remarks, Text *text) {
+    FOR_EACH(miss, *misses) {
+        SourceLine line = source_line_of(text->context, miss->location);
+        const char *place = line.path ? context_format(text->context, "%s:%d", line.path, line.line) : "?";
+        const char *heading = context_format(text->context, "  %s: missed: %s\n", place, miss->cause);
+        if (strstr(text_string(text), heading)) continue;
+        cJSON *remark = cJSON_CreateObject();
+        cJSON_AddItemToArray(remarks, remark);
+        cJSON_AddStringToObject(remark, "message", miss->cause);
+        cJSON_AddStringToObject(remark, "fix", miss->remedy);
+        text_printf(text, "%s", heading);
+        if (line.path) {
+            cJSON_AddStringToObject(remark, "file", line.path);
+            cJSON_AddNumberToObject(remark, "line", line.line);
+            text_printf(text, "    %s\n", line.text + strspn(line.text, " \t"));
+        }
+        text_printf(text, "    fix: %s\n", miss->remedy);
+    }
+}
