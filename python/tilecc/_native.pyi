@@ -11,7 +11,12 @@ class Kernel:
     def __call__(self, *arguments: Any, out: Any = None, **keywords: Any) -> Any: ...
     def _result_formulas(self, *arguments: Any) -> str: ...
     def _tune(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any], seconds: float, tolerance: float, save: bool
+        self,
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+        seconds: float,
+        tolerance: float,
+        save: bool,
     ) -> tuple[float, float, int, int, str]: ...
     @property
     def variant_count(self) -> int: ...

@@ -1,0 +1,1 @@
+"""Tasks for coding agents, and their grader. See docs/skills.md."""
