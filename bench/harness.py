@@ -195,8 +195,17 @@ def _gpu_rounds(works: Sequence[Work], count: int) -> list[float]:
     return [statistics.median(start.elapsed_time(end) for start, end in pairs) * 1e-3 for pairs in events]
 
 
+def _await_idle_threads() -> None:
+    """The last contestant's threads go on spinning, OpenBLAS's for a tenth of a second."""
+    for _ in range(50):
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
+
+
 def _cpu_burst(work: Work, budget: float) -> list[float]:
-    time.sleep(0.02)  # the last contestant's threads are still spinning
+    _await_idle_threads()
     work()
     times: list[float] = []
     deadline = time.perf_counter() + budget

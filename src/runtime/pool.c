@@ -35,6 +35,7 @@ typedef struct Scratch {
 typedef struct Pool {
     _Alignas(CACHE_LINE) _Atomic uint32_t epoch; // counts jobs; a futex
     PoolJob job;
+    _Atomic int caller_cpu;
     _Alignas(CACHE_LINE) _Atomic int gate;
     _Atomic int seats;
     _Atomic int64_t next_task;
@@ -124,9 +125,24 @@ static bool pass_gate(void) {
     return false;
 }
 
+// Where other threads keep every CPU busy, as another pool's do while they spin, Linux wakes a worker on its
+// waker's CPU, and the two would take turns.
+static void leave_callers_cpu(void) {
+    int cpu = sched_getcpu();
+    cpu_set_t allowed, others;
+    if (cpu < 0 || cpu != atomic_load_explicit(&pool.caller_cpu, memory_order_relaxed) ||
+        sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return;
+    others = allowed;
+    CPU_CLR(cpu, &others);
+    if (CPU_COUNT(&others) && sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void *work(void *scratch) {
     for (uint32_t seen = 0;;) {
         seen = await_job(seen);
+        leave_callers_cpu();
         if (!pass_gate()) continue;
         if (atomic_fetch_sub(&pool.seats, 1) > 0) run_tasks(&pool.job, ((Scratch *)scratch)->memory);
         atomic_fetch_sub(&pool.gate, 1);
@@ -166,6 +182,7 @@ static bool equip_workers(size_t scratch_bytes) {
 static void share_job(const PoolJob *job, int threads, void *scratch) {
     pool.job = *job;
     pool.job.threads = threads;
+    atomic_store_explicit(&pool.caller_cpu, sched_getcpu(), memory_order_relaxed);
     atomic_store_explicit(&pool.next_task, 0, memory_order_relaxed);
     atomic_store_explicit(&pool.seats, threads - 1, memory_order_relaxed);
     atomic_store_explicit(&pool.gate, GATE_OPEN, memory_order_release);
