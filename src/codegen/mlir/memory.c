@@ -32,8 +32,8 @@ Reg emit_offset_int(Emitter *e, Reg pointer, int64_t bytes) {
     return emit_offset(e, pointer, emit_i64(e, bytes));
 }
 
-static Reg access(Emitter *e, const char *name, Type result, Type type, int count, const Reg *operands,
-                  Memory memory) {
+static Reg load_or_store(Emitter *e, const char *name, Type result, Type type, int count, const Reg *operands,
+                         Memory memory) {
     REQUIRE(e->context, operands[count - 1]->type->kind == TYPE_POINTER);
     MlirAttribute order = memory.order ? ordering(e, memory.order) : mlirAttributeGetNull();
     return add_operation(
@@ -50,11 +50,11 @@ static Reg access(Emitter *e, const char *name, Type result, Type type, int coun
 }
 
 Reg emit_load(Emitter *e, Type type, Reg pointer, Memory memory) {
-    return access(e, "llvm.load", type, type, REGS(pointer), memory);
+    return load_or_store(e, "llvm.load", type, type, REGS(pointer), memory);
 }
 
 void emit_store(Emitter *e, Reg value, Reg pointer, Memory memory) {
-    access(e, "llvm.store", NULL, value->type, REGS(value, pointer), memory);
+    load_or_store(e, "llvm.store", NULL, value->type, REGS(value, pointer), memory);
 }
 
 Reg emit_masked_load(Emitter *e, Reg pointer, Reg mask, Reg fill, Memory memory) {
