@@ -31,12 +31,10 @@ static bool cuda_target(const char *digits, Target *target) {
                        .lanes = 32,
                        .shared_bytes = shared,
                        .l2_bytes = 40 * KB * KB,
-                       .max_tile_bytes = hopper              ? 192 * KB
-                                         : shared > 128 * KB ? 128 * KB
-                                                             : 64 * KB,
+                       .max_tile_bytes = shared > 128 * KB ? 128 * KB : 64 * KB,
                        .max_row_bytes = hopper ? 1024 * KB : 0,
                        .max_dot_length = 256,
-                       .max_dot_outputs = hopper ? 48 * KB : 16 * KB};
+                       .max_dot_outputs = hopper ? 32 * KB : 16 * KB};
     return true;
 }
 

@@ -15,7 +15,8 @@ typedef struct ProductModel {
     int k_bytes;          // of a step along the inner axis
     int stages;           // of operands that must fit in shared memory
     int blocks_per_core;
-    bool adds_apart; // see Product
+    bool adds_apart;     // see Product
+    int cycles_per_line; // that an asynchronous copy takes for each cache line that it touches; or 0
 } ProductModel;
 
 typedef struct Vendor {
@@ -67,7 +68,7 @@ typedef struct Vendor {
     void (*load)(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words);
     void (*store)(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
     // Optional: performs a MAP on several registers at once, or says that it cannot.
-    bool (*map_together)(Generator *g, const Op *map, int count, Reg *const *operands, Reg *results);
+    bool (*map_together)(Generator *g, const Op *map, const Layout *layout, Reg *results);
     Reg (*math)(const Elementwise *math, const FnCall *call); // optional; math->data is the Generator
     bool exp_through_exp2;
 } Vendor;

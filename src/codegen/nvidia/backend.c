@@ -19,14 +19,15 @@ static MachineOptions machine_options(Func *func) {
 static ProductModel product_model(Func *func, DType dtype) {
     int bytes = dtype_bytes(dtype);
     bool is_narrow = dtype != dtype_wide(dtype) && dtype != DT_I16 && dtype != DT_U16;
-    if (!is_narrow) return (ProductModel){16, 200, 256 * 64, 16 * bytes, 3, 1, false};
-    if (!is_hopper(func)) return (ProductModel){16, 4096 / bytes, 256 * 100, 64, 3, 1, false};
-    return (ProductModel){64, 8192 / bytes, 256 * 176, 128, 4, 1, dtype_is_float(dtype) && bytes == 1};
+    if (!is_narrow) return (ProductModel){16, 200, 256 * 64, 16 * bytes, 3, 1, false, 0};
+    if (!is_hopper(func)) return (ProductModel){16, 4096 / bytes, 256 * 100, 64, 3, 1, false, 0};
+    return (ProductModel){64, 8192 / bytes, 256 * 176, 128, 4, 1, dtype_is_float(dtype) && bytes == 1, 4};
 }
 
 static void refine(Schedule *s) {
     await_products(s);
     store_by_tma(s);
+    warm_streamed_weights(s);
 }
 
 static Reg thread_index(Emitter *e) {

@@ -5,7 +5,8 @@
 // Where an axis has an odd count, the last block's partner repeats its iteration.
 static bool can_repeat(OpList ops) {
     FOR_EACH(op, ops)
-        if (is_step(*op, &step_atomic) || is_step(*op, &step_print) || (is_step(*op, &step_load) && !access_of(*op)->is_read_only && !buffer_of(access_source(*op))))
+        if (is_step(*op, &step_atomic) || is_step(*op, &step_print) ||
+            (is_step(*op, &step_load) && !access_of(*op)->is_read_only && !buffer_of(access_source(*op))))
             return false;
     return true;
 }
@@ -31,7 +32,8 @@ static int64_t shared_bytes(Schedule *s, Reach *reach) {
 static bool adds_no_wave(Schedule *s, int paired) {
     Func *func = s->func;
     Sym *cores = sym_value(func, func->cores), *two = sym_int(func, 2);
-    Sym *extra = sym_sub(sym_ceil_div(count_iterations(s, paired), sym_floor_div(cores, two)), sym_ceil_div(count_iterations(s, -1), cores));
+    Sym *extra = sym_sub(sym_ceil_div(count_iterations(s, paired), sym_floor_div(cores, two)),
+                         sym_ceil_div(count_iterations(s, -1), cores));
     const Domain *domain = s->grid->loop.domains[paired];
     if (!assume_at_least(cores, 2) || !assume_at_least(domain_trips(domain), 2)) return false;
     int64_t example;
@@ -43,6 +45,9 @@ static bool adds_no_wave(Schedule *s, int paired) {
 void share_between_blocks(Schedule *s, OpList ops) {
     Pipeline *pipeline = pipeline_of(s);
     if (!pipeline->has_group_products || s->hints.cluster == 1 || !can_repeat(ops)) return;
+    // A chain of products is bound by the arithmetic between them, and only loses by keeping step.
+    FOR_EACH(op, ops)
+        if (has_product(*op) && product_of(*op)->factors[0].in_registers && s->hints.cluster < 2) return;
     int count = s->grid->loop.domain_count;
     Reach *reaches = NEW_ARRAY(s->context, Reach, count);
     int64_t *bytes = NEW_ARRAY(s->context, int64_t, count);

@@ -91,6 +91,7 @@ void split_off_producer(Schedule *s);
 bool claim_rings(Schedule *s, int64_t spare);
 void await_products(Schedule *s);
 void store_by_tma(Schedule *s);
+void warm_streamed_weights(Schedule *s);
 
 // The tensor map for an access as boxes of `box` elements along the access's two axes; NULL if there is none.
 const TensorMap *tensor_map_for(Schedule *s, const Op *access, int inner_axis, const int *box, int swizzle,
@@ -123,5 +124,5 @@ void start_turns(Generator *g);
 void finish_turns(Generator *g);
 void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words);
 void nvidia_store(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
-bool map_in_pairs(Generator *g, const Op *map, int count, Reg *const *operands, Reg *results);
+bool map_in_pairs(Generator *g, const Op *map, const Layout *layout, Reg *results);
 Reg nvidia_math(const Elementwise *math, const FnCall *call);

@@ -5,11 +5,41 @@ static bool is_exact_in(DType dtype, DType half) {
     return dtype == half || (dtype_bits(dtype) <= 8 && (dtype != DT_F8E8M0 || half == DT_BF16));
 }
 
+// The float whose last place is 1: small integers can be put straight into its low bits.
+static int64_t integer_base(DType half) { return half == DT_F16 ? 0x6400 : 0x4300; }
+
+static bool is_small_natural(const Value *x) {
+    const Op *mask = defined_by_fn(x, FN_AND), *convert = defined_by_fn(x, FN_CONVERT),
+             *remap = defined_by(x, OP_REMAP);
+    Scalar constant;
+    if (remap) return is_small_natural(remap->operands[0]);
+    return value_constant(mask ? mask->operands[1] : x, &constant)
+               ? constant < 128
+               : convert && convert->operands[0]->dtype == DT_U4;
+}
+
+static Value *plus_base(Builder *b, Value *x, DType half) {
+    return build_bitcast(
+        b, build_convert(b, build_binary(b, FN_OR, x, build_int(b, DT_I32, integer_base(half))), DT_U16),
+        half);
+}
+
+// A quantised level less its zero point: the bases cancel, and no integer is ever converted.
+static Value *narrowed_difference(Builder *b, Value *integer, DType half) {
+    const Op *difference = defined_by_fn(integer, FN_SUB);
+    if (integer->dtype != DT_I32 || !difference || !is_small_natural(difference->operands[0]) ||
+        !is_small_natural(difference->operands[1]))
+        return NULL;
+    Value *level = plus_base(b, difference->operands[0], half);
+    return build_binary(b, FN_SUB, level, plus_base(b, difference->operands[1], half));
+}
+
+// `wide` as a 16-bit float, if that is exact; otherwise NULL.
 static Value *narrowed(Builder *b, Value *wide, DType half) {
     const Op *remap = defined_by(wide, OP_REMAP), *convert = defined_by_fn(wide, FN_CONVERT);
-    if (convert)
-        return is_exact_in(convert->operands[0]->dtype, half) ? build_convert(b, convert->operands[0], half)
-                                                              : NULL;
+    if (convert && !is_exact_in(convert->operands[0]->dtype, half))
+        return is_tile(wide) ? narrowed_difference(b, convert->operands[0], half) : NULL;
+    if (convert) return build_convert(b, convert->operands[0], half);
     Value *inner = remap ? narrowed(b, remap->operands[0], half) : NULL;
     return inner ? build_remap(b, inner, wide->shape, remap->source_axis) : NULL;
 }
@@ -35,16 +65,18 @@ void narrow_products(Schedule *s) {
     }
 }
 
-static void multiply_pairs(Generator *g, DType dtype, int count, Reg *const *operands, Reg *out) {
-    // Before Hopper, bf16 has only a fused multiply-add. Adding -0 changes nothing.
-    const char *text = context_format(g->context, "fma.rn.%sx2 $0, $1, $2, $3;", ptx_type_name(dtype));
+// Before Hopper, bf16 has only a fused multiply-add: x * y is x * y + -0, and x - y is y * -1 + x.
+static void compute_pairs(Generator *g, Fn fn, DType dtype, int count, Reg *const *operands, Reg *out) {
+    const char *text = context_format(g->context, "fma.rn.%sx2 $0, %s;", ptx_type_name(dtype),
+                                      fn == FN_MUL ? "$1, $2, $3" : "$2, $3, $1");
+    Reg constant = emit_i32(g->e, (int32_t)(scalar_from_double(dtype, fn == FN_MUL ? -0.0 : -1.0) * 0x10001));
     for (int i = 0; i < count; i += 2) {
         int next = i + 1 < count ? i + 1 : i;
         Reg words[2], pair[2];
         for (int side = 0; side < 2; side++)
             pack_words(g, dtype, 16, 2, (Reg[]){operands[side][i], operands[side][next]}, &words[side]);
-        Reg word = emit_asm(g->e, text, "=r,r,r,r", ASM_PURE, words[0]->type,
-                            REGS(words[0], words[1], emit_i32(g->e, (int32_t)0x80008000)));
+        Reg word =
+            emit_asm(g->e, text, "=r,r,r,r", ASM_PURE, words[0]->type, REGS(words[0], words[1], constant));
         unpack_words(g, dtype, 16, 2, &word, pair);
         out[next] = pair[1];
         out[i] = pair[0];
@@ -144,11 +176,60 @@ static bool convert(Generator *g, DType from, DType to, int count, const Reg *in
     return true;
 }
 
-bool map_in_pairs(Generator *g, const Op *map, int count, Reg *const *operands, Reg *results) {
+// The word and the place in it of each element of `x`, if all are 4-bit fields at constant places.
+static bool find_nibbles(Generator *g, const Value *x, const Layout *layout, Reg *words, int *places) {
+    const Op *mask = defined_by_fn(x, FN_AND), *convert = defined_by_fn(x, FN_CONVERT),
+             *shift = mask ? defined_by_fn(mask->operands[0], FN_SHR) : NULL;
+    Scalar constant;
+    bool is_field = shift && value_constant(mask->operands[1], &constant) && constant == 15;
+    if (!is_field && !(convert && convert->operands[0]->dtype == DT_U4)) return false;
+    const Reg *sources = registers_in(g, (is_field ? shift : convert)->operands[0], layout),
+              *counts = is_field ? registers_in(g, shift->operands[1], layout) : NULL;
+    for (int reg = 0; reg < layout_register_count(layout); reg++) {
+        if (counts && (!counts[reg]->is_constant || counts[reg]->bits & ~(uint64_t)28)) return false;
+        if (counts) places[reg] = (int)counts[reg]->bits / 4;
+        words[reg] = counts ? sources[reg] : word_of_piece(g, sources[reg], &places[reg]);
+        if (!words[reg] || words[reg]->type->bits != 32) return false;
+    }
+    return true;
+}
+
+// What plus_base builds, for two fields at a time: one instruction picks their bytes and one masks them.
+static bool base_plus_nibbles(Generator *g, const Op *bitcast, const Layout *layout, Reg *out) {
+    Emitter *e = g->e;
+    DType half = op_result(bitcast)->dtype;
+    const Op *convert = defined_by_fn(bitcast->operands[0], FN_CONVERT),
+             *sum = convert ? defined_by_fn(convert->operands[0], FN_OR) : NULL;
+    int count = layout_register_count(layout), *places = NEW_ARRAY(g->context, int, count);
+    Reg *words = new_registers(g, count);
+    Scalar base;
+    if (count % 2 || !sum || !value_constant(sum->operands[1], &base) || base > 0xFFFF ||
+        !find_nibbles(g, sum->operands[0], layout, words, places))
+        return false;
+    for (int i = 0; i < count; i += 2) {
+        Reg low = emit_lshr_int(e, words[i], 4 * (int64_t)(places[i] % 2)),
+            high = emit_lshr_int(e, words[i + 1], 4 * (int64_t)(places[i + 1] % 2));
+        Reg bytes = permute(e, low, high, emit_i32(e, places[i] / 2 | (4 + places[i + 1] / 2) << 8));
+        Reg word = emit_asm(e, "lop3.b32 $0, $1, 0x000F000F, $2, 0xEA;", "=r,r,r", ASM_PURE, bytes->type,
+                            REGS(bytes, emit_i32(e, (int32_t)(base * 0x10001))));
+        unpack_words(g, half, 16, 2, &word, out + i);
+    }
+    return true;
+}
+
+bool map_in_pairs(Generator *g, const Op *map, const Layout *layout, Reg *results) {
+    Fn fn = map->map.fn;
     DType dtype = op_result(map)->dtype;
-    if (map->map.fn == FN_CONVERT)
-        return convert(g, map->operands[0]->dtype, dtype, count, operands[0], results);
-    if (map->map.fn != FN_MUL || dtype_bits(dtype) != 16) return false;
-    multiply_pairs(g, dtype, count, operands, results);
+    int count = layout_register_count(layout);
+    if (fn == FN_CONVERT)
+        return convert(g, map->operands[0]->dtype, dtype, count, registers_in(g, map->operands[0], layout),
+                       results);
+    if (dtype != DT_F16 && dtype != DT_BF16) return false;
+    if (fn == FN_BITCAST) return base_plus_nibbles(g, map, layout, results);
+    if (fn != FN_MUL && fn != FN_SUB) return false;
+    compute_pairs(
+        g, fn, dtype, count,
+        (Reg *[]){registers_in(g, map->operands[0], layout), registers_in(g, map->operands[1], layout)},
+        results);
     return true;
 }

@@ -17,16 +17,22 @@ static bool suits_warpgroup(Func *func, const Op *dot) {
 
 int choose_warpgroups(Schedule *s, OpList dots) {
     int64_t rows = 0, accumulators = 0;
+    bool is_chained = false;
     FOR_EACH(dot, dots) {
         if (!suits_warpgroup(s->func, *dot)) continue;
         rows = max_i64(rows, ceil_div(extent_of(op_result(*dot), 0), GROUP_ROWS));
+        is_chained |= depends_on_product(s->func, (*dot)->operands[0]);
         // Only the products of one block are alive together.
         int64_t together = 0;
         FOR_EACH(other, dots)
             together += (*other)->parent == (*dot)->parent ? extent_of(op_result(*other), 1) / 2 : 0;
         accumulators = max_i64(accumulators, together);
     }
-    return 4 * (rows == 3 ? 3 : rows > 1 || accumulators > MAX_GROUP_ACCUMULATORS ? 2 : (int)rows);
+    // Between chained products lies arithmetic with long latencies, which more warps hide.
+    if (rows == 4 && is_chained && accumulators <= 64) return 16;
+    return 4 * (rows == 3 && accumulators <= 96                     ? 3
+                : rows > 1 || accumulators > MAX_GROUP_ACCUMULATORS ? 2
+                                                                    : (int)rows);
 }
 
 // `unit` is one warp's share of an instruction. A warpgroup's own rows and columns are consecutive.
@@ -44,14 +50,14 @@ bool plan_group_product(Schedule *s, Op *dot, Product *product) {
     if (s->threads % WARPGROUP || !suits_warpgroup(s->func, dot)) return false;
     const MatrixInstruction *unit = product->instruction;
     int total = s->threads / WARPGROUP, groups[2] = {total, 1}, m = extent_of(op_result(dot), 0);
-    while (groups[0] > ceil_div(m, GROUP_ROWS) || total % groups[0]) groups[0]--;
+    while (ceil_div(m, GROUP_ROWS) % groups[0] || total % groups[0]) groups[0]--;
     groups[1] = total / groups[0];
     int rows = (int)round_up(ceil_div(m, groups[0]), GROUP_ROWS),
         columns = (int)round_up(ceil_div(extent_of(op_result(dot), 1), groups[1]), 16);
     // Each thread's accumulators must fit beside what else it holds, under the register cap of its block.
     int accumulators = rows * columns / WARPGROUP;
     if (accumulators > (total <= 2   ? MAX_GROUP_ACCUMULATORS
-                        : total == 3 ? 128
+                        : total == 3 ? 96
                                      : 64) ||
         columns * groups[1] > 256 || rows * groups[0] > 256)
         return false;

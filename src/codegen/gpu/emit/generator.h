@@ -95,6 +95,7 @@ typedef struct Addresses {
 Addresses addresses_of(Generator *g, const Op *access);
 // `syms` are an index for each axis, and then conditions.
 Addresses addresses_in(Generator *g, Value *tensor, int sym_count, Sym *const *syms, const Layout *layout);
+Sym *offset_at(const Addresses *addresses, int reg); // but for indices from data
 Reg address_at(Generator *g, Addresses *addresses, int reg);
 Reg wanted_at(Generator *g, const Addresses *addresses, int reg);
 int vector_width(const Op *access);

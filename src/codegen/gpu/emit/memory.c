@@ -167,7 +167,7 @@ static void load_vector(Generator *g, const Op *op, Addresses *a, int reg, int w
     unpack_words(g, a->tensor->dtype, bits, width, words, elements);
 }
 
-static Sym *offset_at(const Addresses *a, int reg) {
+Sym *offset_at(const Addresses *a, int reg) {
     int offsets[MAX_RANK];
     layout_offsets(a->layout, reg, offsets);
     Sym *step, *shared = spread_at(&a->offset, offsets, &step);

@@ -66,6 +66,26 @@ static bool generate_as_sym(Generator *g, Value *value) {
     return true;
 }
 
+// The vendor sees neighbouring elements in neighbouring registers, since those are what get packed together.
+static bool map_together(Generator *g, const Op *op, Reg *results) {
+    const Layout *layout = op_result(op)->layout;
+    if (!layout) return false;
+    Layout in_runs = *layout;
+    for (int i = 1; i < layout->register_digit_count && in_runs.registers[0].stride > 1; i++) {
+        if (layout->registers[i].stride > 1) continue;
+        in_runs.registers[0] = layout->registers[i];
+        in_runs.registers[i] = layout->registers[0];
+    }
+    int count = layout_register_count(layout), offsets[MAX_RANK];
+    Reg *made = new_registers(g, count);
+    if (!g->vendor->map_together(g, op, &in_runs, made)) return false;
+    for (int reg = 0; reg < count; reg++) {
+        layout_offsets(&in_runs, reg, offsets);
+        results[layout_find(layout, offsets)] = made[reg];
+    }
+    return true;
+}
+
 static void generate_map(Generator *g, Op *op) {
     Value *value = op_result(op);
     if (generate_as_sym(g, value)) return;
@@ -73,7 +93,7 @@ static void generate_map(Generator *g, Op *op) {
     Reg *operands[3] = {0}, *results = new_registers(g, count);
     for (int i = 0; i < op->operand_count; i++) operands[i] = registers_in(g, op->operands[i], value->layout);
     bind_value(g, value, results);
-    if (g->vendor->map_together && g->vendor->map_together(g, op, count, operands, results)) return;
+    if (g->vendor->map_together && map_together(g, op, results)) return;
     // Broadcast operands repeat, and so may the whole call.
     Map latest = {0};
     for (int reg = 0; reg < count; reg++) {

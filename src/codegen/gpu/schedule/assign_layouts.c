@@ -153,8 +153,11 @@ static void seed(Assigner *a, Value *value) {
     while (inner > 0 && extents[inner] == 1) inner--;
     if (access && access->inner_axis >= 0) inner = access->inner_axis;
     int64_t width = min_i64(access ? access->width : 4, max_i64(1, next_power_of_two(count) / threads));
-    if (access && step_of(value->op)->needs_whole_vectors) width = access->width;
-    value->layout = layout_blocked(a->s->context, rank, extents, inner, (int)width, a->s->lanes, threads);
+    // A copy needs only a cache line of each row from a warp, and fewer rows in a thread save it addresses.
+    bool is_copy = access && step_of(value->op)->needs_whole_vectors;
+    if (is_copy) width = access->width;
+    value->layout =
+        layout_blocked(a->s->context, rank, extents, inner, (int)width, is_copy ? 8 : a->s->lanes, threads);
     PUSH(a->s->context, a->pending, value);
     spread(a);
 }

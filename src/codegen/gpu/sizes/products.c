@@ -13,6 +13,7 @@ enum {
     ITERATION_CYCLES = 1200,
     BYTES_PER_CYCLE = 125, // the cost of operand traffic that overlaps the product, fitted on an H100
     OUTPUTS_PER_CYCLE = 24,
+    LINE_BYTES = 128,
 };
 
 typedef struct Candidate {
@@ -68,15 +69,20 @@ static int64_t nominal_trips(const Search *search, const Op *op) {
     return min_i64(trips, 1 << 16);
 }
 
+static bool has_rows_of(Value *tensor, int64_t bytes) {
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        Sym *stride = tensor->strides[axis];
+        if (!prove_equal(stride, sym_int(stride->func, 1)) &&
+            !assume_multiple(stride, 8 * bytes / dtype_bits(tensor->dtype)))
+            return false;
+    }
+    return true;
+}
+
 static bool is_plain_load(Func *func, Value *source) {
     const Op *load = defined_by(source, OP_LOAD);
-    if (!load || contiguous_axis(func, load) < 0) return false;
-    Value *tensor = access_source(load), *address = tensor_root(tensor)->address;
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
-        if (!prove_equal(tensor->strides[axis], sym_int(func, 1)) &&
-            !prove_multiple(sym_scale(tensor->strides[axis], dtype_bits(tensor->dtype)), 128))
-            return false;
-    return !address || prove_multiple(sym_value(func, address), 16);
+    return load && contiguous_axis(func, load) >= 0 && has_rows_of(access_source(load), 16) &&
+           assume_aligned(func, access_source(load), 16);
 }
 
 typedef struct Price {
@@ -86,6 +92,7 @@ typedef struct Price {
 // What does not depend on the sizes.
 typedef struct DotFacts {
     bool is_chained[2], is_plain[2], in_loop[2];
+    bool straddles_lines[2];
 } DotFacts;
 
 static void price_dot(const Search *search, const Op *dot, const DotFacts *facts, Price *price) {
@@ -118,8 +125,21 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
                                     : 1);
         if (facts->in_loop[side]) cycles += elements * element / BYTES_PER_CYCLE;
     }
+    // Rows that straddle cache lines can make the copies the bound. A pair of blocks shares the larger
+    // factor.
+    int64_t lines[2];
+    for (int side = 0; side < 2; side++)
+        lines[side] = (side ? n : m) * ceil_div(k * element, LINE_BYTES) * facts->in_loop[side] *
+                      (1 + facts->straddles_lines[side]);
+    if (facts->straddles_lines[0] || facts->straddles_lines[1])
+        cycles =
+            max_i64(cycles, (lines[0] + lines[1] - max_i64(lines[0], lines[1]) / 2) * model->cycles_per_line +
+                                TRIP_CYCLES);
     price->cycles += cycles * nominal_trips(search, dot) + m * n / OUTPUTS_PER_CYCLE;
     const Target *target = search->z->func->target;
+    // A tall chain needs a group of warps for each instruction's rows, and those have fewer registers each.
+    if (facts->is_chained[0] && m > 2 * (int64_t)model->rows && model->rows > 16)
+        price->registers += model->max_accumulators / (k < model->rows ? 1 : 11);
     if (m * n > target->max_dot_outputs || max_i64(k, max_i64(m, n)) > target->max_dot_length)
         price->registers += model->max_accumulators;
 }
@@ -221,6 +241,8 @@ static DotFacts *survey_dots(const Search *search) {
             Value *source = factor_source(dot->operands[side], &(bool){false});
             facts[i].is_chained[side] = depends_on_product(func, source);
             facts[i].is_plain[side] = is_plain_load(func, source);
+            facts[i].straddles_lines[side] = facts[i].is_plain[side] && search->model.cycles_per_line &&
+                                             !has_rows_of(access_source(source->op), LINE_BYTES);
             facts[i].in_loop[side] = !loop || value_is_inside(source, loop);
         }
     return facts;
