@@ -110,7 +110,7 @@ static void add_roofline(void *data) {
 static const char *measure(Recording *recording, void (*bench)(FileVisit *file)) {
     FileVisit *file = recording->file;
     Cases checks = entry_cases(file->context, file->entry, CASE_CHECK), benches = distinct_bench_cases(file);
-    cJSON *cases = cJSON_AddArrayToObject(recording->experiment, "cases"),
+    cJSON *cases = array_in(recording->experiment, "cases"),
           *results = command_array(file->command, "results");
     FOR_EACH(test, checks) {
         recording->test = test;
@@ -192,6 +192,7 @@ static cJSON *start_record(const FileVisit *file, const Target *target) {
     cJSON_AddStringToObject(experiment, "compiler", tile_version());
     cJSON_AddStringToObject(experiment, "target", target->name);
     cJSON_AddStringToObject(experiment, "device", string_in(command->document, "hardware"));
+    cJSON_AddArrayToObject(experiment, "cases");
     return experiment;
 }
 

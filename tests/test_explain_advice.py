@@ -1,0 +1,54 @@
+"""The roofline, the registers and the remarks on missed fast paths in `tilecc explain`."""
+
+import os
+import shutil
+
+import pytest
+from harness import ROOT, tilecc_json
+
+MATMUL = (ROOT / "examples/tour/matmul.tile", "-k", "matmul")
+SIZES = "@bench(M=2048, N=2048)\n"
+
+
+def explained(*arguments, **options):
+    return tilecc_json("explain", *arguments, **options)["kernels"][0]
+
+
+def test_roofline(write_tile):
+    product = explained(*MATMUL, "-t", "sm_90a")
+    assert product["limited_by"] == "arithmetic" and product["remarks"] == []
+    assert product["flops_per_byte"] == pytest.approx(4096 / 3, rel=1e-3)
+    assert product["roofline_us"] == pytest.approx(2 * 4096**3 / 989e6, rel=1e-3)
+    copy = explained(
+        write_tile(SIZES + "def f(x: f32[M, N]) -> f32[M, N]:\n    return x + 1"), "-t", "sm_90a"
+    )
+    assert copy["limited_by"] == "memory" and copy["roofline_us"] == pytest.approx(8 * 2048**2 / 3350e3)
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+def test_registers_come_from_ptxas():
+    assert 64 < explained(*MATMUL, "-t", "sm_80")["grids"][0]["registers"] <= 255
+
+
+def test_registers_are_unknown_without_ptxas():
+    grid = explained(*MATMUL, "-t", "sm_80", env=os.environ | {"PATH": ""})["grids"][0]
+    assert "registers" not in grid and "without ptxas" in grid["notes"][-1]
+
+
+@pytest.mark.parametrize(
+    ("chip", "axes", "statement", "cause"),
+    [
+        ("avx512", "tiles(M), tiles(N)", "y[m, n] = x[m, n * n % N]", "gathers"),
+        ("avx512", "M, N", "y[m, n] = x[m, n]", "one element at a time"),
+        ("sm_90a", "tiles(M), tiles(N)", "y[m, n] = x[m, n + 1]", "one element at a time"),
+        ("sm_90a", "tiles(M), tiles(N)", "y[m, n] = x[m, :32] @ x[:32, n]", "no matrix instruction"),
+        ("sm_90a", "1, 1", "y[m, :] = sum(x, axis=0)", "only 1 of 132"),
+    ],
+)
+def test_a_missed_fast_path_has_its_line_and_remedy(write_tile, chip, axes, statement, cause):
+    header = f"{SIZES}def f(x: f32[M, N], y: inout[f32[M, N]]):\n"
+    source = f"{header}    for m, n in grid({axes}):\n        {statement}"
+    remarks = [
+        each for each in explained(write_tile(source), "-t", chip)["remarks"] if cause in each["message"]
+    ]
+    assert remarks and remarks[0]["line"] in (3, 4) and remarks[0]["fix"]
