@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { MAX_THREADS = 1024, MAX_PARAMETER_BYTES = 4096, DEFAULT_FLOAT_CONTROL = 0x1F80 };
+enum { MAX_THREADS = 1024, DEFAULT_FLOAT_CONTROL = 0x1F80 };
 
 // The API has no handle for these, so they are the library's only globals.
 static struct {
@@ -180,9 +180,7 @@ static int check_shape(const Function *function, const LaunchShape *shape) {
     if (threads > (uint64_t)limit)
         return driver_fail(RESULT_INVALID_VALUE, "kernel %s allows %d threads in a block, not %" PRIu64,
                            function->name, limit, threads);
-    if (function->parameter_bytes > MAX_PARAMETER_BYTES)
-        return driver_fail(RESULT_INVALID_VALUE, "kernel %s has over 4096 bytes of parameters",
-                           function->name);
+
     return RESULT_SUCCESS;
 }
 

@@ -168,6 +168,19 @@ ld.shared::cluster.b32 %r0, [%r2]; {STORE} /* last */ {CLUSTER_SYNC}"""
     always_fails(driver, without(launch, "/* last */", "//"), "has exited|exits without waiting")
 
 
+def test_a_remote_store_exists_once_its_mbarrier_says_so(driver):
+    wait = wait_for("%shared+512", 0)
+    body = f"""@%first mbarrier.init.shared.b64 [%shared+512], 1; {CLUSTER_SYNC}
+@%first mbarrier.arrive.expect_tx.shared.b64 _, [%shared+512], 256;
+{MINE} mov.u32 %r1, %cluster_ctarank; xor.b32 %r1, %r1, 1;
+mapa.shared::cluster.u32 %r2, %place, %r1; mapa.shared::cluster.u32 %r3, %shared, %r1;
+st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%r2], %block, [%r3+512];
+{wait} ld.shared.b32 %r0, [%place]; {STORE}"""
+    launch = simple(body, blocks=4, directives=".reqnctapercluster 2")
+    assert (words(driver, launch).T == [1, 0, 3, 2]).all()
+    always_fails(driver, without(launch, wait), "race|has exited|exits without waiting")
+
+
 STEPS = 5
 LEFT, RIGHT = (
     np.random.default_rng(0).integers(-3, 4, (rows, 16 * STEPS)).astype(np.float16) for rows in (64, 8)

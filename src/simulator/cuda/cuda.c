@@ -123,7 +123,12 @@ static int check_module(Module *module) {
     if (module->architecture > architecture || (module->specific && module->architecture != architecture))
         return driver_fail(RESULT_INVALID_PTX, "PTX for sm_%d%s does not run on sm_%d", module->architecture,
                            module->specific ? "a" : "", architecture);
+    int parameter_limit = module->version >= 81 ? 32764 : 4352;
     FOR_EACH(function, module->functions) {
+        if ((*function)->parameter_bytes > parameter_limit)
+            return driver_fail(RESULT_INVALID_PTX,
+                               "kernel %s has %d bytes of parameters, and this version of PTX allows %d",
+                               (*function)->name, (*function)->parameter_bytes, parameter_limit);
         (*function)->dynamic_shared_limit = DEFAULT_SHARED_BYTES - (*function)->static_shared_bytes;
         if ((*function)->dynamic_shared_limit < 0)
             return driver_fail(RESULT_INVALID_PTX, "kernel %s has over 48 KB of static shared memory",

@@ -1,4 +1,4 @@
-// Asynchronous copies: cp.async, and the TMA's bulk copies of plain bytes and of tensor boxes.
+// Asynchronous copies: cp.async, st.async, and the TMA's bulk copies of plain bytes and of tensor boxes.
 //
 // Data reaches shared memory at once, the earliest that is legal; the hazard check treats the copy as running
 // until its wait, the latest. Global memory has no such check, so a bulk store lands either at once or at its
@@ -172,21 +172,80 @@ static void check_box(const Transfer *transfer, Block *block, const Access *acce
             check_access(access, block, chunk_offset(transfer, row, column), CHUNK, NULL);
 }
 
-static void load_into(const Transfer *transfer, Block *block, uint32_t barrier_offset) {
-    Warp *warp = transfer->warp;
-    const Instruction *instruction = transfer->instruction;
-    if (!block->live_warps) fault(warp, instruction, transfer->lane, "block %u has exited", block->index[0]);
-    // The copy's own stamp stands for this use of the mbarrier, so the issuing warp leaves none.
+// Data on its way to a block, which an mbarrier there counts.
+typedef struct Delivery {
+    Mbarrier *barrier;
+    Access access;
+} Delivery;
+
+static Delivery begin_delivery(Warp *warp, const Instruction *instruction, int lane, Block *block,
+                               uint32_t barrier_offset) {
+    if (!block->live_warps) fault(warp, instruction, lane, "block %u has exited", block->index[0]);
+    // The data's own stamp stands for this use of the mbarrier, so the issuing warp leaves none.
     Stamp *visits = block->shadow.visits, earlier = visits ? visits[warp->agent] : (Stamp){0};
-    Mbarrier *barrier = find_mbarrier(warp, instruction, transfer->lane,
+    Mbarrier *barrier = find_mbarrier(warp, instruction, lane,
                                       (Place){block->shared + barrier_offset, block, barrier_offset});
     if (visits) visits[warp->agent] = earlier;
-    Access access = async_access(warp, instruction, ACCESS_ASYNC_WRITE,
-                                 need_agent(block->cluster, &barrier->agent), barrier->epoch + 1);
-    check_box(transfer, block, &access);
+    return (Delivery){barrier, async_access(warp, instruction, ACCESS_ASYNC_WRITE,
+                                            need_agent(block->cluster, &barrier->agent), barrier->epoch + 1)};
+}
+
+static void end_delivery(const Delivery *delivery, const Instruction *instruction, int64_t bytes) {
+    Warp *warp = delivery->access.warp;
+    Cluster *cluster = warp->block->cluster;
+    join_clocks(cluster, need_clock(cluster, &delivery->barrier->gathering), warp->clock);
+    mbarrier_complete_bytes(warp, instruction, delivery->barrier, bytes);
+}
+
+static void load_into(const Transfer *transfer, Block *block, uint32_t barrier_offset) {
+    Delivery delivery =
+        begin_delivery(transfer->warp, transfer->instruction, transfer->lane, block, barrier_offset);
+    check_box(transfer, block, &delivery.access);
     move_box(transfer, block, true);
-    join_clocks(block->cluster, need_clock(block->cluster, &barrier->gathering), warp->clock);
-    mbarrier_complete_bytes(warp, instruction, barrier, (int64_t)transfer->row_bytes * transfer->rows);
+    end_delivery(&delivery, transfer->instruction, (int64_t)transfer->row_bytes * transfer->rows);
+}
+
+// The operands are the address, the values and the mbarrier.
+static Step run_async_store(Warp *warp, const Instruction *instruction, LaneMask lanes) {
+    const int64_t *barrier_displacement = instruction->details;
+    size_t size = (size_t)type_bytes(instruction->type);
+    uint32_t bytes = (uint32_t)size * (uint32_t)instruction->count;
+    Request request = {warp, instruction, instruction->space, bytes, bytes};
+    FOR_EACH_LANE(lane, lanes) {
+        Place place = locate(&request, lane,
+                             lane_address(warp, instruction->operands[0], instruction->displacement, lane));
+        Place barrier =
+            locate_mbarrier(warp, instruction, (int)lane, 1 + instruction->count, *barrier_displacement);
+        if (place.block != barrier.block)
+            fault(warp, instruction, (int)lane, "the mbarrier and the destination are in different blocks");
+        Delivery delivery = begin_delivery(warp, instruction, (int)lane, barrier.block, barrier.offset);
+        note_visit(&delivery.access, barrier.block);
+        check_access(&delivery.access, barrier.block, place.offset, bytes, NULL);
+        for (size_t i = 0; i < (size_t)instruction->count; i++) {
+            uint64_t value = read_lane(warp, instruction->operands[1 + i], lane);
+            memcpy(place.bytes + i * size, &value, size);
+        }
+        end_delivery(&delivery, instruction, bytes);
+    }
+    tick(warp);
+    return STEP_NEXT;
+}
+
+void decode_async_store(Decoder *decoder) {
+    Instruction *instruction = &decoder->instruction;
+    require_architecture(decoder, 90);
+    take_ordering(decoder);
+    expect_one_of(decoder, "mbarrier::complete_tx::bytes");
+    instruction->space = take_space(decoder);
+    instruction->count = 1 << (1 + take_one_of(decoder, "v2 v4"));
+    instruction->type = take_type(decoder);
+    if (type_bytes(instruction->type) < 4 || type_bytes(instruction->type) * instruction->count > CHUNK)
+        refuse(decoder, "the size is not allowed");
+    instruction->displacement = next_address(decoder);
+    next_sources(decoder, instruction->type, instruction->count);
+    int64_t barrier_displacement = next_address(decoder);
+    instruction->details = context_copy(decoder->context, &barrier_displacement, sizeof barrier_displacement);
+    instruction->run = run_async_store;
 }
 
 static Step run_bulk_load(Warp *warp, const Instruction *instruction, LaneMask lanes) {

@@ -17,6 +17,7 @@ double clamp_float(const Instruction *instruction, double value);
 bool take_cache_hints(Decoder *decoder);
 // As `bar.sync 0`.
 void decode_plain_barrier(Decoder *decoder);
+void decode_async_store(Decoder *decoder);
 int take_pending_groups(Decoder *decoder);
 // Operand `index` is the base of an address.
 Place locate_mbarrier(Warp *warp, const Instruction *instruction, int lane, int index, int64_t displacement);

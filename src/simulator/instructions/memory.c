@@ -223,6 +223,10 @@ static void decode_ld(Decoder *decoder) {
 }
 
 static void decode_st(Decoder *decoder) {
+    if (take(decoder, "async")) {
+        decode_async_store(decoder);
+        return;
+    }
     decode_access(decoder, 0);
     if (decoder->instruction.space == SPACE_PARAMETER) refuse(decoder, "a kernel's parameters are read-only");
     decoder->any_width = true;

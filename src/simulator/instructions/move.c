@@ -9,8 +9,9 @@
     X(laneid)                                                                                                \
     X(warpid)                                                                                                \
     X(smid)                                                                                                  \
-    X(nsmid) X(lanemask_eq) X(lanemask_lt) X(lanemask_le) X(lanemask_gt) X(lanemask_ge) X(dynamic_smem_size) \
-        X(clock) X(clock64) X(globaltimer)
+    X(nsmid)                                                                                                 \
+    X(lanemask_eq) X(lanemask_lt) X(lanemask_le) X(lanemask_gt) X(lanemask_ge) X(dynamic_smem_size) X(clock) \
+        X(clock64) X(globaltimer)
 
 typedef enum Special {
 #define X(name) SPECIAL_##name,

@@ -5,6 +5,7 @@
 #include "support/integers.h"
 
 #include <ctype.h>
+#include <math.h>
 #include <stdlib.h>
 
 typedef struct DeviceVariable {
@@ -332,8 +333,10 @@ static void parse_module_directive(Parser *parser) {
         parse_target(parser);
     else if (accept_directive(lexer, "section"))
         skip_definition(lexer);
-    else if (accept_directive(lexer, "version") || accept_directive(lexer, "address_size") ||
-             accept_directive(lexer, "file"))
+    else if (accept_directive(lexer, "version"))
+        parser->module->version =
+            (int)lround(10 * double_from_bits(expect_token(lexer, TOKEN_F64, "a version").value));
+    else if (accept_directive(lexer, "address_size") || accept_directive(lexer, "file"))
         lexer_skip_line(lexer);
     else
         syntax_error(lexer, "a kernel, a function or a variable");

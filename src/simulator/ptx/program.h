@@ -116,6 +116,7 @@ typedef struct Function {
 
 typedef struct Module {
     Context *context;
+    int version; // 84 for 8.4
     int architecture;
     bool specific; // the "a" of sm_90a
     VEC(Function *) functions;
