@@ -17,6 +17,7 @@ SHARES = {
     "sim_sm_90a": ((ALL, 2), (2, 1)),
     "sim_sm_80": ((2, 2), (1, 1)),
     "cuda": ((ALL, 3), (ALL, 2)),
+    "hip": ((ALL, 3), (ALL, 2)),
 }
 LEAST_SHARE = ((2, 1), (1, 1))
 

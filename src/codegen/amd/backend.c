@@ -19,7 +19,7 @@ static ProductModel product_model(Func *func, DType dtype) {
     // Half of a lane's registers, for two waves on a SIMD, stay free for fragments and loads.
     return (ProductModel){.rows = 16,
                           .flops_per_cycle = flops,
-                          .max_accumulators = 256 * (has_wmma(func) || !has_cores ? 64 : 144),
+                          .max_accumulators = 256 * (has_wmma(func) || !has_cores ? 64 : 128),
                           .k_bytes = has_wmma(func) || !has_cores ? 32 : 64,
                           .stages = 1,
                           .blocks_per_core = 1};
