@@ -1,16 +1,18 @@
 """Writes src/codegen/elementwise/coefficients.c to standard output. Needs mpmath.
 
 Each polynomial is a weighted least-squares fit at Chebyshev nodes, which is close to minimax, of the lowest
-degree whose error in the final result is within a budget. tests/unit/elementwise.c measures the whole functions.
+degree whose error in the final result is within a budget.
+tests/unit/elementwise_test.c measures the whole functions.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import mpmath as mp
 
 mp.mp.dps = 80
-Real = mp.mpf
+Real = Any  # an mpmath number
 Curve = Callable[[Real], Real]
 NODES = 120
 
@@ -34,50 +36,81 @@ def fits(bits: int) -> list[Fit]:
 
     def odd(name: str, meaning: str, high: Real, f: Curve) -> Fit:
         return Fit(
-            name, meaning, 0, high, lambda z: (f(sqrt(z)) / sqrt(z) - 1) / z, lambda z: z * sqrt(z) / f(sqrt(z))
+            name,
+            meaning,
+            0,
+            high,
+            lambda z: (f(sqrt(z)) / sqrt(z) - 1) / z,
+            lambda z: z * sqrt(z) / f(sqrt(z)),
         )
 
     return [
         Fit("exp2", "2^r = 1 + r P(r)", -0.5, 0.5, lambda r: (2**r - 1) / r, lambda r: r / 2**r, 2),
         Fit(
-            "expm1", "e^r - 1 = r + r^2 P(r)", -half_ln2, half_ln2,
-            lambda r: (mp.expm1(r) - r) / r**2, lambda r: r**2 / mp.expm1(r),
+            "expm1",
+            "e^r - 1 = r + r^2 P(r)",
+            -half_ln2,
+            half_ln2,
+            lambda r: (mp.expm1(r) - r) / r**2,
+            lambda r: r**2 / mp.expm1(r),
         ),
-        odd("tanh", "tanh x = x + x^3 P(x^2)", Real(0.625) ** 2, mp.tanh),
+        odd("tanh", "tanh x = x + x^3 P(x^2)", mp.mpf(0.625) ** 2, mp.tanh),
         Fit(
-            "log1p", "log(1 + f) = f + f^2 P(f)", sqrt(0.5) - 1, sqrt(2) - 1,
-            lambda f: (mp.log1p(f) - f) / f**2, lambda f: f**2 / mp.log1p(f), 0.7,
+            "log1p",
+            "log(1 + f) = f + f^2 P(f)",
+            sqrt(0.5) - 1,
+            sqrt(2) - 1,
+            lambda f: (mp.log1p(f) - f) / f**2,
+            lambda f: f**2 / mp.log1p(f),
+            0.7,
         ),
         Fit(
-            "atanh", "2 atanh s = 2 s + s^3 (2 / 3 + s^2 P(s^2))", 0, fraction,
-            lambda z: ((2 * mp.atanh(sqrt(z)) / sqrt(z) - 2) / z - Real(2) / 3) / z, lambda z: z * z / 2, 2**-11,
+            "atanh",
+            "2 atanh s = 2 s + s^3 (2 / 3 + s^2 P(s^2))",
+            0,
+            fraction,
+            lambda z: ((2 * mp.atanh(sqrt(z)) / sqrt(z) - 2) / z - mp.mpf(2) / 3) / z,
+            lambda z: z * z / 2,
+            2**-11,
         ),
         odd("sin", "sin r = r + r^3 P(r^2)", angle, mp.sin),
         Fit(
-            "cos", "cos r = 1 + r^2 P(r^2)", 0, angle,
-            lambda z: (mp.cos(sqrt(z)) - 1) / z, lambda z: z / mp.cos(sqrt(z)),
+            "cos",
+            "cos r = 1 + r^2 P(r^2)",
+            0,
+            angle,
+            lambda z: (mp.cos(sqrt(z)) - 1) / z,
+            lambda z: z / mp.cos(sqrt(z)),
         ),
         odd("atan", "atan t = t + t^3 P(t^2)", 1, mp.atan),
         Fit(
-            "erf", "erf x = x + x P(x^2)", 0, 1,
-            lambda z: mp.erf(sqrt(z)) / sqrt(z) - 1, lambda z: sqrt(z) / mp.erf(sqrt(z)),
+            "erf",
+            "erf x = x + x P(x^2)",
+            0,
+            1,
+            lambda z: mp.erf(sqrt(z)) / sqrt(z) - 1,
+            lambda z: sqrt(z) / mp.erf(sqrt(z)),
         ),
         Fit(
-            "erfc", "1 - erf(1 + u) = 2^P(u)", 0, erf_end - 1,
-            lambda u: mp.log(mp.erfc(1 + u), 2), lambda u: max(mp.erfc(1 + u), Real(2) ** (6 - bits)),
+            "erfc",
+            "1 - erf(1 + u) = 2^P(u)",
+            0,
+            erf_end - 1,
+            lambda u: mp.log(mp.erfc(1 + u), 2),
+            lambda u: max(mp.erfc(1 + u), mp.mpf(2) ** (6 - bits)),
         ),
-    ]  # fmt: skip
+    ]
 
 
 def solve(fit: Fit, bits: int) -> list[Real]:
-    middle, radius = (Real(fit.high) + fit.low) / 2, (Real(fit.high) - fit.low) / 2
+    middle, radius = (mp.mpf(fit.high) + fit.low) / 2, (mp.mpf(fit.high) - fit.low) / 2
     nodes = [middle + radius * mp.cos(mp.pi * (i + 0.5) / NODES) for i in range(NODES)]
     weights = [abs(fit.weight(x)) for x in nodes]
     wanted = mp.matrix([fit.target(x) * w for x, w in zip(nodes, weights, strict=True)])
     for count in range(2, 30):
         rows = mp.matrix([[w * x**k for k in range(count)] for x, w in zip(nodes, weights, strict=True)])
         coefficients = mp.lu_solve(rows.T * rows, rows.T * wanted)
-        if mp.norm(rows * coefficients - wanted, mp.inf) < fit.budget * Real(2) ** -bits:
+        if mp.norm(rows * coefficients - wanted, mp.inf) < fit.budget * mp.mpf(2) ** -bits:
             return list(coefficients)
     raise ArithmeticError(f"no polynomial fits {fit.name}")
 

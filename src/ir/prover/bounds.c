@@ -263,6 +263,9 @@ static Interval compound_interval(Atom *atom) {
 static Interval atom_interval(Func *func, Atom *atom) {
     Memo *memo = memo_of(func, atom);
     if (memo->has_interval) return memo->interval;
+    // A fact about a sum may lead from the atom's operands back to the atom.
+    memo->has_interval = true;
+    memo->interval = UNBOUNDED;
     // An atom's interval is kept, so it gets a search of its own.
     Facts *facts = facts_of(func);
     int depth = facts->depth, steps = facts->steps;
