@@ -44,7 +44,8 @@ typedef struct Vendor {
     // Optional, once the factors are staged: adds roles. Then, once there are layouts: any last rewrite.
     void (*split_roles)(Schedule *s);
     void (*refine)(Schedule *s);
-    // Optional: takes more of the `spare` bytes of shared memory, after s->shared_bytes. False if too few.
+    void (*review)(Schedule *s); // optional, once there are barriers
+// Optional: takes more of the `spare` bytes of shared memory, after s->shared_bytes. False if too few.
     bool (*claim_shared)(Schedule *s, int64_t spare);
 
     // Emission

@@ -103,6 +103,7 @@ static const Vendor nvidia = {
     .prefetch_factors = prefetch_factors,
     .split_roles = split_off_producer,
     .refine = refine,
+.review = check_turns,
     .claim_shared = claim_rings,
     .thread_index = thread_index,
     .block_index = block_index,

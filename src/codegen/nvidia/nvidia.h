@@ -90,6 +90,7 @@ void share_between_blocks(Schedule *s, OpList ops);
 void split_off_producer(Schedule *s);
 bool claim_rings(Schedule *s, int64_t spare);
 void await_products(Schedule *s);
+void check_turns(Schedule *s);
 void store_by_tma(Schedule *s);
 void warm_streamed_weights(Schedule *s);
 
@@ -106,6 +107,7 @@ Reg shared_address(Generator *g, Reg pointer); // as an i32
 void bind_warp(Generator *g);
 Sym *warp_sym(Generator *g);                                    // the warp's number in its role
 Sym *warp_origin(Generator *g, const Layout *layout, int axis); // its first lane's coordinate
+Reg box_coordinate(Generator *g, Sym *a);
 Reg tensor_map_address(Generator *g, const TensorMap *map);
 void emit_ptx(Generator *g, const char *text, const char *constraints, int count, const Reg *arguments);
 Reg is_leader(Generator *g);                               // true in one thread of the role's first warp

@@ -110,6 +110,30 @@ static bool is_used_by(Func *func, const Value *value, Op *first, const Op *last
     return false;
 }
 
+// A warpgroup that reached a barrier while it had the turn would wait for one that waits for the turn. It has
+// passed the turn on while it is between a trip's two products, which is where an edge is zeroed.
+static bool may_wait_with_turn(Block *block, bool has_turn) {
+    FOR_EACH_OP(op, block) {
+        if (is_step(op, &step_pass_turn) || is_step(op, &step_take_turn)) has_turn = is_step(op, &step_take_turn);
+        // A fold with a buffer has a barrier of its own.
+        bool is_fold = (op->code == OP_REDUCE || op->code == OP_SCAN) && fold_buffer(op);
+        if (has_turn && (is_fold || is_step(op, &step_barrier) || is_step(op, &step_async_barrier))) return true;
+        if (has_turn && is_step(op, &step_atomic)) return true;
+        for (int i = 0; i < op->block_count; i++)
+            if (may_wait_with_turn(op->blocks[i], has_turn)) return true;
+    }
+    return false;
+}
+
+void check_turns(Schedule *s) {
+    Block *body = op_body(op_body(s->grid)->first);
+    if (!pipeline_of(s)->takes_turns || !may_wait_with_turn(body, true)) return;
+    pipeline_of(s)->takes_turns = false;
+    OpList ops = collect_ops(s->func, body);
+    FOR_EACH(op, ops)
+        if (is_step(*op, &step_pass_turn) || is_step(*op, &step_take_turn)) op_remove(*op);
+}
+
 // Attention: a trip's last product runs straight into the next trip's first, and one wait serves both. The
 // warpgroups then take turns, one at the tensor cores while the others do the arithmetic in between.
 static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *uses) {
@@ -124,12 +148,6 @@ static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *use
     release_late(func, loop, last, await_now(func, first, carried), results);
     for (int i = 1; i < products.count - 1; i++) await_now(func, products.items[i], (ValueList){0});
     if (s->threads < 2 * WARPGROUP || products.count != 2) return true;
-    // A barrier between the two would wait for a warpgroup that is itself waiting for its turn.
-    OpList ops = collect_ops(func, op_body(s->grid)->first->blocks[0]);
-    FOR_EACH(op, ops)
-        if (is_step(*op, &step_buffer) || is_step(*op, &step_async_barrier) || is_step(*op, &step_atomic) ||
-            (is_step(*op, &step_load) && !access_of(*op)->is_read_only))
-            return true;
     Builder after = builder_after(func, first), before = builder_before(func, last);
     build_step(&after, &step_pass_turn, NULL, 0, NULL);
     build_step(&before, &step_take_turn, NULL, 0, NULL);

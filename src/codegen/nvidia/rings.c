@@ -151,8 +151,7 @@ static void generate_tma_load(Generator *g, Op *op) {
         Reg arguments[8] = {emit_add_int(e, start, panel * sharers * box_bytes), tensor_map_address(g, map),
                             barrier_address(g, slot->ring, slot->ring->slot, SIGNAL_FULL)};
         for (int i = 0; i < map->rank; i++)
-            arguments[3 + i] = generate_sym(
-                g, sym_simplify(sym_offset(op->machine.syms[i], i ? 0 : panel * map->box[0])), 32);
+            arguments[3 + i] = box_coordinate(g, sym_offset(op->machine.syms[i], i ? 0 : panel * map->box[0]));
         arguments[4] = emit_add(e, arguments[4], emit_mul_int(e, part, map->box[1]));
         emit_ptx(g, text, context_format(g->context, "r,l,r%.*s", 2 * map->rank, ",r,r,r,r,r"), 3 + map->rank,
                  arguments);

@@ -54,19 +54,21 @@ const TensorMap *tensor_map_for(Schedule *s, const Op *access, int inner_axis, c
     if (!prove_multiple(sym_scale(first[order[0]], map.element_bytes), 16)) return NULL;
     for (int i = 0; i < rank; i++) {
         if (!fits_in_map(tensor, order[i], i == 0)) return NULL;
-        // A coordinate has 32 bits. One that is far outside the tensor may as well be less far.
-        Sym *far = sym_int(func, (int64_t)SMALL_EXTENT + 1);
         start[i] = first[order[i]];
-        if (!fits_i32(start[i]) || !fits_i32(sym_offset(start[i], MAX_BOX))) {
-            Interval interval = sym_interval(start[i]);
-            if (interval.low == INT64_MIN || interval.high == INT64_MAX) return NULL;
-            start[i] = sym_max(sym_min(start[i], far), sym_scale(far, -1));
-        }
-        map.lengths[i] = tensor->shape.lengths[order[i]];
+map.lengths[i] = tensor->shape.lengths[order[i]];
         map.byte_strides[i] = sym_simplify(sym_scale(tensor->strides[order[i]], map.element_bytes));
         map.box[i] = i < 2 ? box[i ? !inner_axis : inner_axis] : 1;
     }
     return intern_map(s, &map);
+}
+
+// A coordinate has 32 bits. One that is far outside the tensor may as well be less far.
+Reg box_coordinate(Generator *g, Sym *a) {
+    Emitter *e = g->e;
+    a = sym_simplify(a);
+    if (fits_i32(a) && fits_i32(sym_offset(a, MAX_BOX))) return generate_sym(g, a, 32);
+    int64_t far = (int64_t)SMALL_EXTENT + 1;
+    return emit_trunc(e, emit_smax(e, emit_smin(e, generate_sym(g, a, 64), emit_i64(e, far)), emit_i64(e, -far)), type_int(e, 32));
 }
 
 bool ends_with_tensor(Func *func, const Op *access, int axis, int extent) {

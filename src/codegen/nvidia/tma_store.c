@@ -123,7 +123,7 @@ static void generate_tma_store(Generator *g, Op *op) {
         emit_ptx(g, "fence.proxy.async.shared::cta;\nbar.warp.sync -1;", "", 0, NULL);
         for (int i = 0; i < map->rank; i++) {
             Sym *within = i < 2 ? sym_offset(warp_origin(g, layout, !i), origin[!i]) : sym_int(g->func, 0);
-            arguments[3 + i] = generate_sym(g, sym_simplify(sym_add(op->machine.syms[i], within)), 32);
+            arguments[3 + i] = box_coordinate(g, sym_add(op->machine.syms[i], within));
         }
         emit_ptx(g, text, context_format(g->context, "b,l,r%.*s", 2 * map->rank, ",r,r,r,r,r"), 3 + map->rank,
                  arguments);

@@ -228,8 +228,13 @@ static Interval value_interval(Func *func, Atom *atom) {
         }
         return (Interval){ends[0], max_i64(ends[0], ends[1])};
     }
-    default: return dtype_interval(value->dtype);
-    }
+    default: break; }
+    const Op *choice = value->dtype == DT_I64 ? defined_by_fn(value, FN_SELECT) : NULL;
+    if (!choice) return dtype_interval(value->dtype);
+    Interval x = sym_interval(sym_value(func, choice->operands[1])), y = sym_interval(sym_value(func, choice->operands[2]));
+    // Either side may have wrapped unless it has both bounds.
+    bool is_bounded = !is_infinite(x.low) && !is_infinite(x.high) && !is_infinite(y.low) && !is_infinite(y.high);
+    return is_bounded ? (Interval){min_i64(x.low, y.low), max_i64(x.high, y.high)} : UNBOUNDED;
 }
 
 static int64_t divide_end(int64_t x, int64_t y, bool up) {

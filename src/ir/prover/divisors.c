@@ -24,7 +24,12 @@ int64_t domain_stride_divisor(const Domain *domain) {
     return domain->step ? sym_divisor(domain->step) : domain->size ? domain->size : domain->multiple;
 }
 
-static int64_t value_divisor(const Value *value) {
+static int64_t value_divisor(Func *func, const Value *value) {
+const Op *choice = value->dtype == DT_I64 ? defined_by_fn(value, FN_SELECT) : NULL;
+if (choice) {
+    int64_t common = gcd_i64(sym_divisor(sym_value(func, choice->operands[1])), sym_divisor(sym_value(func, choice->operands[2])));
+    return common & -common; // only a power of two survives wrapping
+}
     const Domain *domain = value->domain;
     if (value->origin == ORIGIN_POSITION)
         return gcd_i64(domain_stride_divisor(domain), sym_divisor(domain->low));
@@ -36,7 +41,7 @@ static int64_t value_divisor(const Value *value) {
 static int64_t atom_divisor(Func *func, Atom *atom) {
     int64_t divisor = 1;
     if (atom->kind == ATOM_VALUE) {
-        divisor = value_divisor(atom->value);
+        divisor = value_divisor(func, atom->value);
     } else if (atom->kind == ATOM_FLOOR_DIV && sym_is_int(atom->right)) {
         int64_t dividend = divisor_of(atom->left), by = gcd_i64(atom->right->constant, 0);
         divisor = dividend % by ? 1 : dividend / by;

@@ -40,15 +40,12 @@ static void assume_small_divisor(Func *func, const Op *op) {
 }
 
 void assume_common_case(Func *func, Op *grid) {
-    ValueList captured = captured_values(func, grid);
-    FOR_EACH(value, captured) {
-        if (is_tensor(*value))
-            assume_tidy_tensor(func, *value);
-        else
-            assume_small_scalar(func, *value);
-    }
     FOR_EACH(dimension, func->dimensions) assume_small_scalar(func, *dimension);
-    assume_small_domains(grid);
+FOR_EACH(parameter, func->parameters) assume_small_scalar(func, parameter->value);
+ValueList captured = captured_values(func, grid);
+FOR_EACH(value, captured)
+    if (is_tensor(*value)) assume_tidy_tensor(func, *value);
+assume_small_domains(grid);
     OpList ops = collect_ops(func, op_body(grid));
     FOR_EACH(op, ops) {
         if ((*op)->code == OP_LOOP) assume_small_domains(*op);

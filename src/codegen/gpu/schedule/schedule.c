@@ -64,7 +64,8 @@ static bool try_schedule(Schedule *s) {
     plan_walk(s);
     FOR_EACH_OP(role, op_body(s->grid))
         if (is_step(role, &step_role) && !role_of(role)->is_helper) insert_barriers(s, role);
-    return true;
+if (vendor->review) vendor->review(s);
+return true;
 }
 
 Schedule *schedule_for_gpu(const Vendor *vendor, Func *func, Program *program, Kernel *kernel) {

@@ -1,0 +1,107 @@
+"""Each mechanism of the NVIDIA back end is chosen where it should be, and gives right results."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from harness import ROOT, TESTS, target_options, tilecc
+
+MECHANISMS = TESTS / "nvidia/mechanisms.tile"
+
+# kernel, architecture, options, and what its schedule must hold
+CASES = [
+    (
+        "row_major",
+        "sm_90a",
+        "--set cluster=1",
+        ["wgmma", "prefetch b: TMA\n", "await all but 1", "tma_store"],
+    ),
+    ("row_major", "sm_90a", "--set cluster=2 --set cores=4", ["tma_multicast", "clusters of 2"]),
+    ("row_major", "sm_90a", "--set tma=0 --set cores=2", ["wgmma", "async_copy"]),
+    ("row_major", "sm_90a", "--set stages=1", ["1 stages", "await all but 0"]),
+    ("row_major", "sm_80", "--set cores=2", ["mma.sync m16n8k16", "async_copy"]),
+    ("column_major", "sm_90a", "", ["wgmma", "prefetch a: TMA", "prefetch b: TMA"]),
+    ("column_major", "sm_89", "", ["mma.sync m16n8k16", "async_copy"]),
+    ("misaligned", "sm_90a", "", ["wgmma", "load a: 2 bytes"]),
+    ("eight_bit_floats", "sm_90a", "", ["wgmma m64n64k32", "prefetch b: TMA"]),
+    ("eight_bit_floats", "sm_89", "", ["mma.sync m16n8k32"]),
+    ("eight_bit_floats", "sm_80", "", ["mma.sync m16n8k16"]),
+    ("eight_bit_integers", "sm_90a", "", ["wgmma m64n64k32", "prefetch b: TMA"]),
+    ("eight_bit_integers", "sm_80", "", ["mma.sync m16n8k32"]),
+    ("rounded_to_tf32", "sm_90a", "", ["wgmma m64n64k8"]),
+    ("rounded_to_tf32", "sm_80", "", ["mma.sync m16n8k8"]),
+    ("full_precision", "sm_90a", "", ["scalar_product", "prefetch a: TMA"]),
+    ("odd_sizes", "sm_90a", "", ["product 128x176x48"]),
+    ("gathered", "sm_90a", "", ["prefetch a: cp.async", "prefetch b: TMA"]),
+    ("interior_edge", "sm_90a", "-D stop=70", ["prefetch a: TMA", "async_barrier"]),
+    ("chained", "sm_90a", "-D rows=128 --set cores=2", ["take_turn", "384 threads"]),
+    ("chained", "sm_90a", "-D rows=192", ["take_turn", "512 threads"]),
+    ("chained", "sm_90a", "-D rows=256", ["take_turn", "640 threads"]),
+    ("chained", "sm_80", "-D rows=128", ["mma.sync"]),
+    ("streamed_floats", "sm_90a", "", ["streamed", "warm_cache"]),
+    ("streamed_integers", "sm_90a", "", ["streamed", "warm_cache"]),
+    ("streamed_integers", "sm_80", "", ["streamed"]),
+    ("long_rows", "sm_90a", "", ["clusters of 8"]),
+    ("transposed", "sm_90a", "", ["load x: 16 bytes", "buffer"]),
+    ("ragged_vectors", "sm_90a", "", ["load.v16.ragged"]),
+]
+each_case = pytest.mark.parametrize(
+    ("kernel", "architecture", "options", "expected"), CASES, ids=[" ".join(case[:3]) for case in CASES]
+)
+
+
+@each_case
+def test_schedule_uses_the_mechanism(kernel, architecture, options, expected):
+    schedule = tilecc(
+        MECHANISMS, "-k", kernel, "-t", architecture, *options.split(), "--emit", "schedule"
+    ).stdout
+    assert [each for each in expected if each not in schedule] == [], schedule
+
+
+@each_case
+@pytest.mark.parametrize("place", ["simulator", "gpu"])
+def test_mechanism_is_right(kernel, architecture, options, expected, place, request):
+    chosen = request.config.getoption("targets")
+    if ("cuda" if place == "gpu" else "sim_sm") not in chosen:
+        pytest.skip("not among --targets")
+    if place == "gpu":
+        target_options("cuda")
+        if not re.search(rf"^{architecture} .*runs here", tilecc("targets").stdout, re.MULTILINE):
+            pytest.skip(f"this GPU does not run {architecture}")
+    where = ["--simulate"] if place == "simulator" else []
+    tilecc("test", MECHANISMS, "-k", kernel, "-t", architecture, *where, *options.split(), "--variants", "1")
+
+
+@pytest.mark.parametrize(
+    ("file", "kernel", "options"),
+    [
+        ("matmul", "matmul", ""),
+        ("attention", "flash_attention", "-D causal=True"),
+        ("attention", "flash_attention", "-D D=64"),
+        ("conv2d", "conv2d", ""),
+        ("layer_norm", "layer_norm_tiled", "-D N=32768"),
+        ("mxfp4", "mxfp4_linear", ""),
+    ],
+)
+def test_ptxas_neither_spills_nor_serialises(file, kernel, options, tmp_path):
+    """ptxas repairs bad wgmma code with only a C75xx message, and the kernel is then slow."""
+    if not shutil.which("ptxas"):
+        pytest.skip("ptxas is not installed")
+    ptx = tmp_path / "kernel.ptx"
+    tilecc(
+        ROOT / f"examples/tour/{file}.tile",
+        "-k",
+        kernel,
+        "-t",
+        "sm_90a",
+        *options.split(),
+        "--emit",
+        "asm",
+        "-o",
+        ptx,
+    )
+    command = ["ptxas", "-v", "-arch=sm_90a", ptx, "-o", tmp_path / "kernel.cubin"]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "C75" not in report
+    assert " 0 bytes spill stores" in report, report
