@@ -61,22 +61,31 @@ static Reg zero_unless(Emitter *e, Reg condition, Reg x) {
     return emit_select(e, condition, x, emit_bits(e, x->type, 0));
 }
 
+// Lanes of a and b in turn, as lanes of twice the width.
+static Reg interleave(Emitter *e, Reg a, Reg b) {
+    int lanes = a->type->lanes, picks[2 * MAX_LANES];
+    for (int lane = 0; lane < 2 * lanes; lane++) picks[lane] = lane / 2 + lane % 2 * lanes;
+    return emit_bitcast(e, emit_shuffle(e, a, b, 2 * lanes, picks),
+                        type_vector(e, type_int(e, 2 * a->type->bits), lanes));
+}
+
 // Puts a group of rows side by side in each 32-bit lane.
 static void interleave_rows(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
     (void)slot, (void)carried;
     Emitter *e = g->e;
     const Fill *fill = data;
-    Reg words = emit_i32(e, 0);
+    Reg rows[4] = {0};
     for (int i = 0; i < fill->target->group; i++) {
         Reg row = emit_add_int(e, point->at[0], i);
         Point at = row_point(g, point, 0, row, fill->row_end);
         if (!fill->target->depth_unit) at.at[0] = row;
-        Reg x = source_at(g, fill, &at);
-        if (fill->target->depth_unit) x = zero_unless(e, emit_compare(e, CMP_LT, row, fill->row_end), x);
-        words =
-            emit_or(e, words, emit_shl_int(e, emit_zext(e, x, type_int(e, 32)), (int64_t)i * x->type->bits));
+        rows[i] = source_at(g, fill, &at);
+        if (fill->target->depth_unit)
+            rows[i] = zero_unless(e, emit_compare(e, CMP_LT, row, fill->row_end), rows[i]);
     }
-    emit_store(e, words, buffer_address(g, fill->target, point->at), ALIGNED(4));
+    for (int count = fill->target->group; count > 1; count /= 2)
+        for (int i = 0; i < count; i += 2) rows[i / 2] = interleave(e, rows[i], rows[i + 1]);
+    emit_store(e, rows[0], buffer_address(g, fill->target, point->at), ALIGNED(4));
 }
 
 static void fill_interleaved(Generator *g, Fill *fill) {
@@ -84,6 +93,7 @@ static void fill_interleaved(Generator *g, Fill *fill) {
     const Shape *shape = &fill->source->shape;
     Point point = origin(g, 1);
     fill->row_end = emit_length(g, shape->lengths[0]);
+    if (fill->target->panel % (point.lanes * fill->target->group) == 0) point.lanes *= fill->target->group;
     Loop *loop = emit_for(e, emit_i64(e, 0), padded_end(e, fill->row_end, fill->target->depth_unit),
                           emit_i64(e, fill->target->group), 0, NULL);
     point.at[0] = loop_index(loop);
