@@ -1,11 +1,11 @@
-"""Attention, forward."""
+"""Attention: forward, backward and decoding."""
 
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from bench.harness import Bench, Contest, rows, shapes
+from bench.harness import Bench, Contest, nbytes, rows, shapes
 from bench.peers import triton_peer
 
 TOKENS = 16384
@@ -41,3 +41,35 @@ def flash_attention(bench: Bench, B: int, H: int, S: int, D: int, causal: bool) 
 )
 def attention_formula(bench: Bench, B: int, H: int, S: int, D: int, causal: bool) -> Contest:
     return contest(bench, "attention", (B, H, S, D), causal)
+
+
+def cudnn_attention(q: Any, k: Any, v: Any) -> Any:
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+
+@rows(cuda=shapes("B H S D", (4, 16, 4096, 128)))
+def attention_backward(bench: Bench, B: int, H: int, S: int, D: int) -> Contest:
+    q, k, v, dy = (bench.randn(B, H, S, D) for _ in range(4))
+    module = bench.load("attention/flash_attention")
+    ours = bench.call(module.flash_attention_backward, dy, q, k, v, *module.flash_attention(q, k, v))
+    leaves = [each.clone().requires_grad_() for each in (q, k, v)]
+    y = cudnn_attention(*leaves)
+    peers = {"cudnn": lambda: torch.autograd.grad(y, leaves, dy, retain_graph=True)}
+    return Contest(ours, peers, flops=10 * q.numel() * S)
+
+
+@rows(cuda=shapes("B H G S D", (8, 32, 8, 16384, 128), page=[0, 16, 128]))
+def decode(bench: Bench, B: int, H: int, G: int, S: int, D: int, page: int) -> Contest:
+    """With a page size, ours reads shuffled pages; cuDNN reads the same cache in one piece."""
+    q, k, v = bench.randn(B, H, D), bench.randn(B, G, S, D), bench.randn(B, G, S, D)
+    peers = {"cudnn": lambda: cudnn_attention(q[:, :, None], k, v)[:, :, 0]}
+    if page:
+        table = torch.randperm(B * S // page, device=bench.device)
+        pages = [each.transpose(1, 2).reshape(-1, page, G, D)[table.argsort()] for each in (k, v)]
+        lengths = torch.full((B,), S, dtype=torch.int32, device=bench.device)
+        kernel = bench.load("attention/paged_attention").paged_attention
+        ours = bench.call(kernel, q, *pages, table.view(B, -1).int(), lengths)
+    else:
+        ours = bench.call(bench.load("attention/flash_decode").flash_decode, q, k, v)
+    return Contest(ours, peers, bytes=nbytes(k, v))
