@@ -38,6 +38,7 @@ CASES = [
     ("chained", "sm_90a", "-D rows=128 --set cores=2", ["take_turn", "384 threads"]),
     ("chained", "sm_90a", "-D rows=192", ["take_turn", "512 threads"]),
     ("chained", "sm_90a", "-D rows=256", ["take_turn", "640 threads"]),
+    ("chained_with_empty_loops", "sm_90a", "--set cores=1", ["take_turn", "ring 0: 1 stages"]),
     ("chained", "sm_80", "-D rows=128", ["mma.sync"]),
     ("streamed_floats", "sm_90a", "", ["streamed", "warm_cache"]),
     ("streamed_integers", "sm_90a", "", ["streamed", "warm_cache"]),

@@ -114,10 +114,12 @@ static bool is_used_by(Func *func, const Value *value, Op *first, const Op *last
 // passed the turn on while it is between a trip's two products, which is where an edge is zeroed.
 static bool may_wait_with_turn(Block *block, bool has_turn) {
     FOR_EACH_OP(op, block) {
-        if (is_step(op, &step_pass_turn) || is_step(op, &step_take_turn)) has_turn = is_step(op, &step_take_turn);
+        if (is_step(op, &step_pass_turn) || is_step(op, &step_take_turn))
+            has_turn = is_step(op, &step_take_turn);
         // A fold with a buffer has a barrier of its own.
         bool is_fold = (op->code == OP_REDUCE || op->code == OP_SCAN) && fold_buffer(op);
-        if (has_turn && (is_fold || is_step(op, &step_barrier) || is_step(op, &step_async_barrier))) return true;
+        if (has_turn && (is_fold || is_step(op, &step_barrier) || is_step(op, &step_async_barrier)))
+            return true;
         if (has_turn && is_step(op, &step_atomic)) return true;
         for (int i = 0; i < op->block_count; i++)
             if (may_wait_with_turn(op->blocks[i], has_turn)) return true;
@@ -127,7 +129,7 @@ static bool may_wait_with_turn(Block *block, bool has_turn) {
 
 void check_turns(Schedule *s) {
     Block *body = op_body(op_body(s->grid)->first);
-    if (!pipeline_of(s)->takes_turns || !may_wait_with_turn(body, true)) return;
+    if (!pipeline_of(s)->takes_turns || !may_wait_with_turn(body, false)) return;
     pipeline_of(s)->takes_turns = false;
     OpList ops = collect_ops(s->func, body);
     FOR_EACH(op, ops)
@@ -149,6 +151,11 @@ static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *use
     for (int i = 1; i < products.count - 1; i++) await_now(func, products.items[i], (ValueList){0});
     if (s->threads < 2 * WARPGROUP || products.count != 2) return true;
     Builder after = builder_after(func, first), before = builder_before(func, last);
+    build_step(&after, &step_pass_turn, NULL, 0, NULL);
+    build_step(&before, &step_take_turn, NULL, 0, NULL);
+    // Outside the loop nobody holds the turn, or a wait for a slot there could need a warpgroup that waits
+    // for it.
+    after = builder_after(func, loop), before = builder_before(func, loop);
     build_step(&after, &step_pass_turn, NULL, 0, NULL);
     build_step(&before, &step_take_turn, NULL, 0, NULL);
     return pipeline_of(s)->takes_turns = true;
@@ -195,13 +202,13 @@ static void signal_turn(Generator *g, bool takes, Reg wanted) {
              REGS(emit_add_int(e, group, FIRST_TURN_BARRIER), wanted));
 }
 
-// The first warpgroup starts with the turn.
+// The last warpgroup gives the first its first turn, and the first takes up the one that is left over.
 void start_turns(Generator *g) {
-    if (pipeline_of(g->s)->takes_turns) signal_turn(g, true, emit_compare_int(g->e, CMP_NE, own_group(g), 0));
+    if (pipeline_of(g->s)->takes_turns) signal_turn(g, false, is_last_group(g));
 }
 
 void finish_turns(Generator *g) {
-    if (pipeline_of(g->s)->takes_turns) signal_turn(g, false, emit_not(g->e, is_last_group(g)));
+    if (pipeline_of(g->s)->takes_turns) signal_turn(g, true, emit_compare_int(g->e, CMP_EQ, own_group(g), 0));
 }
 
 static void generate_turn(Generator *g, Op *op) {
