@@ -32,9 +32,7 @@ def test_corners(options):
     check_passes(*options.split(), CORNERS)
 
 
-@pytest.mark.parametrize(
-    "path", tile_files("examples/fusion"), ids=relative_name
-)
+@pytest.mark.parametrize("path", tile_files("examples/fusion"), ids=relative_name)
 def test_emitted_source_gives_the_same_results(path):
     check_passes("--source", "tiny", path)
 

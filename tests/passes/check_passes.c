@@ -2,7 +2,7 @@
 //
 // Runs each @check through the passes, with the verifier on, and interprets the result.
 // No back end is involved, so a failure is the passes' own. The target "tiny" has limits of a few elements,
-// which sends small inputs down the paths for long axes.
+// which sends small inputs down the paths for long axes, split reductions and chained scans.
 #include "ir/print.h"
 #include "libtile/bindings.h"
 #include "passes/passes.h"

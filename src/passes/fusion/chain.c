@@ -15,7 +15,7 @@ typedef struct Chain {
     int words;            // taken by the scans so far
 } Chain;
 
-static int64_t tile_size(const Emitter *e) { return e->func->target->kind == TARGET_CPU ? 32768 : 8192; }
+static int64_t tile_size(const Emitter *e) { return least_block_elements(e->func->target); }
 static int words_in(DType dtype) { return dtype_bits(dtype) / SLOT_BITS; }
 
 static int words_of(const Node *scan) {

@@ -183,7 +183,9 @@ static void count_terms(Loop *loop) {
     if (loop->in_tile) return;
     Scope *inner = loop->nest.inner;
     Shape shape = frame_shape(loop->e->func, &loop->lanes);
-    loop->in_tile = build_index(&inner->b, shape_size(loop->e->func, &shape));
+    // At least 1, so that the mean of an empty tile is 0 and adds nothing.
+    loop->in_tile = build_index(
+        &inner->b, sym_simplify(sym_max(shape_size(loop->e->func, &shape), sym_int(loop->e->func, 1))));
     loop->seen =
         carry(loop->e, loop->nest.outer, inner, &(Frame){0}, build_int(&loop->nest.outer->b, DT_I64, 0));
     carry_on(inner, &loop->seen,

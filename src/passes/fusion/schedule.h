@@ -32,6 +32,11 @@ bool runs_down_columns(const Schedule *schedule); // the grid, and not a fold, s
 AxisSet looped_axes(const Schedule *schedule, const Sink *sink);
 bool has_products(const Schedule *schedule);
 
+// How many elements make a block's start worth while.
+static inline int64_t least_block_elements(const Target *target) {
+    return target->max_tile_bytes / (target->kind == TARGET_CPU ? 32 : 16);
+}
+
 // Whether the grid leaves most of the machine idle while each block has much to do.
 bool is_starved(Formula *formula, const Schedule *schedule);
 

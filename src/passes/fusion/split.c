@@ -29,14 +29,15 @@ static bool has_deep_terms(const Formula *formula, const Schedule *schedule) {
 static Appetite appetite_of(const Formula *formula, const Schedule *schedule) {
     const Target *target = formula->func->target;
     int64_t cores = formula->func->options->cores ? formula->func->options->cores : target->cores;
-    if (target->kind == TARGET_CPU) {
-        if (has_products(schedule)) return (Appetite){cores, 64, 64, 2048};
-        return runs_down_columns(schedule) ? (Appetite){cores, 1, 256, 256} : (Appetite){cores, 1, 1, 32768};
+    bool is_cpu = target->kind == TARGET_CPU;
+    if (has_products(schedule)) {
+        int64_t depth =
+            has_deep_terms(formula, schedule) ? target->max_dot_length / 2 : 2 * target->max_dot_length;
+        return (Appetite){is_cpu ? cores : (cores + 1) / 2, 64, 64, depth};
     }
-    if (has_products(schedule))
-        return (Appetite){(cores + 1) / 2, 64, 64, has_deep_terms(formula, schedule) ? 128 : 512};
-    return runs_down_columns(schedule) ? (Appetite){4 * cores, 1, 64, 128}
-                                       : (Appetite){2 * cores, 1, 1, 8192};
+    int64_t columns = runs_down_columns(schedule) ? (is_cpu ? 256 : 64) : 1;
+    int64_t blocks = is_cpu ? cores : columns > 1 ? 4 * cores : 2 * cores;
+    return (Appetite){blocks, 1, columns, max_i64(least_block_elements(target) / columns, 2)};
 }
 
 // About how many blocks `axes` give.
@@ -174,8 +175,10 @@ static Node *over_one_part(const Splitter *splitter, const Node *reduction, Node
     return node_rebuild(splitter->formula, &like, operands);
 }
 
+// At least 1, so that the mean of no terms is 0 and adds nothing.
 static Node *count_as(Formula *formula, Sym *count, DType dtype) {
-    return node_unary(formula, FN_CONVERT, dtype, node_index(formula, count));
+    return node_unary(formula, FN_CONVERT, dtype,
+                      node_index(formula, sym_max(count, sym_int(formula->func, 1))));
 }
 
 // A follower takes its shift from its own part.
@@ -216,8 +219,9 @@ static Node *merge_follower(const Splitter *splitter, Node *sum, const Follow *f
         return restore_nan(formula, follow, merge_terms(splitter, sum, &term), overall);
     }
     Node *count = count_as(formula, reduced_count(formula, map_get(&splitter->partials, sum)), sum->dtype);
-    Node *offset = node_binary(formula, FN_SUB, node_binary(formula, FN_DIV, own, count),
-                               node_replace(formula, follow->shift, follow->leader, overall));
+    Node *mean =
+        node_binary(formula, FN_DIV, overall, count_as(formula, reduced_count(formula, sum), sum->dtype));
+    Node *offset = node_binary(formula, FN_SUB, node_binary(formula, FN_DIV, own, count), mean);
     Node *term =
         node_binary(formula, FN_ADD, part,
                     node_binary(formula, FN_MUL, node_binary(formula, FN_MUL, offset, offset), count));
@@ -279,7 +283,7 @@ static bool choose_parts(Splitter *splitter, const Schedule *schedule, const Nod
         sym_floor_div(point_count(formula, bound_axes(reduction)), sym_int(func, appetite.least_terms));
     Sym *wanted =
         sym_min(sym_floor_div(sym_int(func, min_i64(2 * appetite.blocks, MAX_PARTS)), blocks), most);
-    int64_t unit = place + 1 == reduction->bound.count ? ALIGNMENT : 1;
+    int64_t unit = place + 1 == reduction->bound.count ? min_i64(ALIGNMENT, appetite.least_terms) : 1;
     Sym *size = sym_scale(sym_max(sym_ceil_div(length, sym_scale(sym_max(wanted, one), unit)), one), unit);
     Sym *count = sym_min(sym_ceil_div(length, size), sym_int(func, min_i64(2 * appetite.blocks, MAX_PARTS)));
     splitter->part = formula_axis(formula, count, ~(AxisSet)0);
