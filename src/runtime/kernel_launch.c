@@ -66,10 +66,11 @@ COLD static tile_status map_blank(const Frame *frame, bool is_written, GpuTensor
 }
 
 static tile_status encode_map(const Frame *frame, const PlanTensorMap *planned, void *encoded) {
-    GpuTensorMap map = {.address = as_pointer(frame->registers[planned->address]),
-                        .element_bytes = planned->element_bytes,
-                        .rank = planned->rank,
-                        .swizzle_bytes = planned->swizzle_bytes};
+    GpuTensorMap map; // clearing its unused axes would cost as much as the rest
+    map.address = as_pointer(frame->registers[planned->address]);
+    map.element_bytes = planned->element_bytes;
+    map.rank = planned->rank;
+    map.swizzle_bytes = planned->swizzle_bytes;
     bool empty = false;
     for (int axis = 0; axis < map.rank; axis++) {
         int64_t length = (int64_t)frame->registers[planned->lengths[axis]];

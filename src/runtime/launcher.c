@@ -25,6 +25,12 @@ static int64_t saturated_size(int64_t a, int64_t b, int64_t c) {
     return min_i64(min_i64(product, PLAN_SIZE_LIMIT) + c, PLAN_SIZE_LIMIT);
 }
 
+// Cost models divide by the number of cores many times, and a narrow division is much the faster.
+static int64_t quick_ceil_div(int64_t a, int64_t b) {
+    bool is_narrow = b > 0 && (uint64_t)(a | b) <= INT32_MAX;
+    return is_narrow ? ((uint32_t)a + (uint32_t)b - 1) / (uint32_t)b : ceil_div(a, b);
+}
+
 static int64_t magic_multiplier(int64_t divisor) {
     if (divisor < 1 || divisor > (int64_t)1 << 31) return 0;
     int shift = floor_log2(next_power_of_two(divisor));
@@ -54,10 +60,8 @@ static tile_status run_steps(Frame *frame, uint32_t start) {
         switch ((Step)step->step) {
         case STEP_END: return NULL;
         case STEP_MUL_ADD: registers[target] = wrapping_add(wrapping_mul(a, b), c); break;
-        case STEP_FLOOR_DIV:
-            registers[target] = is_power_of_two(b) ? a >> floor_log2(b) : floor_div(a, b);
-            break;
-        case STEP_CEIL_DIV: registers[target] = ceil_div(a, b); break;
+        case STEP_FLOOR_DIV: registers[target] = floor_div(a, b); break;
+        case STEP_CEIL_DIV: registers[target] = quick_ceil_div(a, b); break;
         case STEP_MOD: registers[target] = is_power_of_two(b) ? a & (b - 1) : floor_mod(a, b); break;
         case STEP_MIN: registers[target] = min_i64(a, b); break;
         case STEP_MAX: registers[target] = max_i64(a, b); break;
@@ -68,6 +72,10 @@ static tile_status run_steps(Frame *frame, uint32_t start) {
         case STEP_GUARD:
             if (a < b || a > c) return miss_guard(frame);
             break;
+        case STEP_GUARD_BITS:
+            if (a & b) return miss_guard(frame);
+            break;
+        case STEP_SHIFT: registers[target] = wrapping_add(a, c) >> b; break;
         case STEP_CHECK:
             if (a != b)
                 return fail_with_message(plan, TILE_ERROR_ARGUMENT,

@@ -38,6 +38,8 @@ typedef enum Step {
     STEP_CHECK,         // fails with message `target` unless a == b
     STEP_JUMP_AT_LEAST, // to `target` if a >= b
     STEP_LAUNCH,        // kernel `target`
+    STEP_SHIFT,         // (a + c) >> b
+    STEP_GUARD_BITS,    // the call needs another variant if a & b is not 0
 } Step;
 
 typedef struct Instruction {

@@ -6,6 +6,7 @@
 #include "libtile/plan/writer.h"
 #include "libtile/targets.h"
 #include "runtime/arguments.h"
+#include "support/integers.h"
 
 #include <string.h>
 
@@ -86,6 +87,14 @@ static PlanArray write_results(PlanWriter *w) {
 
 static void write_guards(PlanWriter *w) {
     FOR_EACH(guard, w->func->guards) {
+        const Atom *atom = sym_as_atom(guard->sym);
+        if (atom && atom->kind == ATOM_MOD && !guard->low && !guard->high && sym_is_int(atom->right) &&
+            is_power_of_two(atom->right->constant)) {
+            Register dividend = register_of_sym(w, atom->left);
+            write_step(w, STEP_GUARD_BITS, 0, dividend, register_of_int(w, atom->right->constant - 1),
+                       REGISTER_ZERO);
+            continue;
+        }
         Register value = register_of_sym(w, guard->sym), low = register_of_int(w, guard->low);
         write_step(w, STEP_GUARD, 0, value, low, register_of_int(w, guard->high));
     }
@@ -93,8 +102,7 @@ static void write_guards(PlanWriter *w) {
 
 static PlanMessage plan_message(PlanWriter *w, Location location, const char *text) {
     SourceLine place = source_line_of(w->context, location);
-    PlanMessage message = {
-        .line = place.line, .column = place.column, .length = place.length, .axis = -1};
+    PlanMessage message = {.line = place.line, .column = place.column, .length = place.length, .axis = -1};
     message.text = write_string(w, text && *text ? text : "an assert failed");
     message.path = write_string(w, place.path);
     message.source_line = write_string(w, place.text);

@@ -1,6 +1,8 @@
 // Expressions as plan instructions. Each is computed where it is first needed, and once.
 #include "libtile/plan/writer.h"
 
+#include "support/integers.h"
+
 #include <string.h>
 
 typedef struct Scope {
@@ -98,6 +100,12 @@ Register register_of_value(PlanWriter *w, Value *value) {
     internal_error(w->context, "the launch plan needs %%%d, which the host does not have", value->id);
 }
 
+static Register compute_shift(PlanWriter *w, Sym *dividend, int bits) {
+    Register terms = register_of_sym(w, sym_offset(dividend, wrapping_mul(dividend->constant, -1)));
+    Register amount = register_of_int(w, bits);
+    return compute(w, STEP_SHIFT, terms, amount, register_of_int(w, dividend->constant));
+}
+
 static Register register_of_atom(PlanWriter *w, Atom *atom) {
     static const Step steps[] = {[ATOM_FLOOR_DIV] = STEP_FLOOR_DIV,
                                  [ATOM_CEIL_DIV] = STEP_CEIL_DIV,
@@ -108,6 +116,8 @@ static Register register_of_atom(PlanWriter *w, Atom *atom) {
     if (atom->kind == ATOM_VALUE) return register_of_value(w, atom->value);
     const Known *known = recall(w, atom);
     if (known) return known->place;
+    if (atom->kind == ATOM_FLOOR_DIV && sym_is_int(atom->right) && is_power_of_two(atom->right->constant))
+        return remember(w, atom, compute_shift(w, atom->left, floor_log2(atom->right->constant)), w->scope);
     Register left = register_of_sym(w, atom->left), right = register_of_sym(w, atom->right);
     return remember(w, atom, compute(w, steps[atom->kind], left, right, REGISTER_ZERO), w->scope);
 }
@@ -128,7 +138,10 @@ Register register_of_sym(PlanWriter *w, Sym *sym) {
     if (sym_as_atom(sym)) return register_of_atom(w, sym_as_atom(sym));
     const Known *known = recall(w, sym);
     if (known) return known->place;
-    Register sum = register_of_int(w, sym->constant);
-    for (int i = 0; i < sym->term_count; i++) sum = add_term(w, &sym->terms[i], sum);
+    // Guards that compare costs share their first term, so that is remembered by itself.
+    bool starts_with_term = !sym->constant && sym->term_count > 1;
+    Register sum = starts_with_term ? register_of_sym(w, sym_term(w->func, sym->terms))
+                                    : register_of_int(w, sym->constant);
+    for (int i = starts_with_term; i < sym->term_count; i++) sum = add_term(w, &sym->terms[i], sum);
     return remember(w, sym, sum, w->scope);
 }
