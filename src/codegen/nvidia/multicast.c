@@ -42,12 +42,20 @@ static bool adds_no_wave(Schedule *s, int paired) {
     return example <= 0;
 }
 
+// Blocks that keep step lose a little, which pays only where rows straddle cache lines and so cost double.
+// A chain of products is bound by the arithmetic between them instead.
+static bool is_bound_by_copies(Schedule *s, OpList ops) {
+    FOR_EACH(op, ops)
+        if (has_product(*op) && product_of(*op)->factors[0].in_registers) return false;
+    FOR_EACH(transfer, pipeline_of(s)->transfers)
+        if (!has_rows_of(access_source((*transfer)->load), LINE_BYTES)) return true;
+    return false;
+}
+
 void share_between_blocks(Schedule *s, OpList ops) {
     Pipeline *pipeline = pipeline_of(s);
     if (!pipeline->has_group_products || s->hints.cluster == 1 || !can_repeat(ops)) return;
-    // A chain of products is bound by the arithmetic between them, and only loses by keeping step.
-    FOR_EACH(op, ops)
-        if (has_product(*op) && product_of(*op)->factors[0].in_registers && s->hints.cluster < 2) return;
+    if (s->hints.cluster < 2 && !is_bound_by_copies(s, ops)) return;
     int count = s->grid->loop.domain_count;
     Reach *reaches = NEW_ARRAY(s->context, Reach, count);
     int64_t *bytes = NEW_ARRAY(s->context, int64_t, count);

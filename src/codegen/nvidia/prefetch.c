@@ -256,14 +256,19 @@ bool claim_rings(Schedule *s, int64_t spare) {
         spare -= (*ring)->stages * ((*ring)->slot_bytes + BARRIER_BYTES);
     }
     if (spare < 0) return false;
-    // Loops get depth first, but a second slot for the others, which spans iterations, comes early if it is small.
+    // Loops get depth first, but a second slot for the others, which spans iterations, comes early if it is
+    // small.
     int64_t trip_bytes = 0;
-FOR_EACH(ring, pipeline->rings) trip_bytes += (*ring)->in_loop ? (*ring)->slot_bytes : 0;
-int most = s->hints.stages > 0 ? (int)min_i64(s->hints.stages, 2 * (int64_t)MAX_STAGES) : MAX_STAGES;
+    FOR_EACH(ring, pipeline->rings) trip_bytes += (*ring)->in_loop ? (*ring)->slot_bytes : 0;
+    int most = s->hints.stages > 0 ? (int)min_i64(s->hints.stages, 2 * (int64_t)MAX_STAGES) : MAX_STAGES;
     for (int depth = 1; depth <= most + 1; depth++)
         FOR_EACH(item, pipeline->rings) {
             Ring *ring = *item;
-            int wanted = ring->in_loop ? (int)min_i64(depth, most) : depth >= (ring->slot_bytes <= trip_bytes ? 3 : 5) || depth > most ? 2 : 1;
+            // A slot that is released a trip late does not count against the hint.
+            int wanted = ring->in_loop
+                             ? (int)min_i64(depth, most + (s->hints.stages > 0 ? ring->least_stages - 1 : 0))
+                         : depth >= (ring->slot_bytes <= trip_bytes ? 3 : 5) || depth > most ? 2
+                                                                                             : 1;
             if (ring->stages >= wanted || spare < ring->slot_bytes + BARRIER_BYTES) continue;
             ring->stages++;
             spare -= ring->slot_bytes + BARRIER_BYTES;

@@ -151,7 +151,8 @@ static void generate_tma_load(Generator *g, Op *op) {
         Reg arguments[8] = {emit_add_int(e, start, panel * sharers * box_bytes), tensor_map_address(g, map),
                             barrier_address(g, slot->ring, slot->ring->slot, SIGNAL_FULL)};
         for (int i = 0; i < map->rank; i++)
-            arguments[3 + i] = box_coordinate(g, sym_offset(op->machine.syms[i], i ? 0 : panel * map->box[0]));
+            arguments[3 + i] =
+                box_coordinate(g, sym_offset(op->machine.syms[i], i ? 0 : panel * map->box[0]));
         arguments[4] = emit_add(e, arguments[4], emit_mul_int(e, part, map->box[1]));
         emit_ptx(g, text, context_format(g->context, "r,l,r%.*s", 2 * map->rank, ",r,r,r,r,r"), 3 + map->rank,
                  arguments);
@@ -169,8 +170,9 @@ static void generate_async_copy(Generator *g, Op *op) {
         syms[2 + axis] = sym_sub(sym_offset(slot->shape.lengths[axis], -1), syms[axis]);
     Addresses from = addresses_of(g, op), to = addresses_in(g, slot, COUNT_OF(syms), syms, from.layout);
     int width = vector_width(op), bytes = width * dtype_bytes(slot->dtype), registers[16];
-    const char *text = context_format(g->context, "@$3 cp.async.%s.shared.global [$0], [$1], %d, $2;",
-                                      bytes == 16 ? "cg" : "ca", bytes);
+    const char *text =
+        context_format(g->context, "@$3 cp.async.%s.shared.global.L2::128B [$0], [$1], %d, $2;",
+                       bytes == 16 ? "cg" : "ca", bytes);
     Reg owner = is_first_holder(g, from.layout);
     for (int reg = 0; reg < layout_register_count(from.layout); reg++) {
         if (!vector_at(op, reg, width, registers)) continue;

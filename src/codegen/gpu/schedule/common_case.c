@@ -27,6 +27,16 @@ static void assume_tidy_tensor(Func *func, Value *tensor) {
     assume_multiple(tensor->shape.lengths[inner], vector);
 }
 
+bool has_rows_of(Value *tensor, int64_t bytes) {
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        Sym *stride = tensor->strides[axis];
+        if (!prove_equal(stride, sym_int(stride->func, 1)) &&
+            !assume_multiple(stride, 8 * bytes / dtype_bits(tensor->dtype)))
+            return false;
+    }
+    return true;
+}
+
 static void assume_small_domains(const Op *op) {
     for (int i = 0; i < op->loop.domain_count; i++) assume_at_most(op->loop.domains[i]->high, SMALL_EXTENT);
 }
@@ -41,11 +51,11 @@ static void assume_small_divisor(Func *func, const Op *op) {
 
 void assume_common_case(Func *func, Op *grid) {
     FOR_EACH(dimension, func->dimensions) assume_small_scalar(func, *dimension);
-FOR_EACH(parameter, func->parameters) assume_small_scalar(func, parameter->value);
-ValueList captured = captured_values(func, grid);
-FOR_EACH(value, captured)
-    if (is_tensor(*value)) assume_tidy_tensor(func, *value);
-assume_small_domains(grid);
+    FOR_EACH(parameter, func->parameters) assume_small_scalar(func, parameter->value);
+    ValueList captured = captured_values(func, grid);
+    FOR_EACH(value, captured)
+        if (is_tensor(*value)) assume_tidy_tensor(func, *value);
+    assume_small_domains(grid);
     OpList ops = collect_ops(func, op_body(grid));
     FOR_EACH(op, ops) {
         if ((*op)->code == OP_LOOP) assume_small_domains(*op);

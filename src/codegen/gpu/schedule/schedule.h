@@ -46,6 +46,9 @@ void note(Schedule *s, const char *format, ...) PRINTF_LIKE(2); // for `explain`
 // Extents and strides up to this let indices be 32-bit, with room for a sum of two.
 enum { SMALL_EXTENT = (1 << 30) - 1 };
 
+enum { LINE_BYTES = 128 };
+bool has_rows_of(Value *tensor, int64_t bytes); // asks whether its strides are multiples of that
+
 // The passes, in order.
 void assume_common_case(Func *func, Op *grid);
 void plan_products(Schedule *s); // and the number of threads

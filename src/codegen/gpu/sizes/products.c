@@ -13,7 +13,7 @@ enum {
     ITERATION_CYCLES = 1200,
     BYTES_PER_CYCLE = 125, // the cost of operand traffic that overlaps the product, fitted on an H100
     OUTPUTS_PER_CYCLE = 24,
-    LINE_BYTES = 128,
+
 };
 
 typedef struct Candidate {
@@ -67,16 +67,6 @@ static int64_t nominal_trips(const Search *search, const Op *op) {
                      : NOMINAL_TRIPS;
     }
     return min_i64(trips, 1 << 16);
-}
-
-static bool has_rows_of(Value *tensor, int64_t bytes) {
-    for (int axis = 0; axis < tensor->shape.rank; axis++) {
-        Sym *stride = tensor->strides[axis];
-        if (!prove_equal(stride, sym_int(stride->func, 1)) &&
-            !assume_multiple(stride, 8 * bytes / dtype_bits(tensor->dtype)))
-            return false;
-    }
-    return true;
 }
 
 static bool is_plain_load(Func *func, Value *source) {
