@@ -254,7 +254,8 @@ def flash_decode(t: Inputs, B: int, H: int, G: int, S: int, D: int, lengths: tup
 def paged_attention(t: Inputs, B: int, H: int, G: int, L: int, Z: int, D: int) -> Problem:
     q, k, v = t.normal(B, H, D), t.normal(B * L, Z, G, D), t.normal(B * L, Z, G, D)
     table = torch.randperm(B * L, device=t.device).view(B, L).int()
-    lengths = t.int32([0, *(L * Z - 7 * b for b in range(B - 1))])
+    shortest = 1 if t.is_gpu else 0  # on a GPU, SDPA does not give zeros for a row with no keys
+    lengths = t.int32([shortest, *(L * Z - 7 * b for b in range(B - 1))])
 
     def reference() -> Any:
         keys, values = (pages[table].flatten(1, 2).transpose(1, 2) for pages in (k, v))
