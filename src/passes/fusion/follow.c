@@ -129,7 +129,10 @@ static Follow follow_mean(Formula *formula, Node *sum) {
         !same_range(sum, total))
         return (Follow){0};
     Sym *divisor = integer_under(formula, mean->operands[1]);
-    if (!divisor || !prove_equal(divisor, reduced_count(formula, sum))) return (Follow){0};
+    Sym *count = reduced_count(formula, sum);
+    if (!divisor ||
+        !(prove_equal(divisor, count) || prove_equal(divisor, sym_max(count, sym_int(formula->func, 1)))))
+        return (Follow){0};
     return (Follow){.rule = FOLLOWS_MEAN, .leader = total, .shift = mean};
 }
 
