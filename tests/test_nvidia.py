@@ -30,6 +30,7 @@ CASES = [
     ("eight_bit_integers", "sm_90a", "", ["wgmma m64n64k32", "prefetch b: TMA"]),
     ("eight_bit_integers", "sm_80", "", ["mma.sync m16n8k32"]),
     ("rounded_to_tf32", "sm_90a", "", ["wgmma m64n64k8"]),
+    ("dequantised", "sm_90a", "--set cores=2", ["prefetch a: TMA", "prefetch a computed factor"]),
     ("rounded_to_tf32", "sm_80", "", ["mma.sync m16n8k8"]),
     ("full_precision", "sm_90a", "", ["scalar_product", "prefetch a: TMA"]),
     ("odd_sizes", "sm_90a", "", ["product 128x176x48"]),

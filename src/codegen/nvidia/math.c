@@ -30,6 +30,9 @@ static Reg convert_one(const Elementwise *math, DType from, DType to, Reg x) {
     if (to == DT_F16 || to == DT_BF16)
         return emit_reinterpret(e, emit_float_resize(e, x, to == DT_F16 ? type_float(e, 16) : type_bfloat(e)),
                                 i16);
+    if (to == DT_TF32 && is_hopper(((const Generator *)math->data)->func))
+        return emit_reinterpret(
+            e, emit_asm(e, "cvt.rn.tf32.f32 $0, $1;", "=r,f", ASM_PURE, type_int(e, 32), REGS(x)), f32);
     // These saturate, and turn NaN into 0.
     if (to == DT_I32 || to == DT_U32)
         return emit_asm(e, to == DT_I32 ? "cvt.rzi.s32.f32 $0, $1;" : "cvt.rzi.u32.f32 $0, $1;", "=r,f",

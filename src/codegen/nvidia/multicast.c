@@ -12,7 +12,7 @@ static bool can_repeat(OpList ops) {
 }
 
 static bool can_share(const Schedule *s, Reach *reach, const Transfer *transfer) {
-    if (!transfer->map || !is_in_loop(s, transfer->load) || transfer->map->box[1] % 16) return false;
+    if (!transfer->map || !is_in_loop(s, transfer->source) || transfer->map->box[1] % 16) return false;
     for (int i = 0; i < transfer->map->rank; i++)
         if (is_barred_sym(reach, transfer->start[i])) return false;
     return true;
@@ -23,7 +23,7 @@ static int64_t shared_bytes(Schedule *s, Reach *reach) {
     int64_t bytes = 0;
     FOR_EACH(transfer, pipeline_of(s)->transfers) {
         if (!can_share(s, reach, *transfer)) continue;
-        if (is_under_barred_control(reach, (*transfer)->load)) return 0;
+        if (is_under_barred_control(reach, (*transfer)->source)) return 0;
         bytes += buffer_of((*transfer)->slot)->bytes;
     }
     return bytes;
@@ -48,7 +48,7 @@ static bool is_bound_by_copies(Schedule *s, OpList ops) {
     FOR_EACH(op, ops)
         if (has_product(*op) && product_of(*op)->factors[0].in_registers) return false;
     FOR_EACH(transfer, pipeline_of(s)->transfers)
-        if (!has_rows_of(access_source((*transfer)->load), LINE_BYTES)) return true;
+        if ((*transfer)->map && !has_rows_of(access_source((*transfer)->source), LINE_BYTES)) return true;
     return false;
 }
 

@@ -1,7 +1,7 @@
 // NVIDIA's half of the GPU back end: PTX for sm_80 and later.
 //
-// Factors that are plain loads reach shared memory through rings, which a producer role fills ahead of the
-// computing role, by TMA on Hopper and by cp.async otherwise. On sm_90a products are wgmma.
+// Factors reach shared memory through rings, which a producer role fills ahead of the computing role: by TMA
+// on Hopper, by cp.async, or through its registers. On sm_90a products are wgmma.
 #pragma once
 
 #include "codegen/gpu/emit/generator.h"
@@ -17,7 +17,7 @@ typedef struct Ring {
     int index;
     int stages, least_stages;
     int64_t slot_bytes, tma_bytes;
-    bool has_async_copies, read_by_threads, in_loop;
+    bool has_async_copies, has_stores, read_by_threads, in_loop;
     bool is_shared;           // both blocks of a pair write its slots, so both must have released them
     int64_t offset, barriers; // in shared memory
     Reg counters;             // the role's own: see rings.c
@@ -30,13 +30,14 @@ typedef struct Slot {
     Ring *ring;
 } Slot;
 
-// A load that the producer performs.
+// A factor that the producer brings: a load that it copies, or arithmetic on loads that it computes.
 typedef struct Transfer {
-    Op *load;
-    Value *slot;
+    Op *source;
+    bool is_computed;
+Value *slot;
     const TensorMap *map;       // NULL for cp.async
     Sym *start[5];              // the box's coordinates, innermost first
-    Op *first_user, *last_user; // in the load's block
+    Op *first_user, *last_user; // in the source's block
     unsigned contracted_axes;
     bool read_by_threads;
     bool is_shared; // each block of a pair loads half of it for both

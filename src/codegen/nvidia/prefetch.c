@@ -1,18 +1,21 @@
-// Moves the loads behind factors into rings, and gives them to a producer role.
+// Moves the work behind factors into rings, and gives it to a producer role.
 //
 // The producer is a copy of the computing role with everything removed but the control flow and arithmetic
 // that its loads need. Both meet each ring in the same order, so they cannot wait for each other in a cycle.
 #include "codegen/nvidia/nvidia.h"
 #include "support/integers.h"
 
-enum { MAX_STAGES = 8, BARRIER_BYTES = 16, SLOT_ALIGNMENT = 1024 };
+enum { MAX_STAGES = 8, BARRIER_BYTES = 16, SLOT_ALIGNMENT = 1024, MAX_COMPUTED_BYTES = 32 << 10 };
 
-static bool can_produce(Reach *reach, const Op *load) {
-    Scalar fill;
-    if (reach->barred[op_result(load)->id] || !value_constant(access_value(load), &fill) || fill ||
-        element_bits(access_source(load)) < 8)
-        return false;
-    return !is_under_barred_control(reach, load);
+static bool can_produce(Reach *reach, const Op *source) {
+    return !reach->barred[op_result(source)->id] && !is_under_barred_control(reach, source);
+}
+
+// Computing a factor takes registers, which a chain of products cannot spare.
+static bool can_compute_factors(OpList ops) {
+    FOR_EACH(op, ops)
+        if (has_product(*op) && (!is_step(*op, &step_group_product) || product_of(*op)->factors[0].in_registers)) return false;
+    return true;
 }
 
 static bool same_format(const Value *a, const Value *b) {
@@ -22,27 +25,30 @@ static bool same_format(const Value *a, const Value *b) {
 }
 
 static bool choose_copy(Schedule *s, Transfer *transfer) {
-    const Access *access = access_of(transfer->load);
     const Buffer *buffer = buffer_of(transfer->slot);
+int natural = natural_inner_axis(op_result(transfer->source));
+if (transfer->is_computed) return (natural < 0 || natural == buffer->inner_axis) && buffer->bytes <= MAX_COMPUTED_BYTES && s->threads <= 2 * WARPGROUP;
+const Access *access = access_of(transfer->source);
+Scalar fill;
+if (!value_constant(access_value(transfer->source), &fill) || fill || element_bits(access_source(transfer->source)) < 8) return false;
     int bytes = dtype_bytes(transfer->slot->dtype), inner = buffer->inner_axis, box[2];
-    if (access->inner_axis != inner) return false;
+    if (natural != inner) return false;
     box[inner] = buffer->swizzle / bytes;
     box[!inner] = extent_of(transfer->slot, !inner);
-    transfer->map = tensor_map_for(s, transfer->load, inner, box, buffer->swizzle, transfer->start);
+    transfer->map = tensor_map_for(s, transfer->source, inner, box, buffer->swizzle, transfer->start);
     return transfer->map || (access->width * bytes >= 4 && !access->is_ragged);
 }
 
-static Transfer *transfer_for(Schedule *s, Op *product, int side, Op *load, bool transposed) {
+static Transfer *transfer_for(Schedule *s, Op *product, int side, Op *source, bool transposed) {
     Pipeline *pipeline = pipeline_of(s);
     Op *user = product;
-    while (user->parent != load->parent) user = op_parent(user);
+    while (user->parent != source->parent) user = op_parent(user);
     Builder b = builder_before(s->func, user);
-    Transfer wanted = {
-        load, build_factor_buffer(&b, product_of(product), side, transposed, access_of(load)->inner_axis),
+    Transfer wanted = {source, !has_access(source), build_factor_buffer(&b, product_of(product), side, transposed, natural_inner_axis(op_result(source))),
         .first_user = user, .last_user = user};
     op_remove(wanted.slot->op);
     FOR_EACH(known, pipeline->transfers) {
-        if ((*known)->load != load || !same_format((*known)->slot, wanted.slot)) continue;
+        if ((*known)->source != source || !same_format((*known)->slot, wanted.slot)) continue;
         (*known)->last_user = user;
         buffer_of((*known)->slot)->read_async |= buffer_of(wanted.slot)->read_async;
         return *known;
@@ -63,7 +69,7 @@ static Ring *ring_for(Schedule *s, const Ring *wanted, const Op *user) {
         Ring *ring = *known;
         bool is_free = ring->slot_bytes == wanted->slot_bytes && ring->tma_bytes == wanted->tma_bytes &&
                        ring->has_async_copies == wanted->has_async_copies &&
-                       ring->is_shared == wanted->is_shared;
+                       ring->has_stores == wanted->has_stores && ring->is_shared == wanted->is_shared;
         FOR_EACH(other, pipeline->transfers)
             is_free &=
                 !(*other)->wait || (*other)->wait->machine.data != ring || !are_nested((*other)->wait, user);
@@ -82,7 +88,7 @@ static Ring *ring_for(Schedule *s, const Ring *wanted, const Op *user) {
 static void zero_past_edge(Builder *b, const Transfer *transfer, int axis) {
     Func *func = b->func;
     Value *slot = transfer->slot;
-    Sym *length = op_result(transfer->load)->shape.lengths[axis];
+    Sym *length = op_result(transfer->source)->shape.lengths[axis];
     Op *branch = build_if(
         b, build_binary(b, FN_LT, build_index(b, length), build_index(b, slot->shape.lengths[axis])));
     Builder inside = builder_in(b, branch->blocks[0]), otherwise = builder_in(b, branch->blocks[1]);
@@ -101,14 +107,15 @@ static bool travel_together(const Transfer *a, const Transfer *b) {
 
 static void form_ring(Schedule *s, const Transfer *first) {
     Pipeline *pipeline = pipeline_of(s);
-    Ring wanted = {.least_stages = 1, .in_loop = is_in_loop(s, first->load)};
+    Ring wanted = {.least_stages = 1, .in_loop = is_in_loop(s, first->source)};
     FOR_EACH(item, pipeline->transfers) {
         if (!travel_together(first, *item)) continue;
         Buffer *buffer = buffer_of((*item)->slot);
         buffer->offset = wanted.slot_bytes;
         wanted.slot_bytes += round_up(buffer->bytes, SLOT_ALIGNMENT);
         wanted.tma_bytes += (*item)->map ? buffer->bytes : 0;
-        wanted.has_async_copies |= !(*item)->map;
+        wanted.has_async_copies |= !(*item)->map && !(*item)->is_computed;
+wanted.has_stores |= (*item)->is_computed;
         wanted.is_shared |= (*item)->is_shared;
     }
     Ring *ring = ring_for(s, &wanted, first->first_user);
@@ -129,7 +136,7 @@ static void form_ring(Schedule *s, const Transfer *first) {
         ring->read_by_threads |= transfer->read_by_threads;
         for (int axis = 0; axis < 2 && transfer->map; axis++)
             if (transfer->contracted_axes >> axis & 1 &&
-                !ends_with_tensor(s->func, transfer->load, axis, extent_of(transfer->slot, axis)))
+                !ends_with_tensor(s->func, transfer->source, axis, extent_of(transfer->slot, axis)))
                 zero_past_edge(&before, transfer, axis);
     }
 }
@@ -138,17 +145,18 @@ void prefetch_factors(Schedule *s) {
     Pipeline *pipeline = pipeline_of(s);
     OpList ops = collect_ops(s->func, op_body(s->grid));
     Reach reach = find_reach(s->func, ops, NULL);
+bool computes = can_compute_factors(ops);
     FOR_EACH(item, ops) {
         Op *op = *item;
         // Outside a loop, only the TMA makes a producer worth its threads.
         if (!has_product(op) || (!is_step(op, &step_group_product) && !is_in_loop(s, op))) continue;
         for (int side = 0; side < 2; side++) {
             bool transposed;
-            Op *load = defined_by_step(factor_source(op->operands[side], &transposed), &step_load);
-            if (product_of(op)->factors[side].in_registers) continue;
-            Transfer *transfer =
-                load && can_produce(&reach, load) ? transfer_for(s, op, side, load, transposed) : NULL;
-            if (!transfer) continue;
+            Value *source = factor_source(op->operands[side], &transposed);
+bool is_wanted = defined_by_step(source, &step_load) || (computes && defined_by(source, OP_MAP) && is_in_loop(s, source->op));
+if (!is_wanted || product_of(op)->factors[side].in_registers || !can_produce(&reach, source->op)) continue;
+Transfer *transfer = transfer_for(s, op, side, source->op, transposed);
+if (!transfer) continue;
             transfer->contracted_axes |= 1u << contracted_axis(side, transposed);
             transfer->read_by_threads |= !is_step(op, &step_group_product);
             ((Product *)product_of(op))->factors[side].transposed = transposed;
@@ -162,14 +170,20 @@ void prefetch_factors(Schedule *s) {
 
 static void build_copy(Schedule *s, Builder *b, const Transfer *transfer, Mapping *mapping) {
     Func *func = s->func;
-    Value *slot = mapped_value(mapping, transfer->slot), *tensor = tensor_root(access_source(transfer->load));
+    Value *slot = mapped_value(mapping, transfer->slot), *source = mapped_value(mapping, op_result(transfer->source));
+if (transfer->is_computed) {
+    note(s, "prefetch a computed factor: through the producer's registers");
+    write_factor(b, slot, source, transfer->contracted_axes);
+    return;
+}
+Value *tensor = tensor_root(access_source(transfer->source));
     note(s, "prefetch %s: %s", tensor->name ? tensor->name : "workspace",
          transfer->is_shared ? "TMA, multicast"
          : transfer->map     ? "TMA"
                              : "cp.async");
     if (!transfer->map && is_hopper(func) && s->hints.tma >= 0)
         add_miss(
-            s->context, &s->kernel->misses, transfer->load->location, "this factor is not loaded by the TMA",
+            s->context, &s->kernel->misses, transfer->source->location, "this factor is not loaded by the TMA",
             "index it with spans or slices, with no mask, from rows that start at multiples of 16 bytes");
     if (transfer->map) {
         Op *op = build_step(b, transfer->is_shared ? &step_tma_multicast : &step_tma_load, transfer->map, 1,
@@ -178,7 +192,7 @@ static void build_copy(Schedule *s, Builder *b, const Transfer *transfer, Mappin
         op_apply_mapping(op, mapping);
         return;
     }
-    Op *op = clone_op(b, mapped_value(mapping, op_result(transfer->load))->op, &(Mapping){.func = func});
+    Op *op = clone_op(b, source->op, &(Mapping){.func = func});
     op->machine.info = &step_async_copy.info;
     op_add_operand(func, op, slot);
     Access *access = access_edit(func, op);
@@ -218,10 +232,10 @@ static void strip_to_producer(Schedule *s, Op *role, Mapping *mapping) {
 }
 
 // A block starts with equal shares of the 65,536 registers; the producer then gives most of its own away.
-static void share_registers(Role *compute, Role *producer) {
+static void share_registers(Role *compute, Role *producer, bool computes) {
     int groups = compute->threads / WARPGROUP, pool = 512 / (groups + 1) / 8 * 8 * (groups + 1);
     if (groups < 2) return;
-    int wanted = producer->is_one_thread ? 24 : 72;
+    int wanted = producer->is_one_thread ? 24 : computes ? 120 : 72;
     compute->registers = (int)min_i64(240, (int64_t)(pool - wanted) / groups / 8 * 8);
     producer->registers = pool - groups * compute->registers;
 }
@@ -235,9 +249,13 @@ void split_off_producer(Schedule *s) {
                      .threads = WARPGROUP,
                      .is_one_thread = true,
                      .is_helper = true};
-    FOR_EACH(ring, pipeline->rings) producer.is_one_thread &= !(*ring)->has_async_copies;
-    if (pipeline->has_group_products) share_registers(role_of(compute), &producer);
-    if (producer.is_one_thread && !producer.registers) producer.threads = WARP;
+    bool computes = false;
+FOR_EACH(ring, pipeline->rings) {
+    computes |= (*ring)->has_stores;
+    producer.is_one_thread &= !(*ring)->has_async_copies && !(*ring)->has_stores;
+}
+if (pipeline->has_group_products) share_registers(role_of(compute), &producer, computes);
+if (producer.is_one_thread && !producer.registers) producer.threads = WARP;
     Op *role = add_role(s, producer);
     Builder b = builder_before(s->func, block_yield(op_body(role)));
     Mapping mapping = {.func = s->func};

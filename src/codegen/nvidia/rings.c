@@ -40,7 +40,7 @@ void initialise_rings(Generator *g) {
             emit_ptx(g, "prefetch.tensormap [$0];", "l", REGS(tensor_map_address(g, (*transfer)->map)));
     FOR_EACH(item, pipeline->rings) {
         const Ring *ring = *item;
-        int arrivals[] = {(ring->tma_bytes > 0) + (ring->has_async_copies ? WARPGROUP : 0),
+        int arrivals[] = {(ring->tma_bytes > 0) + (ring->has_async_copies + ring->has_stores) * WARPGROUP,
                           g->s->threads / WARP * (ring->is_shared ? 2 : 1)};
         for (int i = 0; i < 2 * ring->stages; i++)
             emit_ptx(g, "mbarrier.init.shared.b64 [$0], $1;", "r,r",
@@ -95,8 +95,8 @@ static void generate_acquire(Generator *g, Op *op) {
     end_issuing(g, branch);
 }
 
-static void generate_commit(Generator *g, Op *op) {
-    const Ring *ring = ring_of(op);
+static void generate_commit(Generator *g, Op *op) { const Ring *ring = ring_of(op);
+if (ring->has_stores) emit_ptx(g, "fence.proxy.async.shared::cta;\nmbarrier.arrive.shared.b64 _, [$0];", "r", REGS(barrier_address(g, ring, ring->slot, SIGNAL_FULL)));
     if (ring->has_async_copies)
         emit_ptx(g, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];", "r",
                  REGS(barrier_address(g, ring, ring->slot, SIGNAL_FULL)));

@@ -92,15 +92,15 @@ typedef struct Addresses {
     Map pointers;
 } Addresses;
 
-Addresses addresses_of(Generator *g, const Op *access);
+Addresses addresses_of(Generator *g, const Op *op);
 // `syms` are an index for each axis, and then conditions.
 Addresses addresses_in(Generator *g, Value *tensor, int sym_count, Sym *const *syms, const Layout *layout);
 Sym *offset_at(const Addresses *addresses, int reg); // but for indices from data
 Reg address_at(Generator *g, Addresses *addresses, int reg);
 Reg wanted_at(Generator *g, const Addresses *addresses, int reg);
-int vector_width(const Op *access);
+int vector_width(const Op *op);
 // The registers of the vector that starts at `reg`; false if none starts there.
-bool vector_at(const Op *access, int reg, int width, int *registers);
+bool vector_at(const Op *op, int reg, int width, int *registers);
 Reg swizzled(Generator *g, Reg byte_offset, int swizzle);
 
 // The shared steps, and folds

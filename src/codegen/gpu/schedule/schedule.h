@@ -101,6 +101,9 @@ Value *build_relayout(Builder *b, Value *value, const Layout *layout);
 Value *factor_source(Value *factor, bool *transposed);
 // A buffer for factor `side` of `product`, with its source's axes. `inner_axis` is the preferred one, or -1.
 Value *build_factor_buffer(Builder *b, const Product *product, int side, bool transposed, int inner_axis);
+int natural_inner_axis(const Value *value); // of the loads behind it, or -1
+// With zeros past its length along the contracted axes.
+void write_factor(Builder *b, Value *buffer, Value *source, unsigned contracted_axes);
 // Of the factor's source.
 static inline int contracted_axis(int side, bool transposed) { return (side == 0) != transposed; }
 bool depends_on_product(Func *func, Value *value);

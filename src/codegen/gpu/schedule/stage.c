@@ -19,16 +19,25 @@ Value *build_factor_buffer(Builder *b, const Product *product, int side, bool tr
 }
 
 // The axis along which the largest load behind `value` is contiguous.
-static int natural_inner_axis(const Value *value, int depth) {
+static int inner_axis_within(const Value *value, int depth) {
     const Op *op = value->origin == ORIGIN_RESULT && is_tile(value) ? value->op : NULL;
     if (op && has_access(op)) return access_of(op)->inner_axis;
     for (int i = 0; op && op->code == OP_MAP && depth && i < op->operand_count; i++) {
         int axis = shape_identical(&op->operands[i]->shape, &value->shape)
-                       ? natural_inner_axis(op->operands[i], depth - 1)
+                       ? inner_axis_within(op->operands[i], depth - 1)
                        : -1;
         if (axis >= 0) return axis;
     }
     return op && has_product(op) ? 1 : -1;
+}
+
+int natural_inner_axis(const Value *value) { return inner_axis_within(value, 8); }
+
+void write_factor(Builder *b, Value *buffer, Value *source, unsigned contracted_axes) {
+    Access *access = access_edit(b->func, build_buffer_access(b, &step_store, buffer, source->shape, NULL, source));
+    for (int axis = 0; axis < 2; axis++)
+        if (contracted_axes >> axis & 1) access->cover[axis] = extent_of(buffer, axis);
+    access->zeroed_axes = contracted_axes;
 }
 
 // Where the source is made, so that a factor from outside a loop is staged once.
@@ -42,13 +51,9 @@ static void stage_factor(Schedule *s, Op *op, Product *product, int side) {
     Factor *factor = &product->factors[side];
     Value *source = factor_source(op->operands[side], &factor->transposed);
     Builder b = builder_at_source(s->func, source, op);
-    Value *buffer = build_factor_buffer(&b, product, side, factor->transposed, natural_inner_axis(source, 8));
-    Op *store = build_buffer_access(&b, &step_store, buffer, source->shape, NULL, source);
-    Access *access = access_edit(s->func, store);
-    int contracted = contracted_axis(side, factor->transposed);
-    access->cover[contracted] = product->k;
-    access->zeroed_axes = 1u << contracted;
-    op->operands[side] = buffer;
+    Value *buffer = build_factor_buffer(&b, product, side, factor->transposed, natural_inner_axis(source));
+    write_factor(&b, buffer, source, 1u << contracted_axis(side, factor->transposed));
+op->operands[side] = buffer;
 }
 
 static Value *load_fragment(Builder *b, const Op *op, int side, Sym *k) {

@@ -13,6 +13,7 @@ enum {
     ITERATION_CYCLES = 1200,
     BYTES_PER_CYCLE = 125, // the cost of operand traffic that overlaps the product, fitted on an H100
     OUTPUTS_PER_CYCLE = 24,
+COMPUTED_PER_CYCLE = 32, // elements of a factor that pass through registers
 
 };
 
@@ -101,8 +102,7 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
         if (facts->is_chained[side]) cycles += CHAINED_TRIP_CYCLES;
         if (facts->is_chained[side])
             price->registers += elements * element / 4;
-        else if (!facts->is_plain[side] && facts->in_loop[side])
-            price->registers += elements;
+        else if (!facts->is_plain[side] && facts->in_loop[side]) price->registers += elements * element / 4, cycles += elements / COMPUTED_PER_CYCLE;
         if (side == 0 && facts->is_chained[side]) continue;
         if (side == 0 && !facts->in_loop[side] && search->dots.count > 1 &&
             may_stay_in_registers(search->z->vendor, search->z->func, elements * element)) {
@@ -110,8 +110,7 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
             continue;
         }
         price->shared_bytes += elements * element *
-                               (facts->is_plain[side] && facts->in_loop[side]
-                                    ? min_i64(model->stages, search->dots.count > 1 ? 2 : INT32_MAX)
+                               (facts->in_loop[side] && !facts->is_chained[side] ? min_i64(model->stages, search->dots.count > 1 ? 2 : INT32_MAX)
                                     : 1);
         if (facts->in_loop[side]) cycles += elements * element / BYTES_PER_CYCLE;
     }
