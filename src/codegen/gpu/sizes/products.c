@@ -13,7 +13,7 @@ enum {
     ITERATION_CYCLES = 1200,
     BYTES_PER_CYCLE = 125, // the cost of operand traffic that overlaps the product, fitted on an H100
     OUTPUTS_PER_CYCLE = 24,
-COMPUTED_PER_CYCLE = 32, // elements of a factor that pass through registers
+    COMPUTED_PER_CYCLE = 32, // elements of a factor that pass through registers
 
 };
 
@@ -56,16 +56,20 @@ static int64_t capacity_of(const Search *search, Sym *length) {
     return capacity;
 }
 
+// A mere bound is rounded, so that no size wins by happening to divide it.
+static int64_t nominal_extent(const Domain *domain) {
+    Sym *extent = sym_simplify(sym_sub(domain->high, domain->low));
+    int64_t bound = min_i64(sym_capacity(extent), NOMINAL_EXTENT);
+    return sym_is_int(extent) ? bound : next_power_of_two(bound);
+}
+
 static int64_t nominal_trips(const Search *search, const Op *op) {
     int64_t trips = 1;
     for (const Op *loop = enclosing_op(op, OP_LOOP); loop && op_is_inside(loop, search->z->grid);
          loop = enclosing_op(loop, OP_LOOP)) {
         const Domain *domain = loop->loop.domain_count ? loop->loop.domains[0] : NULL;
         bool is_tiles = domain && !domain->step;
-        trips *= is_tiles
-                     ? ceil_div(min_i64(sym_capacity(sym_sub(domain->high, domain->low)), NOMINAL_EXTENT),
-                                size_of(search, domain))
-                     : NOMINAL_TRIPS;
+        trips *= is_tiles ? ceil_div(nominal_extent(domain), size_of(search, domain)) : NOMINAL_TRIPS;
     }
     return min_i64(trips, 1 << 16);
 }
@@ -102,7 +106,8 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
         if (facts->is_chained[side]) cycles += CHAINED_TRIP_CYCLES;
         if (facts->is_chained[side])
             price->registers += elements * element / 4;
-        else if (!facts->is_plain[side] && facts->in_loop[side]) price->registers += elements * element / 4, cycles += elements / COMPUTED_PER_CYCLE;
+        else if (!facts->is_plain[side] && facts->in_loop[side])
+            price->registers += elements * element / 4, cycles += elements / COMPUTED_PER_CYCLE;
         if (side == 0 && facts->is_chained[side]) continue;
         if (side == 0 && !facts->in_loop[side] && search->dots.count > 1 &&
             may_stay_in_registers(search->z->vendor, search->z->func, elements * element)) {
@@ -110,7 +115,8 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
             continue;
         }
         price->shared_bytes += elements * element *
-                               (facts->in_loop[side] && !facts->is_chained[side] ? min_i64(model->stages, search->dots.count > 1 ? 2 : INT32_MAX)
+                               (facts->in_loop[side] && !facts->is_chained[side]
+                                    ? min_i64(model->stages, search->dots.count > 1 ? 2 : INT32_MAX)
                                     : 1);
         if (facts->in_loop[side]) cycles += elements * element / BYTES_PER_CYCLE;
     }
@@ -158,9 +164,7 @@ static void add_candidate(Search *search, const DotFacts *facts) {
         Domain domain = *grid->loop.domains[i];
         domain.size = size_of(search, grid->loop.domains[i]);
         iterations = sym_mul(iterations, domain_trips(&domain));
-        if (!domain.step)
-            nominal *= ceil_div(min_i64(sym_capacity(sym_sub(domain.high, domain.low)), NOMINAL_EXTENT),
-                                domain.size);
+        if (!domain.step) nominal *= ceil_div(nominal_extent(&domain), domain.size);
     }
     Sym *waves =
         sym_ceil_div(iterations, sym_scale(sym_value(func, func->cores), search->model.blocks_per_core));
