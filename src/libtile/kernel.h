@@ -11,7 +11,7 @@ typedef struct Variant {
     Executable executable; // owns its plan
     struct Variant *next;
     tile_device device;
-    Func *interpreted; // for the target `interp`; the variant owns its context
+    Func *interpreted;       // for the target `interp`; the variant owns its context
     _Atomic bool is_retired; // by a new tuning; launches that have found it may still be running it
 } Variant;
 

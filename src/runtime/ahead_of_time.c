@@ -3,8 +3,9 @@
 static bool leaves_out_the_same(const Plan *plan, const tile_call *call) {
     const PlanParameter *parameters = PLAN_ITEMS(plan, PlanParameter, plan->parameters);
     for (int i = 0; i < call->argument_count; i++)
-        if (parameters[i].role == ROLE_ABSENT ? call->arguments[i].kind != TILE_VALUE_DEFAULT
-                                              : parameters[i].role == ROLE_TENSOR && call->arguments[i].kind == TILE_VALUE_DEFAULT)
+        if (parameters[i].role == ROLE_ABSENT
+                ? call->arguments[i].kind != TILE_VALUE_DEFAULT
+                : parameters[i].role == ROLE_TENSOR && call->arguments[i].kind == TILE_VALUE_DEFAULT)
             return false;
     return true;
 }
@@ -20,7 +21,8 @@ static tile_status serve_first_fit(Executable *variants, int count, const Reques
 }
 
 tile_status tile_rt_serve_1(Goal goal, Executable *variants, int count, tile_value *arguments,
-                            const tile_tensor *const *results, void *memory, size_t workspace_bytes, void *stream) {
+                            const tile_tensor *const *results, void *memory, size_t workspace_bytes,
+                            void *stream) {
     const Plan *plan = variants[0].plan;
     const char *name = plan_string(plan, plan->name);
     tile_tensor tensors[plan->results.count + 1];
@@ -28,12 +30,18 @@ tile_status tile_rt_serve_1(Goal goal, Executable *variants, int count, tile_val
     for (int i = 0; i < call.argument_count; i++)
         if (arguments[i].kind == TILE_VALUE_TENSOR) arguments[i] = tile_arg_tensor(arguments[i].tensor);
     for (uint32_t i = 0; goal != GOAL_SHAPES && i < plan->results.count; i++) {
-        if (results[i]) tensors[call.result_count++] = *results[i];
-        else if (goal == GOAL_LAUNCH) return fail(TILE_ERROR_ARGUMENT, "%s: result %u is null", name, i);
+        if (results[i])
+            tensors[call.result_count++] = *results[i];
+        else if (goal == GOAL_LAUNCH)
+            return fail(TILE_ERROR_ARGUMENT, "%s: result %u is null", name, i);
     }
-    if (goal == GOAL_SHAPES && !memory && plan->results.count) return fail(TILE_ERROR_ARGUMENT, "%s: 'shapes' is null", name);
+    if (goal == GOAL_SHAPES && !memory && plan->results.count)
+        return fail(TILE_ERROR_ARGUMENT, "%s: 'shapes' is null", name);
     size_t unwanted;
-    Request request = {.call = &call, .goal = goal, .device = call_device(&call, tile_device_of(plan->device_type, 0)),
-                       .shapes = memory, .workspace_bytes = memory ? memory : &unwanted};
+    Request request = {.call = &call,
+                       .goal = goal,
+                       .device = call_device(&call, tile_device_of(plan->device_type, 0)),
+                       .shapes = memory,
+                       .workspace_bytes = memory ? memory : &unwanted};
     return serve_first_fit(variants, count, &request);
 }

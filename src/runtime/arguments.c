@@ -265,7 +265,8 @@ tile_status fail_with_message(const Plan *plan, tile_code code, const PlanMessag
     size_t size = (size_t)snprintf(value, sizeof value, "length %lld", (long long)declared);
     bool is_number = strlen(text) >= size && strcmp(text + strlen(text) - size, value) == 0;
     snprintf(value, sizeof value, " = %lld", (long long)declared);
-    return fail_at(code, place, "%s: wrong shape: %s%s, not %lld", kernel, text, is_number ? "" : value, (long long)actual);
+    return fail_at(code, place, "%s: wrong shape: %s%s, not %lld", kernel, text, is_number ? "" : value,
+                   (long long)actual);
 }
 
 // Memory

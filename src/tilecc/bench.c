@@ -63,7 +63,8 @@ static double tensor_bytes(const Bindings *bindings) {
 // The products alone where there are any, which is how such rates are quoted.
 static double count_flops(const Attempt *attempt, const Target *target) {
     const Trial *trial = attempt->trial;
-    Func *func = elaborate(trial->context, trial->test.entry, &attempt->arguments, target, &trial->command->options, NULL);
+    Func *func = elaborate(trial->context, trial->test.entry, &attempt->arguments, target,
+                           &trial->command->options, NULL);
     if (!func) return 0;
     tile_tool_tile(func);
     tile_tool_lower(func);

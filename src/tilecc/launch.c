@@ -103,7 +103,8 @@ static bool make_results(Launch *launch) {
     tile_tensor *results = NEW_ARRAY(context, tile_tensor, count);
     if (!report_status(context, tile_kernel_shapes(launch->kernel, &launch->call, shapes))) return false;
     for (int i = 0; i < count; i++) {
-        HostTensor tensor = aligned_tensor(context, (DType)shapes[i].dtype, shapes[i].rank, shapes[i].lengths);
+        HostTensor tensor =
+            aligned_tensor(context, (DType)shapes[i].dtype, shapes[i].rank, shapes[i].lengths);
         memset(tensor.data, POISON, shapes[i].bytes);
         Binding output = tensor_binding(context_format(context, "%d", i), &tensor);
         PUSH(context, launch->outputs, output);

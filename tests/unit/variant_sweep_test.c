@@ -14,21 +14,26 @@ static void check(tile_status status) {
 }
 
 // `swept` has a letter for each of M, N and K that takes every size; the others stay at the largest.
-static bool sweep(const char *path, const char *name, const char *swept, tile_device device, tile_dtype dtype) {
+static bool sweep(const char *path, const char *name, const char *swept, tile_device device,
+                  tile_dtype dtype) {
     tile_module *module;
     tile_kernel *kernel;
     check(tile_module_load(path, NULL, &module));
     check(tile_module_kernel(module, name, &kernel));
     bool is_product = tile_kernel_parameter(kernel, 1);
     for (int64_t size = 1; size <= LARGEST; size++) {
-        int64_t m = strchr(swept, 'M') ? size : LARGEST, n = strchr(swept, 'N') ? size : LARGEST, k = strchr(swept, 'K') ? size : LARGEST;
+        int64_t m = strchr(swept, 'M') ? size : LARGEST, n = strchr(swept, 'N') ? size : LARGEST,
+                k = strchr(swept, 'K') ? size : LARGEST;
         int64_t left[] = {m, is_product ? k : n}, right[] = {k, n};
-        tile_tensor a = tile_tensor_of(NULL, device, dtype, 2, left), b = tile_tensor_of(NULL, device, dtype, 2, right);
+        tile_tensor a = tile_tensor_of(NULL, device, dtype, 2, left),
+                    b = tile_tensor_of(NULL, device, dtype, 2, right);
         tile_value arguments[] = {tile_arg_tensor(&a), tile_arg_tensor(&b)};
-        check(tile_kernel_prepare(kernel, &(tile_call){.arguments = arguments, .argument_count = 1 + is_product}, NULL));
+        check(tile_kernel_prepare(
+            kernel, &(tile_call){.arguments = arguments, .argument_count = 1 + is_product}, NULL));
     }
     int count = tile_kernel_variant_count(kernel);
-    printf("%s over %s on the %s: %d variants\n", name, swept, device.device_type == TILE_CPU ? "CPU" : "GPU", count);
+    printf("%s over %s on the %s: %d variants\n", name, swept, device.device_type == TILE_CPU ? "CPU" : "GPU",
+           count);
     tile_module_free(module);
     return count <= MOST_VARIANTS;
 }
@@ -36,7 +41,9 @@ static bool sweep(const char *path, const char *name, const char *swept, tile_de
 int main(int count, char **words) {
     (void)count;
     char *simulator;
-    if (asprintf(&simulator, "%.*s/../lib/libtile_cuda_sim.so", (int)(strrchr(words[0], '/') - words[0]), words[0]) < 0) return 1;
+    if (asprintf(&simulator, "%.*s/../lib/libtile_cuda_sim.so", (int)(strrchr(words[0], '/') - words[0]),
+                 words[0]) < 0)
+        return 1;
     setenv("TILE_CUDA_DRIVER", simulator, 1);
     free(simulator);
     bool few = true;

@@ -126,13 +126,12 @@ static void define_function(Text *text, const ObjectEntry *entry, Goal goal, con
                     "  %%result%1$u = getelementptr ptr, ptr %%results, i64 %1$u\n  store ptr %%p%2$d, ptr "
                     "%%result%1$u\n",
                     i, next++);
-    text_printf(
-        text,
-        "  %%status = call ptr @" AHEAD_OF_TIME_ENTRY "(i32 %d, ptr @%s.variants, i32 %d, ptr %%values, ptr "
-                                                      "%%results, ptr %%p%d, %s)\n  ret ptr %%status\n}\n",
-        (int)goal, entry->symbol, entry->plans.count, next,
-        goal == GOAL_LAUNCH ? context_format(text->context, "i64 %%p%d, ptr %%p%d", next + 1, next + 2)
-                            : "i64 0, ptr null");
+    const char *rest = goal == GOAL_LAUNCH
+                           ? context_format(text->context, "i64 %%p%d, ptr %%p%d", next + 1, next + 2)
+                           : "i64 0, ptr null";
+    text_printf(text, "  %%status = call ptr @%s(i32 %d, ptr @%s.variants, i32 %d, ", AHEAD_OF_TIME_ENTRY,
+                (int)goal, entry->symbol, entry->plans.count);
+    text_printf(text, "ptr %%values, ptr %%results, ptr %%p%d, %s)\n  ret ptr %%status\n}\n", next, rest);
 }
 
 const char *wrappers_as_llvm(Context *context, const ObjectEntries *entries) {
