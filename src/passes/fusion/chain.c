@@ -5,7 +5,7 @@
 // repeats. A slot holds 32 bits of a total together with a ready bit, so no access needs a fence.
 #include "passes/fusion/emit.h"
 
-enum { GROUP_TILES = 256, SLOT_BITS = 32 };
+enum { GROUP_TILES = 256, SLOT_BITS = 32, LIGHT_WARPS = 4 };
 
 typedef struct Chain {
     Value *slots;         // for each row: the ticket counter, then a run of slots for each word of the totals
@@ -15,13 +15,28 @@ typedef struct Chain {
     int words;            // taken by the scans so far
 } Chain;
 
-static int64_t tile_size(const Emitter *e) { return least_block_elements(e->func->target); }
 static int words_in(DType dtype) { return dtype_bits(dtype) / SLOT_BITS; }
 
 static int words_of(const Node *scan) {
     int words = 0;
     for (int i = 0; i < term_count(scan); i++) words += words_in(scan->operands[i]->dtype);
     return words;
+}
+
+static int words_in_all(const Emitter *e) {
+    int words = 0;
+    FOR_EACH(node, e->schedule->nodes) words += (*node)->kind == NODE_SCAN ? words_of(*node) : 0;
+    return words;
+}
+
+// A block that waits loads nothing, so a GPU does best with few threads that each hold many elements.
+static bool has_light_blocks(const Emitter *e) {
+    FOR_EACH(node, e->schedule->nodes)
+        if ((*node)->kind == NODE_SCAN && (*node)->op) return false;
+    return e->func->target->kind == TARGET_CUDA && words_in_all(e) == 1;
+}
+static int64_t tile_size(const Emitter *e) {
+    return least_block_elements(e->func->target) * (has_light_blocks(e) ? 2 : 1);
 }
 
 Domain *chain_domain(Emitter *e) {
@@ -81,9 +96,8 @@ void start_chain(Emitter *e, Domain *domain) {
         shape.lengths[shape.rank] = point_count(e->formula, axis_bit(rows->ids[shape.rank]));
         chain->row[shape.rank] = build_index(b, e->cursors[rows->ids[shape.rank]]->place);
     }
-    int words = 0;
-    FOR_EACH(node, e->schedule->nodes) words += (*node)->kind == NODE_SCAN ? words_of(*node) : 0;
-    shape.lengths[shape.rank++] = sym_offset(sym_scale(chain->tiles, words), 1);
+    if (has_light_blocks(e)) e->grid->loop.hints.warps = LIGHT_WARPS;
+    shape.lengths[shape.rank++] = sym_offset(sym_scale(chain->tiles, words_in_all(e)), 1);
     chain->slots = zeroed_slots(e, shape);
     Value *zero = build_int(b, DT_I64, 0),
           *drawn = access_slots(b, chain, ATOMIC_ADD, zero, NULL, build_int(b, DT_I64, 1));
@@ -150,7 +164,7 @@ static Piece *look_back(const Scan *scan) {
     const Op *wait = wait_for(scan, build_binary(scan->b, FN_ADD, first, build_iota(scan->b, count)));
     Piece *totals = new_pieces(scan), *running = new_pieces(scan);
     for (int i = 0, word = 0; i < scan->count; i++) {
-        DType dtype = scan->results[i].value->dtype;
+        DType dtype = scan->node->operands[i]->dtype;
         totals[i] = (Piece){total_from(scan->b, wait->results + word, dtype), {1, {lane}}};
         word += words_in(dtype);
     }
@@ -175,10 +189,12 @@ void carry_through_chain(const Scan *scan, const Piece *terms) {
         emit_tile_fold(scan->e, b, scan->node, OP_REDUCE, terms, &(Frame){1, {scan->lane}}, totals);
     }
     publish(scan, build_unary(b, FN_NOT, ends_group), totals);
-    if (!scan->node->op) scan_tile(scan, terms);
+
     const Piece *prefix = look_back(scan);
     prepend(scan, prefix, NULL, totals);
     publish(scan, ends_group, totals);
+    // Scanning last keeps fewer registers live through the wait.
+    if (!scan->node->op) scan_tile(scan, terms);
     Value *is_first = scan->node->op ? build_binary(b, FN_EQ, chain->ticket, build_int(b, DT_I64, 0)) : NULL;
     prepend(scan, prefix, is_first, scan->results);
     chain->words += words_of(scan->node);

@@ -106,13 +106,17 @@ static bool reads_in_place(const Formula *formula, const Node *read) {
 // A pooling window, or a sum of three coordinates, is like elementwise work. A short row that is normalised
 // is not.
 static bool has_few_terms(const Formula *formula, const Node *fold) {
-    enum { FEW_TERMS = 16, WIDEST_WINDOW = 128 };
+    enum { FEW_TERMS = 16, WIDEST_WINDOW = 15, LARGEST_WINDOW = 128 };
     AxisSet bound = bound_axes(fold);
     FOR_EACH(sink, formula->sinks)
         if (axis_set(&sink->axes) & bound) return false;
     if (fold->kind != NODE_FOLD || fold->low) return false;
     Sym *count = point_count(formula, bound);
-    return bound & ~fold->slides ? sym_capacity(count) <= FEW_TERMS : assume_at_most(count, WIDEST_WINDOW);
+    if (bound & ~fold->slides) return sym_capacity(count) <= FEW_TERMS;
+    // A group of a reshaped row also slides, but is wide enough to be a row of its own.
+    FOR_EACH_AXIS(axis, bound)
+        if (!assume_at_most(formula->axes[axis].length, WIDEST_WINDOW)) return false;
+    return assume_at_most(count, LARGEST_WINDOW);
 }
 
 static void derive(Formula *formula, Node *node) {

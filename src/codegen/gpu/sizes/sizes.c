@@ -66,14 +66,12 @@ static void size_the_rest(Sizer *z) {
     int count = z->open.count;
     int64_t budget = max_i64(TILE_ELEMENTS, largest_tile(z));
     bool *contiguous = NEW_ARRAY(z->func->context, bool, count);
-    // An axis with one element would not count as contiguous.
-    for (int i = 0; i < count; i++) {
-        Domain *domain = z->open.items[i];
-        int64_t least = domain->size;
-        domain_set_size(z->func, domain, 2 * least);
-        contiguous[i] = is_contiguous(z, domain);
-        domain_set_size(z->func, domain, least);
-    }
+    // Judged at a trial size: an axis of one element is never contiguous, and a vector beside a tile must be
+    // the smaller.
+    enum { TRIAL = 16 };
+    FOR_EACH(domain, z->open) domain_set_size(z->func, *domain, (*domain)->size * TRIAL);
+    for (int i = 0; i < count; i++) contiguous[i] = is_contiguous(z, z->open.items[i]);
+    FOR_EACH(domain, z->open) domain_set_size(z->func, *domain, (*domain)->size / TRIAL);
     for (int i = count - 1; i >= 0; i--)
         if (contiguous[i]) grow(z, z->open.items[i], FIRST_RUN, budget, count > 1);
     // Loops before the grid's own axes, and contiguous axes before the others.
