@@ -82,7 +82,9 @@ def backward_problem(
 
     def through_compile() -> Any:
         if not compiled:
-            torch._functorch.config.donated_buffer = False  # or the graph could run only once
+            # With donated buffers, the graph could run only once.
+            config: Any = importlib.import_module("torch._functorch.config")
+            config.donated_buffer = False
             compiled.append(gradients(torch.compile(forward, dynamic=False), leaves, dy))
         return compiled[0]()
 

@@ -88,7 +88,11 @@ def add_rms_norm(t: Inputs, M: int, N: int) -> Problem:
 @op("B C S groups", tests=[(2, 12, 203, 4)], cpu=[(4, 256, 4096, 32)], cuda=[(32, 256, 4096, 32)])
 def group_norm(t: Inputs, B: int, C: int, S: int, groups: int) -> Problem:
     x, weight, bias = t.normal(B, C, S, mean=5), t.normal(C), t.normal(C)
-    return Problem((x, weight, bias, groups), lambda: functional.group_norm(x, groups, weight, bias))
+    return Problem(
+        (x, weight, bias, groups),
+        lambda: functional.group_norm(x, groups, weight, bias),
+        expected=lambda: functional.group_norm(wide(x), groups, wide(weight), wide(bias)),
+    )
 
 
 @op("B S N", tests=[(2, 19, 300)], cpu=[(2, 1024, 3072)], cuda=[(8, 4096, 3072)])

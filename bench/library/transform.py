@@ -11,9 +11,7 @@ def transpose(t: Inputs, M: int, N: int) -> Problem:
     return Problem((x,), lambda: x.T.contiguous(), tolerance=0)
 
 
-@op("B N radix", tests=[(3, 1024, 32), (2, 35, 5)], cpu=[(1024, 1024, 32)], cuda=[(16384, 1024, 32)])
-def fft(t: Inputs, B: int, N: int, radix: int) -> Problem:
+@op("B N", tests=[(5, 1024), (2, 360)], cpu=[(1024, 1024)], cuda=[(16384, 1024)])
+def fft(t: Inputs, B: int, N: int) -> Problem:
     x = t.normal(B, N, 2, dtype=torch.float32)
-    return Problem(
-        (x, radix), lambda: torch.view_as_real(torch.fft.fft(torch.view_as_complex(x))), compiles=False
-    )
+    return Problem((x,), lambda: torch.view_as_real(torch.fft.fft(torch.view_as_complex(x))), compiles=False)
