@@ -19,13 +19,13 @@ extern "C" void __wrap__ZN4llvm2cl25ResetAllOptionOccurrencesEv() {}
     extern "C" void LLVMInitialize##target##TargetMC() {}   \
     extern "C" void LLVMInitialize##target##AsmPrinter() {} \
     extern "C" void LLVMInitialize##target##AsmParser() {}
-#define UNUSED_TARGETS(X)                                                                                 \
-    X(AArch64)                                                                                            \
-    X(ARM)                                                                                                \
-    X(AVR) X(BPF) X(Hexagon) X(Lanai) X(LoongArch) X(M68k) X(MSP430) X(Mips) X(PowerPC) X(RISCV) X(SPIRV) \
-        X(Sparc) X(SystemZ) X(VE) X(WebAssembly) X(XCore) X(Xtensa)
-UNUSED_TARGETS(LEAVE_OUT)
+// clang-format off
+LEAVE_OUT(AArch64) LEAVE_OUT(ARM) LEAVE_OUT(AVR) LEAVE_OUT(BPF) LEAVE_OUT(Hexagon) LEAVE_OUT(Lanai)
+LEAVE_OUT(LoongArch) LEAVE_OUT(M68k) LEAVE_OUT(MSP430) LEAVE_OUT(Mips) LEAVE_OUT(PowerPC) LEAVE_OUT(RISCV)
+LEAVE_OUT(SPIRV) LEAVE_OUT(Sparc) LEAVE_OUT(SystemZ) LEAVE_OUT(VE) LEAVE_OUT(WebAssembly) LEAVE_OUT(XCore)
+LEAVE_OUT(Xtensa)
 llvm::PassPluginLibraryInfo getPollyPluginInfo() { return {}; }
+// clang-format on
 
 bool lld_link_shared(const char *input, const char *output, char *errors, size_t size) {
     static std::mutex lock; // lld keeps its state in globals

@@ -1,17 +1,14 @@
 // mov in its forms (copies, packing and special registers), and the instructions that steer a thread.
 #include "simulator/instructions/instructions.h"
 
+// clang-format off
 #define SPECIAL_VECTORS(X) \
     X(tid) X(ntid) X(ctaid) X(nctaid) X(clusterid) X(nclusterid) X(cluster_ctaid) X(cluster_nctaid)
-#define SPECIAL_SCALARS(X)                                                                                   \
-    X(cluster_ctarank)                                                                                       \
-    X(cluster_nctarank)                                                                                      \
-    X(laneid)                                                                                                \
-    X(warpid)                                                                                                \
-    X(smid)                                                                                                  \
-    X(nsmid)                                                                                                 \
-    X(lanemask_eq) X(lanemask_lt) X(lanemask_le) X(lanemask_gt) X(lanemask_ge) X(dynamic_smem_size) X(clock) \
-        X(clock64) X(globaltimer)
+#define SPECIAL_SCALARS(X) \
+    X(cluster_ctarank) X(cluster_nctarank) X(laneid) X(warpid) X(smid) X(nsmid) X(lanemask_eq) \
+    X(lanemask_lt) X(lanemask_le) X(lanemask_gt) X(lanemask_ge) X(dynamic_smem_size) X(clock) X(clock64) \
+    X(globaltimer)
+// clang-format on
 
 typedef enum Special {
 #define X(name) SPECIAL_##name,
