@@ -216,8 +216,10 @@ static Interval value_interval(Func *func, Atom *atom) {
         Sym *low = sym_simplify(domain->low), *high = sym_simplify(domain->high);
         int64_t cap = domain->size ? domain->size : domain->max_size ? domain->max_size : INT64_MAX;
         int64_t least = least_gap(domain, low, high);
-        // A loop that never runs may have any bounds; these keep the interval well formed.
-        return (Interval){least, max_i64(least, min_i64(cap, upper_bound(sym_sub(high, low))))};
+        // A loop that never runs may have any bounds. These never widen, since layouts may rest on earlier
+        // ones.
+        int64_t most = max_i64(1, min_i64(cap, upper_bound(sym_sub(high, low))));
+        return (Interval){min_i64(least, most), most};
     }
     case ORIGIN_POSITION: {
         int64_t ends[2];
@@ -228,12 +230,15 @@ static Interval value_interval(Func *func, Atom *atom) {
         }
         return (Interval){ends[0], max_i64(ends[0], ends[1])};
     }
-    default: break; }
+    default: break;
+    }
     const Op *choice = value->dtype == DT_I64 ? defined_by_fn(value, FN_SELECT) : NULL;
     if (!choice) return dtype_interval(value->dtype);
-    Interval x = sym_interval(sym_value(func, choice->operands[1])), y = sym_interval(sym_value(func, choice->operands[2]));
+    Interval x = sym_interval(sym_value(func, choice->operands[1])),
+             y = sym_interval(sym_value(func, choice->operands[2]));
     // Either side may have wrapped unless it has both bounds.
-    bool is_bounded = !is_infinite(x.low) && !is_infinite(x.high) && !is_infinite(y.low) && !is_infinite(y.high);
+    bool is_bounded =
+        !is_infinite(x.low) && !is_infinite(x.high) && !is_infinite(y.low) && !is_infinite(y.high);
     return is_bounded ? (Interval){min_i64(x.low, y.low), max_i64(x.high, y.high)} : UNBOUNDED;
 }
 

@@ -64,6 +64,25 @@ static void plan_layouts(const Schedule *s, Product *product, const int *extents
     product->k = product->k_step = layout_coverage(&left, 1);
 }
 
+// Whether the product adds to a value that its loop carries, and which nothing else in the loop sees.
+static bool only_accumulates(const Schedule *s, const Op *dot) {
+    const Op *loop = op_parent(dot);
+    const Value *addend = dot->operands[2];
+    if (loop->code != OP_LOOP || loop->loop.can_stop || addend->origin != ORIGIN_ARGUMENT ||
+        addend->block != dot->parent)
+        return false;
+    const int *uses = count_uses(s->func, dot->parent);
+    return uses[addend->id] == 1 && uses[op_result(dot)->id] == 1 &&
+           block_yield(dot->parent)->operands[addend->index] == op_result(dot);
+}
+
+static Value *add_parts(Builder *b, Value *parts, Value *addend) {
+    Shape shape = shape_2d(parts->shape.lengths[1], parts->shape.lengths[0]);
+    return build_binary(
+        b, FN_ADD,
+        build_remap(b, build_reduce(b, COMBINE_SUM, parts, 1u << SPLIT_AXIS), shape, (int[]){1, 0}), addend);
+}
+
 Value *build_streamed_product(Schedule *s, Builder *b, const Op *dot) {
     Value *operands[] = {build_transpose(b, dot->operands[1]), build_transpose(b, dot->operands[0]),
                          build_const(b, op_result(dot)->dtype, 0)};
@@ -81,9 +100,19 @@ Value *build_streamed_product(Schedule *s, Builder *b, const Op *dot) {
     Shape split = {3,
                    {shape->lengths[1], shape->lengths[0],
                     sym_int(s->func, layout_coverage(product->result, SPLIT_AXIS))}};
-    Value *parts = op_add_result(s->func, build_step(b, product->step, product, 3, operands),
-                                 op_result(dot)->dtype, split);
+    Op *step = build_step(b, product->step, product, 3, operands), *loop = op_parent(dot);
+    Value *parts = op_add_result(s->func, step, op_result(dot)->dtype, split), *addend = dot->operands[2];
     parts->layout = product->result;
-    Value *sum = build_remap(b, build_reduce(b, COMBINE_SUM, parts, 1u << SPLIT_AXIS), *shape, (int[]){1, 0});
-    return build_binary(b, FN_ADD, sum, dot->operands[2]);
+    if (!only_accumulates(s, dot)) return add_parts(b, parts, addend);
+
+    // The warps keep their parts apart until the loop ends, and the old sum just passes through it.
+    Builder before = builder_before(s->func, loop), after = builder_after(s->func, loop);
+    Value *total = loop->results[addend->index];
+    step->operands[2] = loop_add_carried(
+        s->func, loop, build_broadcast(&before, build_const(&before, parts->dtype, 0), split));
+    op_add_operand(s->func, block_yield(op_body(loop)), parts);
+    Value *sum = add_parts(&after, loop->results[loop->result_count - 1], total);
+    replace_uses(s->func, total, sum);
+    sum->op->operands[1] = total;
+    return addend;
 }
