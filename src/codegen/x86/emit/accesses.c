@@ -60,7 +60,10 @@ Reg read_buffer(Generator *g, Buffer *buffer, const Point *point) {
         return emit_from_memory(e, dtype, load_lanes(g, type, address, NULL));
     Reg steps = emit_mul_int(e, lane_numbers(g, type_int(e, 64), point->lanes),
                              buffer->strides[point->axis] * dtype_bytes(dtype));
-    return emit_from_memory(e, dtype, gather_lanes(g, type, emit_offset(e, address, steps), point->mask));
+    // Only the inner axis is padded, and a point that overruns the tile has no mask.
+    Reg room = emit_sub(e, emit_i64(e, capacity_of(buffer->value, point->axis)), point->at[point->axis]);
+    Reg mask = both(e, point->mask, lanes_below(g, room, point->lanes));
+    return emit_from_memory(e, dtype, gather_lanes(g, type, emit_offset(e, address, steps), mask));
 }
 
 void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value) {

@@ -70,7 +70,7 @@ Reg gather_lanes(Generator *g, Type type, Reg addresses, Reg mask);
 void scatter_lanes(Generator *g, Reg value, Reg addresses, Reg mask);
 Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, Reg mask);
 bool store_pattern(Generator *g, Reg value, Reg address, const Pattern *pattern,
-                   Reg mask); // false if lanes collide
+                   Reg mask); // false if it must scatter
 void emit_prefetch(Generator *g, Reg address, bool writes);
 
 // accesses.c

@@ -2,7 +2,11 @@
 // goes lane by lane through the stack, in a loop, which LLVM would instead unroll into branches.
 #include "codegen/x86/emit/generator.h"
 
-enum { MAX_WINDOW = 4 * MAX_LANES, ADDRESS_BYTES = 8 * MAX_WINDOW, STACK_BYTES = 2 * ADDRESS_BYTES };
+enum {
+    MAX_WINDOW = MAX_WINDOW_VECTORS * MAX_LANES,
+    ADDRESS_BYTES = 8 * MAX_WINDOW,
+    STACK_BYTES = 2 * ADDRESS_BYTES
+};
 
 Reg stack_space(Generator *g) {
     if (!g->stack) g->stack = emit_alloca(g->e, STACK_BYTES, CACHE_LINE, 0);
@@ -117,9 +121,21 @@ static Reg spread(Generator *g, Reg x, const Pattern *pattern, const int *owners
     return emit_compare_int(e, CMP_LT, spread(g, bytes, pattern, owners), 0);
 }
 
+static Reg pattern_addresses(Generator *g, Type type, Reg first, const Pattern *pattern) {
+    Reg steps = emit_lanes(g->e, type_of(g->e, DT_I64, type->lanes), (const uint64_t *)pattern->steps);
+    return emit_offset(g->e, first, emit_mul_int(g->e, steps, type->bits / 8));
+}
+
 Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, Reg mask) {
     Emitter *e = g->e;
     if (pattern->is_contiguous) return load_lanes(g, type, address, mask);
+    if (mask && !has_masked_moves(g, type)) {
+        Branch *branch = emit_if(e, all_lanes(e, mask));
+        emit_else(e, branch, REGS(load_pattern(g, type, address, pattern, NULL)));
+        Reg value = gather_lanes(g, type, pattern_addresses(g, type, address, pattern), mask);
+        emit_end_if(e, branch, &value);
+        return value;
+    }
     int span = span_of(pattern), window = window_of(pattern), bytes = type->bits / 8, picks[MAX_WINDOW];
     address = emit_offset_int(e, address, pattern->lowest * bytes);
     // Without a mask, two halves that overlap cover the span and touch nothing beyond it.
@@ -148,7 +164,9 @@ bool store_pattern(Generator *g, Reg value, Reg address, const Pattern *pattern,
         store_lanes(g, value, address, mask);
         return true;
     }
-    if (find_owners(pattern, lanes, 1, owners)) return false;
+    if (find_owners(pattern, lanes, 1, owners) ||
+        (!has_masked_moves(g, value->type) && (mask || window_of(pattern) > lanes)))
+        return false;
     find_owners(pattern, lanes, 0, owners);
     if (mask || window_of(pattern) > lanes) mask = spread(g, mask_or_all(g, mask, lanes), pattern, owners);
     store_lanes(g, spread(g, value, pattern, owners),

@@ -4,7 +4,7 @@
 
 #include "ir/specialize.h"
 
-enum { BLOCK_TAG = MAX_RANK, LANE_TAG, MAX_WINDOW_VECTORS = 4, MAX_STEP = 1 << 20, MAX_DEPTH = 12 };
+enum { BLOCK_TAG = MAX_RANK, LANE_TAG, MAX_STEP = 1 << 20, MAX_DEPTH = 12 };
 
 void assume_unit_strides(Func *func, Op *grid) {
     OpList ops = collect_ops(func, op_body(grid));
@@ -176,8 +176,9 @@ static void find_pattern(Schedule *schedule, Op *access, int axis, int lanes, Ac
     }
     if (is_known) classify_pattern(&pattern->offset, lanes);
     pattern->starts_even = dtype_bits(source->dtype) == 4 && starts_even(schedule, access, axis, lanes);
-    if (pattern->offset.highest - pattern->offset.lowest >= (int64_t)MAX_WINDOW_VECTORS * max_i64(lanes, 1))
-        pattern->offset.is_known = false;
+    // Narrow elements have no gather instruction, so a wider window still pays.
+    int64_t vectors = dtype_bits(source->dtype) < 32 ? MAX_WINDOW_VECTORS : MAX_WINDOW_VECTORS / 2;
+    if (pattern->offset.highest - pattern->offset.lowest >= vectors * lanes) pattern->offset.is_known = false;
 }
 
 typedef struct KnownPattern {

@@ -2,7 +2,7 @@
 // transposing copy wherever a reader needs another axis than its operand offers.
 #include "codegen/x86/schedule/schedule.h"
 
-enum { SHORTEST_TRANSPOSED = 4, SMALL_BODY_COST = 6, SCAN_COST = 10 };
+enum { SHORTEST_TRANSPOSED = 4, SMALL_BODY_COST = 6, SCAN_COST = 10, MAX_DEPTH = 6 };
 
 static unsigned good_axes(Schedule *schedule, Value *value) { return plan_of(schedule, value)->good_axes; }
 
@@ -98,12 +98,28 @@ Value *insert_copy(Schedule *schedule, Op *reader, Value *value, int inner) {
     return copy;
 }
 
+// Whether all that lies the wrong way under `value` comes from outside the loop, and so can be turned once.
+static bool is_spoiled_from_outside(Schedule *schedule, Value *value, int axis, const Op *loop, int depth) {
+    if (axis == NO_AXIS || has_axis(good_axes(schedule, value), axis) || !value_is_inside(value, loop))
+        return true;
+    if (!depth || !is_inline(schedule, value) || is_access(value->op)) return false;
+    const Op *op = value->op;
+    bool found = true;
+    for (int i = 0; found && i < op->operand_count; i++)
+        found = is_spoiled_from_outside(schedule, op->operands[i],
+                                        op->code == OP_REMAP ? op->source_axis[axis] : axis, loop, depth - 1);
+    return found;
+}
+
 void make_good(Schedule *schedule, Op *reader, Value **operand, int axis) {
     Value *value = *operand;
     const Plan *plan = plan_of(schedule, value);
     if (axis == NO_AXIS || has_axis(plan->good_axes, axis)) return;
     int other = best_axis(&value->shape, plan->good_axes);
-    if (has_axis(plan->good_axes, other)) {
+    const Op *loop = enclosing_op(reader, OP_LOOP);
+    bool goes_deeper = loop && value_is_inside(value, loop) &&
+                       is_spoiled_from_outside(schedule, value, axis, loop, MAX_DEPTH);
+    if (has_axis(plan->good_axes, other) && !goes_deeper) {
         if (min_i64(capacity_of(value, axis), capacity_of(value, other)) >= SHORTEST_TRANSPOSED)
             *operand = insert_copy(schedule, reader, value, axis);
     } else if (!plan->is_stored && plan->visit != -1 - axis) {

@@ -10,7 +10,7 @@
 #include "ir/prover.h"
 #include "support/integers.h"
 
-enum { NO_AXIS = -1, MAX_LANES = 64, CACHE_LINE = 64 };
+enum { NO_AXIS = -1, MAX_LANES = 64, MAX_WINDOW_VECTORS = 8, CACHE_LINE = 64 };
 enum { STREAMED_ROWS = 8 }; // of a product's right side, that are read together
 enum { AMX_BLOCK = 32 };
 
