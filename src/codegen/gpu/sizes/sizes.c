@@ -62,6 +62,19 @@ static void grow(const Sizer *z, Domain *domain, int64_t limit, int64_t budget, 
     }
 }
 
+static bool reduces_along(const Sizer *z, const Domain *domain) {
+    bool found = false;
+    FOR_EACH(item, z->ops) {
+        const Op *op = *item;
+        if (op->code == OP_DOT) return false;
+        if (op->code != OP_REDUCE || op->block_count || domain->op == z->grid) continue;
+        found |= (op->fold.axes & 1) &&
+                 sym_mentions_value(op->operands[0]->shape.lengths[0], domain->length) &&
+                 element_capacity(&op_result(op)->shape) == FIRST_RUN;
+    }
+    return found;
+}
+
 static void size_the_rest(Sizer *z) {
     int count = z->open.count;
     int64_t budget = max_i64(TILE_ELEMENTS, largest_tile(z));
@@ -81,6 +94,10 @@ static void size_the_rest(Sizer *z) {
             if ((domain->op == z->grid) == (pass >= 2) && contiguous[i] == (pass % 2 == 0))
                 grow(z, domain, TILE_ELEMENTS, budget, count > 1 && (pass < 3 || i > 0));
         }
+    // Each trip of a reduction down columns pays for a trip through shared memory, so it takes twice as much.
+    for (int i = 0; i < count; i++)
+        if (!contiguous[i] && budget == TILE_ELEMENTS && reduces_along(z, z->open.items[i]))
+            grow(z, z->open.items[i], TILE_ELEMENTS, 2 * TILE_ELEMENTS, true);
 }
 
 void gpu_pick_sizes(const Vendor *vendor, Func *func, Op *grid) {
