@@ -25,6 +25,12 @@ def test_roofline(write_tile):
     assert copy["limited_by"] == "memory" and copy["roofline_us"] == pytest.approx(8 * 2048**2 / 3350e3)
 
 
+def test_the_roofline_counts_a_tensor_once(write_tile):
+    stencil = "def f(x: f32[M, N]) -> f32[M, N]:\n    return x + x[1 : M + 1] + x[2 : M + 2]"
+    kernel = explained(write_tile(SIZES + stencil), "-t", "sm_90a")
+    assert kernel["roofline_us"] == pytest.approx(8 * 2048**2 / 3350e3)
+
+
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
 def test_registers_come_from_ptxas():
     assert 64 < explained(*MATMUL, "-t", "sm_80")["grids"][0]["registers"] <= 255

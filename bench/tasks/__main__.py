@@ -11,7 +11,7 @@ from bench.tasks import held_out, practice
 from bench.tasks.grade import Grade, grade
 from bench.tasks.task import TASKS
 
-SECONDS_FOR_A_TASK = 600
+SECONDS_FOR_A_TASK = 300
 SETS = {"held_out": held_out, "practice": practice}
 
 
@@ -32,19 +32,23 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def grade_task(name: str, options: argparse.Namespace) -> Grade:
+def grade_task(name: str, options: argparse.Namespace, peers: str) -> Grade:
     path = options.folder / f"{name}.tile"
     if not path.exists():
         return Grade(name, f"there is no {path}")
     if options.in_process:
-        return grade(TASKS[name], path, [] if options.peers == "none" else options.peers.split(","))
-    command = [sys.executable, "-m", "bench.tasks", "grade", options.folder, name, "--peers", options.peers]
+        return grade(TASKS[name], path, [] if peers == "none" else peers.split(","))
+    command = [sys.executable, "-m", "bench.tasks", "grade", options.folder, name, "--peers", peers]
     try:
         done = subprocess.run(
             [*command, "--json", "--in-process"], capture_output=True, text=True, timeout=SECONDS_FOR_A_TASK
         )
         return Grade(**json.loads(done.stdout.splitlines()[-1])["tasks"][0])
     except subprocess.TimeoutExpired:
+        if "compiled" in peers:  # the delay may be the peer's
+            result = grade_task(name, options, "eager")
+            result.notes.append(f"with torch.compile, it did not finish in {SECONDS_FOR_A_TASK} seconds")
+            return result
         return Grade(name, f"it did not finish in {SECONDS_FOR_A_TASK} seconds")
     except (ValueError, IndexError):
         return Grade(name, f"its process ended with status {done.returncode}: {done.stderr[-500:]}")
@@ -68,7 +72,7 @@ def main() -> int:
         return 0
     grades = []
     for name in names:
-        grades.append(grade_task(name, options))
+        grades.append(grade_task(name, options, options.peers))
         if not options.json:
             print(describe(grades[-1]), flush=True)
     totals = {"right": sum(not each.problem for each in grades)}

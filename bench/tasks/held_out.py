@@ -1,4 +1,4 @@
-"""Twelve operations that examples/ does not have, and that had no part in the writing of the skills."""
+"""Twelve operations that examples/ does not have, written after the skills were first finished."""
 
 import torch
 from torch import Tensor, rand, randint, randn

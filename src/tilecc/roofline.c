@@ -2,6 +2,8 @@
 // sparsity; for a CPU, two fused multiply-adds in each cycle at a usual clock.
 #include "tilecc/roofline.h"
 
+#include "ir/specialize.h"
+
 #include <math.h>
 
 typedef struct Peaks {
@@ -50,6 +52,25 @@ static double product_teraflops(const Target *target, const Peaks *peaks, DType 
     return peaks->vector_teraflops;
 }
 
+static double tensor_bytes(Func *func, const Value *tensor) {
+    int64_t count;
+    if (!is_tensor(tensor)) return 0;
+    return sym_example(shape_size(func, &tensor->shape), &count)
+               ? (double)count * dtype_bits(tensor->dtype) / 8
+               : INFINITY;
+}
+
+// A cache may serve whatever is read again, and a gather may touch only part of its tensor.
+static double least_bytes(Func *func, const Traffic *traffic) {
+    double readable = 0, writable = 0;
+    FOR_EACH(parameter, func->parameters) {
+        readable += tensor_bytes(func, parameter->value);
+        if (parameter->is_inout) writable += tensor_bytes(func, parameter->value);
+    }
+    FOR_EACH(output, func->outputs) writable += tensor_bytes(func, *output);
+    return fmin(traffic->bytes_read, readable) + fmin(traffic->bytes_written, writable);
+}
+
 Roofline roofline_of(Func *lowered, const Traffic *traffic) {
     const Target *target = lowered->target;
     Peaks peaks = peaks_of(lowered->context, target);
@@ -63,10 +84,11 @@ Roofline roofline_of(Func *lowered, const Traffic *traffic) {
     double other = (traffic->flops - traffic->matrix_flops) / peaks.vector_teraflops * 1e-12;
     // A GPU's matrix units work beside its others.
     double arithmetic = target->kind == TARGET_CPU ? matrix + other : fmax(matrix, other);
-    double bytes = traffic->bytes_read + traffic->bytes_written, memory = bytes / peaks.gigabytes * 1e-9;
+    double bytes = least_bytes(lowered, traffic), memory = bytes / peaks.gigabytes * 1e-9;
     return (Roofline){peaks.device,
                       peaks.gigabytes * 1e9,
                       arithmetic ? traffic->flops / arithmetic : peaks.vector_teraflops * 1e12,
+                      bytes,
                       bytes ? traffic->flops / bytes : 0,
                       fmax(arithmetic, memory),
                       memory >= arithmetic};

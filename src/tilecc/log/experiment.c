@@ -101,7 +101,7 @@ static void add_roofline(void *data) {
     Traffic traffic = count_traffic(func).total;
     Roofline roofline = roofline_of(func, &traffic);
     cJSON_AddNumberToObject(recording->result, "flops", traffic.flops);
-    cJSON_AddNumberToObject(recording->result, "bytes", traffic.bytes_read + traffic.bytes_written);
+    cJSON_AddNumberToObject(recording->result, "bytes", roofline.bytes);
     cJSON_AddNumberToObject(recording->result, "peak_gb_per_s", roofline.bytes_per_second * 1e-9);
     cJSON_AddNumberToObject(recording->result, "peak_gflop_per_s", roofline.flops_per_second * 1e-9);
 }
