@@ -21,7 +21,9 @@ static ProductModel product_model(Func *func, DType dtype) {
     bool is_narrow = dtype != dtype_wide(dtype) && dtype != DT_I16 && dtype != DT_U16;
     if (!is_narrow) return (ProductModel){16, 200, 256 * 64, 16 * bytes, 3, 1, false, 0};
     if (!is_hopper(func)) return (ProductModel){16, 4096 / bytes, 256 * 100, 64, 3, 1, false, 0};
-    return (ProductModel){64, 8192 / bytes, 256 * 176, 128, 4, 1, dtype_is_float(dtype) && bytes == 1, 4};
+    // Each tile of 8-bit floats ends in a wait and an addition, so deep tiles beat many stages.
+    bool adds_apart = dtype_is_float(dtype) && bytes == 1;
+    return (ProductModel){64, 8192 / bytes, 256 * 176, 128, adds_apart ? 3 : 4, 1, adds_apart, 4};
 }
 
 static void refine(Schedule *s) {
@@ -103,7 +105,7 @@ static const Vendor nvidia = {
     .prefetch_factors = prefetch_factors,
     .split_roles = split_off_producer,
     .refine = refine,
-.review = check_turns,
+    .review = check_turns,
     .claim_shared = claim_rings,
     .thread_index = thread_index,
     .block_index = block_index,

@@ -42,11 +42,14 @@ static bool adds_no_wave(Schedule *s, int paired) {
     return example <= 0;
 }
 
-// Blocks that keep step lose a little, which pays only where rows straddle cache lines and so cost double.
-// A chain of products is bound by the arithmetic between them instead.
+// Blocks that keep step lose a little, which pays only where rows straddle cache lines and so cost double,
+// or where a second accumulator keeps tiles small. A chain of products is bound by the arithmetic between
+// them instead.
 static bool is_bound_by_copies(Schedule *s, OpList ops) {
     FOR_EACH(op, ops)
         if (has_product(*op) && product_of(*op)->factors[0].in_registers) return false;
+    FOR_EACH(op, ops)
+        if (has_product(*op) && product_of(*op)->adds_apart) return true;
     FOR_EACH(transfer, pipeline_of(s)->transfers)
         if ((*transfer)->map && !has_rows_of(access_source((*transfer)->source), LINE_BYTES)) return true;
     return false;

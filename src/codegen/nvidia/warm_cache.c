@@ -2,7 +2,8 @@
 // compute, and leave memory idle in between.
 #include "codegen/nvidia/nvidia.h"
 
-enum { LEAST_BYTES = 4 };
+// With more rows L1 is the bound, and the requests only add to its work.
+enum { LEAST_BYTES = 4, MAX_ROWS = 4 };
 
 static void generate_warming(Generator *g, Op *op) {
     Addresses a = addresses_of(g, op);
@@ -53,7 +54,8 @@ void warm_streamed_weights(Schedule *s) {
     FOR_EACH(item, ops) {
         Op *op = *item, *loop = op_parent(op);
         bool is_in_tiles = loop->code == OP_LOOP && loop->loop.domain_count && !loop->loop.domains[0]->step;
-        if (has_product(op) && product_of(op)->factors[1].in_registers && is_in_tiles && s->hints.stages != 1)
+        if (has_product(op) && product_of(op)->factors[1].in_registers && is_in_tiles &&
+            extent_of(op->operands[1], 1) <= MAX_ROWS && s->hints.stages != 1)
             warm_loads_behind(s->func, op->operands[0], op, 12);
     }
 }

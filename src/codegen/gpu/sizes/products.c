@@ -244,7 +244,7 @@ static DotFacts *survey_dots(const Search *search) {
 // A few rows by computed weights: see schedule/streamed.c. Narrow tiles give many iterations, and deep ones
 // many loads in flight.
 static bool size_for_streaming(const Search *search) {
-    enum { COLUMNS = 16, DEPTH = 1024 };
+    enum { COLUMNS = 16, DEPTH = 512 };
     Func *func = search->z->func;
     FOR_EACH(dot, search->dots)
         if (!has_computed_weights(search->z->vendor, func, *dot)) return false;
@@ -257,16 +257,19 @@ static bool size_for_streaming(const Search *search) {
         roles |= search->roles[i];
     }
     if (!(roles & ROLE_K) || sym_capacity(dot_length(search->dots.items[0], 0)) > STREAMED_ROWS) return false;
-    for (int i = 0; i < search->count; i++) {
-        Domain *domain = search->domains[i];
-        Sym *extent = sym_sub(domain->high, domain->low);
-        int64_t size =
-            search->roles[i] == ROLE_N ? COLUMNS
-            : search->roles[i] == ROLE_M
-                ? assume_class(extent, 3, (int64_t[]){4, 8, STREAMED_ROWS})
-                : min_i64(DEPTH / search->dots.count, assume_class(extent, 1, (int64_t[]){DEPTH / 4}));
-        domain_set_size(func, domain, round_up(size, domain->multiple));
-    }
+    for (unsigned role = ROLE_M; role <= ROLE_K; role *= 2)
+        for (int i = 0; i < search->count; i++) {
+            Domain *domain = search->domains[i];
+            if (search->roles[i] != role) continue;
+            Sym *extent = sym_sub(domain->high, domain->low);
+            // With many rows, their loads fill L1's bandwidth, unless each serves more columns.
+            bool is_tall = sym_capacity(dot_length(search->dots.items[0], 0)) > STREAMED_ROWS / 2 &&
+                           search->dots.count == 1;
+            int64_t size = role == ROLE_M   ? assume_class(extent, 3, (int64_t[]){4, 8, STREAMED_ROWS})
+                           : role == ROLE_N ? COLUMNS << is_tall
+                                            : min_i64(DEPTH, assume_class(extent, 1, (int64_t[]){DEPTH / 2}));
+            domain_set_size(func, domain, round_up(size, domain->multiple));
+        }
     return true;
 }
 
