@@ -8,11 +8,17 @@
 #include <stdio.h>
 #include <string.h>
 
-// A formula, a grid, and grids in stages whose last adds with atomics.
+// A formula, a grid that reshapes a whole tensor, and grids in stages whose last adds with atomics.
 static const char COSTLY[] = "@check(S=2048, D=32)\n"
                              "def formula(q: f32[S, D], k: f32[S, D]) -> f32[S, D]:\n"
                              "    e = exp(q @ k.T - max(q @ k.T, axis=1, keepdims=True))\n"
                              "    return e / sum(e, axis=1, keepdims=True) @ k\n"
+                             "@check(M=8192, N=256)\n"
+                             "def reshaped(x: f32[M, N]) -> f32[M, 4]:\n"
+                             "    y = empty((M, 4), f32)\n"
+                             "    for m, g in grid(M, 4):\n"
+                             "        y[m, g] = sum(x.reshape((M, 4, 64))[m, g, :] @ x[0:64, 0:64])\n"
+                             "    return y\n"
                              "@check(M=4096, K=256)\n"
                              "def stages(a: f32[M, K], b: f32[K, K]) -> f32[M, K]:\n"
                              "    first, second = empty((M, K), f32), zeros((M, K), f32)\n"

@@ -190,6 +190,8 @@ static void execute_step(Interp *interp, const Op *op) {
 void execute_op(Interp *interp, const Op *op) {
     interp->context->current = op->location;
     spend(interp, OP_WORK);
+    const Slot *result = op->result_count ? &interp->slots[op_result(op)->id] : NULL;
+    if (result && result->is_invariant && result->is_set) return;
     switch (op->code) {
     case OP_CONST: set_scalar(interp, op_result(op), op->constant, 0); break;
     case OP_INDEX: set_scalar(interp, op_result(op), (Scalar)evaluate_sym(interp, op->sym), 0); break;

@@ -1,6 +1,7 @@
 // One run of a function: the launch checks, its body, and the results.
 #include "ir/interp/state.h"
 
+#include "ir/rewrite.h"
 #include "support/integers.h"
 
 #include <stdlib.h>
@@ -12,6 +13,7 @@ typedef struct Run {
     InterpResults *results;
     HostTensor *output_shapes;
     const Op *statement;
+    bool inputs_vary;
 } Run;
 
 // The launch
@@ -96,6 +98,21 @@ static void count_operands(const Op *op, void *data) {
         slot->uses++;
         slot->last_user = run->statement;
     }
+}
+
+static void note_input(Value *input, void *data) {
+    Run *run = data;
+    run->inputs_vary |= !is_launch_value(input) && !run->interp.slots[input->id].is_invariant;
+}
+
+// A grid may reshape a whole tensor in each iteration, only to take a row of it.
+static void find_invariants(const Op *op, void *data) {
+    Run *run = data;
+    bool reads_constant = op->code == OP_LOAD && tensor_is_read_only(run->interp.func, access_source(op));
+    run->inputs_vary = op->block_count || !(reads_constant || op_traits(op) == TRAIT_PURE);
+    op_visit_inputs((Op *)op, note_input, run);
+    for (int i = 0; i < op->result_count; i++)
+        run->interp.slots[op->results[i]->id].is_invariant = op == run->statement || !run->inputs_vary;
 }
 
 static void release_spent_operands(const Op *op, void *data) {
@@ -194,6 +211,7 @@ static void run_function(void *data) {
     FOR_EACH_OP(op, interp->func->body) {
         run->statement = op;
         visit_ops(op, count_operands, run);
+        visit_ops(op, find_invariants, run);
     }
     if (interp->call->sample_patches > 0)
         execute_sampled(run);

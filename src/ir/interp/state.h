@@ -38,6 +38,7 @@ typedef struct Window {
 typedef struct Slot {
     Array array;
     bool is_set;
+    bool is_invariant;           // the same in every iteration around it, so it is computed once
     bool is_deferred;            // see window.c
     int uses;                    // as an operand
     const Op *last_user;         // the last statement of the function's body that has it as an operand
