@@ -67,7 +67,14 @@ void start_ring_counters(Generator *g) {
 static void wait_for_next_slot(Generator *g, Ring *ring, Signal signal) {
     Emitter *e = g->e;
     Reg slot = ring->slot = read_counter(g, ring, COUNTER_SLOT), phase = read_counter(g, ring, COUNTER_PHASE);
+    // A thread that does not help to fill a slot could fall two phases behind, and then wait for ever.
+    bool only_leader =
+        signal == SIGNAL_EMPTY && !g->role->is_one_thread && !ring->has_async_copies && !ring->has_stores;
+    enter_scope(g);
+    Branch *branch = only_leader ? emit_if(e, is_leader(g)) : NULL;
     wait_for_phase(g, barrier_address(g, ring, slot, signal), phase);
+    if (branch) emit_end_if(e, branch, NULL);
+    leave_scope(g);
     write_counter(g, ring, COUNTER_SLOT, next_slot(e, ring, slot));
     write_counter(
         g, ring, COUNTER_PHASE,
@@ -95,8 +102,11 @@ static void generate_acquire(Generator *g, Op *op) {
     end_issuing(g, branch);
 }
 
-static void generate_commit(Generator *g, Op *op) { const Ring *ring = ring_of(op);
-if (ring->has_stores) emit_ptx(g, "fence.proxy.async.shared::cta;\nmbarrier.arrive.shared.b64 _, [$0];", "r", REGS(barrier_address(g, ring, ring->slot, SIGNAL_FULL)));
+static void generate_commit(Generator *g, Op *op) {
+    const Ring *ring = ring_of(op);
+    if (ring->has_stores)
+        emit_ptx(g, "fence.proxy.async.shared::cta;\nmbarrier.arrive.shared.b64 _, [$0];", "r",
+                 REGS(barrier_address(g, ring, ring->slot, SIGNAL_FULL)));
     if (ring->has_async_copies)
         emit_ptx(g, "cp.async.mbarrier.arrive.noinc.shared.b64 [$0];", "r",
                  REGS(barrier_address(g, ring, ring->slot, SIGNAL_FULL)));
