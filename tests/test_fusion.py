@@ -151,3 +151,12 @@ def test_emitted_source_is_right_at_other_sizes(write_tile, machine):
     (out,) = run_kernel(write_tile(source), {"q": q, "k": k, "v": v})
     weights = np.exp(q @ k.swapaxes(2, 3) / 24**0.5) * np.tri(5, 9, 4)
     np.testing.assert_allclose(out, weights / weights.sum(-1, keepdims=True) @ v, atol=1e-5)
+
+
+@BOTH
+def test_a_group_of_a_row_is_no_sliding_window(write_tile, machine):
+    path = write_tile(
+        "def f(x: f32[M, 64 * G]) -> f32[M, G]:\n    return max(x.reshape((M, G, 64)), axis=2)\n"
+    )
+    (grid,) = explain(path, *machine, M=4096, G=32)["grids"]
+    assert not grid["loops"]
