@@ -21,19 +21,20 @@ static void unmap_pages(void *data) {
     if (pages->start) munmap(pages->start, pages->size);
 }
 
-// Zeroed memory that ends at a page which cannot be touched.
+// Zeroed memory that ends at pages which cannot be touched. The guards are wide, since a read that is a few
+// rows off would jump a single page.
 static uint8_t *guarded_block(Context *context, size_t size) {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE), usable = (size + page - 1) / page * page;
+    const size_t guard = (size_t)1 << 24, page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t usable = (size + page - 1) / page * page;
     Pages *pages = NEW(context, Pages);
     context_defer(context, unmap_pages, pages);
     uint8_t *start = MAP_FAILED;
     if (size < SIZE_MAX / 2)
-        start = mmap(NULL, usable + page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED)
+        start = mmap(NULL, usable + 2 * guard, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start != MAP_FAILED) *pages = (Pages){start, usable + 2 * guard};
+    if (start == MAP_FAILED || mprotect(start + guard, usable, PROT_READ | PROT_WRITE) != 0)
         report_fatal(context, NO_LOCATION, "there is no memory for a tensor of %.3g bytes", (double)size);
-    *pages = (Pages){start, usable + page};
-    mprotect(start + usable, page, PROT_NONE);
-    return start + usable - size;
+    return start + guard + usable - size;
 }
 
 // A large tensor may be timed, so it is aligned as a GPU allocator would align it.
