@@ -45,6 +45,7 @@ CASES = [
     ("streamed_integers", "sm_90a", "", ["streamed", "warm_cache"]),
     ("streamed_integers", "sm_80", "", ["streamed"]),
     ("long_rows", "sm_90a", "", ["clusters of 8"]),
+    ("running_reductions", "sm_90a", "-D M=300", ["own_fold"]),
     ("transposed", "sm_90a", "", ["load x: 16 bytes", "buffer"]),
     ("ragged_vectors", "sm_90a", "", ["load.v16.ragged"]),
 ]

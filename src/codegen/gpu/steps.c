@@ -39,6 +39,7 @@ const Step step_matrix_product = {
     {"product", TRAIT_PURE, print_product}, generate_matrix_product, .has_product = true};
 const Step step_scalar_product = {
     {"scalar_product", TRAIT_PURE, NULL}, generate_scalar_product, .has_product = true};
+const Step step_own_fold = {{"own_fold", TRAIT_PURE, NULL}, .emit = generate_own_fold};
 const Step step_barrier = {{"barrier", TRAIT_WRITES, NULL}, .emit = generate_barrier};
 const Step step_async_barrier = {{"async_barrier", TRAIT_WRITES, NULL}, .emit = generate_barrier};
 const Step step_print = {{"print", TRAIT_READS | TRAIT_WRITES, NULL}, .emit = generate_print};

@@ -109,6 +109,10 @@ extern const Step step_matrix_product, step_scalar_product;
 static inline bool has_product(const Op *op) { return step_of(op) && step_of(op)->has_product; }
 static inline const Product *product_of(const Op *op) { return op->machine.data; }
 
+// (x): the part of the REDUCE that is its data which lies within each thread. The result's axis counts
+// threads.
+extern const Step step_own_fold;
+
 // Among the role's threads. The second also makes their writes visible to asynchronous readers.
 extern const Step step_barrier, step_async_barrier;
 

@@ -275,9 +275,9 @@ static void list_places(Fold *f, const Digit *digits, int count, bool are_thread
     }
 }
 
-static void bind_results(const Fold *f) {
+static void bind_results(const Fold *f, Value *const *results) {
     for (int i = 0; i < f->arity; i++) {
-        const Layout *layout = f->op->results[i]->layout;
+        const Layout *layout = results[i]->layout;
         int count = layout_register_count(layout), offsets[MAX_RANK];
         Reg *registers = new_registers(f->g, count);
         for (int reg = 0; reg < count; reg++) {
@@ -285,18 +285,19 @@ static void bind_results(const Fold *f) {
             registers[reg] =
                 (f->results ? f->results : f->totals)[max_i64(0, layout_find(f->layout, offsets))][i];
         }
-        bind_value(f->g, f->op->results[i], registers);
+        bind_value(f->g, results[i], registers);
     }
 }
 
-void generate_fold(Generator *g, Op *op) {
-    const Layout *layout = op->code == OP_REDUCE ? op->operands[0]->layout : op_result(op)->layout;
+// `op` says how to combine, and `user` has the operands and results.
+static void fold_digits(Generator *g, const Op *op, const Op *user, bool across_threads) {
+    const Layout *layout = op->code == OP_REDUCE ? user->operands[0]->layout : op_result(op)->layout;
     Fold f = {
         g, op, layout, op->result_count, layout_register_count(layout), .has_prefix = emit_bool(g->e, false)};
     f.totals = NEW_ARRAY(g->context, Tuple, f.register_count);
     for (int reg = 0; reg < f.register_count; reg++) f.totals[reg] = new_registers(g, f.arity);
     for (int i = 0; i < f.arity; i++) {
-        const Reg *registers = registers_in(g, op->operands[i], layout);
+        const Reg *registers = registers_in(g, user->operands[i], layout);
         for (int reg = 0; reg < f.register_count; reg++) f.totals[reg][i] = registers[reg];
     }
     if (op->code == OP_SCAN) {
@@ -305,7 +306,7 @@ void generate_fold(Generator *g, Op *op) {
         f.prefixes = NEW_ARRAY(g->context, Tuple, f.register_count);
     }
     list_places(&f, layout->registers, layout->register_digit_count, false);
-    list_places(&f, layout->threads, layout->thread_digit_count, true);
+    if (across_threads) list_places(&f, layout->threads, layout->thread_digit_count, true);
     qsort(f.places, (size_t)f.place_count, sizeof(Place), compare_places);
     for (Place *place = f.places, *last = f.places + f.place_count; place < last;) {
         Place *end = place + 1;
@@ -319,5 +320,8 @@ void generate_fold(Generator *g, Op *op) {
         while (place < end) place++->done = true;
     }
     if (f.results) apply_prefixes(&f);
-    bind_results(&f);
+    bind_results(&f, user->results);
 }
+
+void generate_fold(Generator *g, Op *op) { fold_digits(g, op, op, true); }
+void generate_own_fold(Generator *g, Op *op) { fold_digits(g, op->machine.data, op, false); }

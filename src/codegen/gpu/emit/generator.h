@@ -115,6 +115,7 @@ void generate_scalar_product(Generator *g, Op *op);
 void generate_barrier(Generator *g, Op *op);
 void generate_print(Generator *g, Op *op);
 void generate_assert(Generator *g, Op *op);
+void generate_own_fold(Generator *g, Op *op);
 void generate_fold(Generator *g, Op *op);
 void generate_loop(Generator *g, Op *op);
 void generate_if(Generator *g, Op *op);

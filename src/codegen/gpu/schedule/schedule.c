@@ -57,15 +57,17 @@ static bool try_schedule(Schedule *s) {
     FOR_EACH_OP(role, op_body(s->grid))
         if (is_step(role, &step_role)) assign_layouts(s, role);
     mask_edges(s);
-    add_fold_buffers(s);
     clean(s);
+    defer_folds(s);
+    clean(s);
+    add_fold_buffers(s);
     if (vendor->refine) vendor->refine(s);
     if (!allocate_buffers(s)) return false;
     plan_walk(s);
     FOR_EACH_OP(role, op_body(s->grid))
         if (is_step(role, &step_role) && !role_of(role)->is_helper) insert_barriers(s, role);
-if (vendor->review) vendor->review(s);
-return true;
+    if (vendor->review) vendor->review(s);
+    return true;
 }
 
 Schedule *schedule_for_gpu(const Vendor *vendor, Func *func, Program *program, Kernel *kernel) {

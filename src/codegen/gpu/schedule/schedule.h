@@ -57,6 +57,7 @@ void stage_factors(Schedule *s);
 Op *add_role(Schedule *s, Role role);
 void assign_layouts(Schedule *s, Op *role);
 void mask_edges(Schedule *s);
+void defer_folds(Schedule *s);
 void add_fold_buffers(Schedule *s);
 bool allocate_buffers(Schedule *s);                   // false if they do not fit
 Sym *count_iterations(const Schedule *s, int paired); // counting two along `paired` as one

@@ -50,7 +50,7 @@ static bool keeps_cores_busy(const Sizer *z) {
 static void grow(const Sizer *z, Domain *domain, int64_t limit, int64_t budget, bool asks) {
     Sym *extent = sym_sub(domain->high, domain->low);
     for (int64_t size = domain->size; 2 * size <= limit && size_is_allowed(domain, 2 * size); size *= 2) {
-        bool is_rung = asks && size >= 4 && floor_log2(size) % 2 == 0;
+        bool is_rung = asks && size >= 4 && (floor_log2(size) % 2 == 0 || (size >= 32 && size <= 512));
         if (is_rung ? assume_at_most(extent, size) : sym_capacity(extent) <= size) return;
         domain_set_size(z->func, domain, 2 * size);
         // A row shorter than a cache line wastes more than idle multiprocessors do.
