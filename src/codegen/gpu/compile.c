@@ -2,7 +2,11 @@
 #include "codegen/gpu/emit/generator.h"
 #include "ir/print.h"
 
+#include "support/integers.h"
+
 #include <ctype.h>
+
+enum { ACCESS_INSTRUCTIONS = 8 };
 
 // Users' names may hold letters that assemblers refuse.
 static const char *kernel_symbol(Func *func, int index) {
@@ -10,6 +14,18 @@ static const char *kernel_symbol(Func *func, int index) {
     for (char *letter = symbol; *letter; letter++)
         if ((unsigned char)*letter >= 128 || !isalnum((unsigned char)*letter)) *letter = '_';
     return symbol;
+}
+
+// About how many instructions a thread has.
+static int64_t code_size(Func *func, const Schedule *s) {
+    OpList ops = collect_ops(func, op_body(s->grid));
+    int64_t size = 0;
+    FOR_EACH(op, ops) {
+        if (!(*op)->result_count || (*op)->block_count) continue;
+        size += (int64_t)register_count(op_result(*op)->layout) *
+                (has_access(*op) ? ACCESS_INSTRUCTIONS / vector_width(*op) : 1);
+    }
+    return size;
 }
 
 static Schedule *schedule_kernel(const Vendor *vendor, Func *func, Program *program, Op *grid) {
@@ -21,8 +37,8 @@ static Schedule *schedule_kernel(const Vendor *vendor, Func *func, Program *prog
     kernel->tasks = sym_simplify(sym_scale(s->walk.blocks, s->cluster));
     kernel->scratch_bytes = s->scratch_bytes;
     kernel->threads = s->total_threads;
-kernel->cluster = s->cluster;
-if (s->cluster > 1) note(s, "clusters of %d blocks", s->cluster);
+    kernel->cluster = s->cluster;
+    if (s->cluster > 1) note(s, "clusters of %d blocks", s->cluster);
     kernel->shared_bytes = (int)s->shared_bytes;
     note(s, "%d threads, %d bytes of shared memory", kernel->threads, kernel->shared_bytes);
     return s;
@@ -37,12 +53,15 @@ Program *gpu_compile(const Vendor *vendor, Func *func, Stage stage) {
         if ((*op)->code == OP_PRINT) PUSH(context, program->prints, *op);
     }
     Text text = {.context = context};
-bool hoists = false;
+    bool hoists = false;
+    int64_t largest = 0;
     Emitter *e = stage == STAGE_SCHEDULE ? NULL : emitter_create(context);
     FOR_EACH(op, ops) {
         if ((*op)->code != OP_GRID) continue;
         Schedule *s = schedule_kernel(vendor, func, program, *op);
-FOR_EACH_OP(role, op_body(s->grid)) hoists |= is_step(role, &step_role) && role_of(role)->is_helper && !role_of(role)->is_one_thread;
+        FOR_EACH_OP(role, op_body(s->grid))
+            hoists |= is_step(role, &step_role) && role_of(role)->is_helper && !role_of(role)->is_one_thread;
+        largest = max_i64(largest, code_size(func, s));
         if (e) {
             generate_kernel(e, s);
             continue;
@@ -55,7 +74,9 @@ FOR_EACH_OP(role, op_body(s->grid)) hoists |= is_step(role, &step_role) && role_
     if (e) {
         MachineOptions options = vendor->machine_options(func);
         if (hoists && vendor->hoisting_passes) options.passes = vendor->hoisting_passes;
-options.verify = func->options->verify;
+
+        if (vendor->max_optimised_size && largest > vendor->max_optimised_size) options.level = 0;
+        options.verify = func->options->verify;
         compile_module(e, &options, stage, program);
     }
     return program;

@@ -24,6 +24,8 @@ typedef struct Vendor {
     const char *device_scope; // LLVM's name for it
     int constant_space;       // for tables
     MachineOptions (*machine_options)(Func *func);
+    int64_t max_optimised_size;  // optional: a kernel with more instructions skips LLVM's optimising code
+                                 // generator
     const char *hoisting_passes; // optional: in place of its passes, if a role does little but form addresses
 
     // Scheduling
@@ -45,7 +47,7 @@ typedef struct Vendor {
     void (*split_roles)(Schedule *s);
     void (*refine)(Schedule *s);
     void (*review)(Schedule *s); // optional, once there are barriers
-// Optional: takes more of the `spare` bytes of shared memory, after s->shared_bytes. False if too few.
+    // Optional: takes more of the `spare` bytes of shared memory, after s->shared_bytes. False if too few.
     bool (*claim_shared)(Schedule *s, int64_t spare);
 
     // Emission

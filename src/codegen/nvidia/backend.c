@@ -96,6 +96,8 @@ static const Vendor nvidia = {
     .device_scope = "device",
     .constant_space = SPACE_GLOBAL,
     .machine_options = machine_options,
+    // Its strength reduction takes quadratic time, and ptxas optimises in any case.
+    .max_optimised_size = 12000,
     .hoisting_passes =
         "function(sroa,early-cse,loop-mssa(licm),instcombine<no-verify-fixpoint>,simplifycfg,adce)",
     .matrix_instruction = nvidia_matrix_instruction,
