@@ -3,7 +3,7 @@
 #include "codegen/gpu/schedule/schedule.h"
 #include "support/integers.h"
 
-enum { TAG_VECTOR = 64, TAG_LANE, MAX_PRIVATE_SHARED_BYTES = 16 << 10 };
+enum { TAG_VECTOR = 64, TAG_LANE, MAX_PRIVATE_LENGTH = 16 << 10, BANK_BYTES = 128 };
 
 Access *access_edit(Func *func, Op *op) {
     Access *access = context_copy(func->context, access_of(op), sizeof(Access));
@@ -279,18 +279,23 @@ static Value *lower_gather(Schedule *s, Builder *b, Op *op) {
     return op_result(lower_access(s, b, op, buffer, &source->shape));
 }
 
-static Value *lower_alloc(Builder *b, Value *tensor) {
+static Value *lower_alloc(Builder *b, Value *tensor, int64_t shared_bytes) {
     Func *func = b->func;
     Buffer *buffer = NEW(func->context, Buffer);
     Shape room = tensor->shape;
     for (int axis = 0; axis < room.rank; axis++) {
         Sym *length = sym_simplify(room.lengths[axis]);
-        bool is_exact = sym_is_uniform(length) && sym_capacity(length) > MAX_PRIVATE_SHARED_BYTES;
+        bool is_exact = sym_is_uniform(length) && sym_capacity(length) > MAX_PRIVATE_LENGTH;
         room.lengths[axis] =
             is_exact ? sym_max(length, sym_int(func, 0)) : sym_int(func, sym_capacity(length));
     }
+    // A row that fills the banks evenly would put a whole column in one of them.
+    Sym **row = &room.lengths[room.rank > 0 ? room.rank - 1 : 0];
+    int element = dtype_bytes(tensor->dtype);
+    if (room.rank > 1 && sym_is_int(*row) && (*row)->constant * element % BANK_BYTES == 0)
+        *row = sym_offset(*row, 16 / element);
     Sym *bytes = sym_simplify(sym_scale(shape_size(func, &room), dtype_bytes(tensor->dtype)));
-    bool is_small = sym_is_int(bytes) && bytes->constant <= MAX_PRIVATE_SHARED_BYTES;
+    bool is_small = sym_is_int(bytes) && bytes->constant <= shared_bytes;
     *buffer = (Buffer){.bytes = is_small ? bytes->constant : 0,
                        .alignment = 16,
                        .in_scratch = !is_small,
@@ -338,13 +343,17 @@ void lower_accesses(Schedule *s) {
     Func *func = s->func;
     Mapping mapping = {.func = func};
     OpList ops = collect_ops(func, op_body(s->grid));
+    // How large a private tensor may be and stay in shared memory. Products need that for their factors.
+    int64_t private_bytes = func->target->shared_bytes / 4;
+    FOR_EACH(op, ops)
+        if (has_product(*op)) private_bytes = 18 << 10;
     FOR_EACH(item, ops) {
         Op *op = *item;
         Builder b = builder_before(func, op);
         s->context->current = op->location;
         op_apply_mapping(op, &mapping);
         if (op->code == OP_ALLOC)
-            replace_result(&mapping, op, lower_alloc(&b, op_result(op)));
+            replace_result(&mapping, op, lower_alloc(&b, op_result(op), private_bytes));
         else if (op->code == OP_GATHER)
             replace_result(&mapping, op, lower_gather(s, &b, op));
         else if (op->code == OP_PRINT)
