@@ -1,6 +1,7 @@
 """tilecc's options and exit statuses, --emit, `bench` and `targets`."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -130,3 +131,11 @@ def test_targets(monkeypatch):
     assert {each["name"] for each in tilecc_json("targets", "--simulate")["targets"] if each["runs"]} > {
         "sm_90a"
     }
+
+
+@pytest.mark.parametrize("architecture", ["avx2", "sm_90a", "gfx942"])
+def test_debug_gives_line_information(architecture, write_tile):
+    path = write_tile("@check(N=100)\ndef grow(x: f32[N]) -> f32[N]:\n\n\n    return x * 3 + 1\n")
+    line_five = re.compile(r"\.loc\s+\d+ 5 ")
+    assert line_five.search(tilecc(path, "-t", architecture, "--emit", "asm", "--debug").stdout)
+    assert not line_five.search(tilecc(path, "-t", architecture, "--emit", "asm").stdout)

@@ -56,6 +56,7 @@ Program *gpu_compile(const Vendor *vendor, Func *func, Stage stage) {
     bool hoists = false;
     int64_t largest = 0;
     Emitter *e = stage == STAGE_SCHEDULE ? NULL : emitter_create(context);
+    if (e && func->options->debug) emitter_track_lines(e);
     FOR_EACH(op, ops) {
         if ((*op)->code != OP_GRID) continue;
         Schedule *s = schedule_kernel(vendor, func, program, *op);

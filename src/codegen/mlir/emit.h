@@ -258,6 +258,7 @@ typedef struct FunctionInfo {
 } FunctionInfo;
 
 Emitter *emitter_create(Context *context);
+void emitter_track_lines(Emitter *e); // the code then carries line information
 Context *emitter_context(const Emitter *e);
 
 // Functions may nest: emission goes back to the outer one when the inner ends.

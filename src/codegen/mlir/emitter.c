@@ -48,6 +48,7 @@ void emitter_verify(Emitter *e) {
 void *emitter_translate(Emitter *e, void *llvm_context) {
     REQUIRE(e->context, !e->function);
     mlirRegisterAllLLVMTranslations(e->mlir);
+    add_line_scopes(e);
     LLVMModuleRef module = mlirTranslateModuleToLLVMIR(mlirModuleGetOperation(e->module), llvm_context);
     if (!module)
         internal_error(e->context, "MLIR could not be translated to LLVM IR: %s", text_string(&e->messages));
@@ -69,6 +70,7 @@ MlirOperation create_operation(Emitter *e, MlirBlock block, const OpSpec *spec) 
         attributes[attribute_count++] = mlirNamedAttributeGet(name, spec->attributes[i].value);
     }
 
+    update_location(e);
     MlirOperationState state = mlirOperationStateGet(string_ref(spec->name), e->location);
     if (spec->count) mlirOperationStateAddOperands(&state, spec->count, operands);
     if (spec->result) mlirOperationStateAddResults(&state, 1, (MlirType[]){type_handle(spec->result)});

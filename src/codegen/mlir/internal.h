@@ -34,6 +34,8 @@ struct Emitter {
     MlirContext mlir;
     MlirModule module;
     MlirLocation location;
+    bool tracks_lines;
+    Location place; // that `location` stands for
     Map simple_types;
     VEC(Type) aggregate_types;
     VEC(Symbol) symbols;
@@ -77,3 +79,6 @@ MlirAttribute int_attribute(Emitter *e, int bits, int64_t value);
 MlirAttribute flag_attribute(Emitter *e, bool present);
 MlirAttribute i32_array_attribute(Emitter *e, int count, const int32_t *values);
 MlirAttribute parse_attribute(Emitter *e, const char *text);
+
+void update_location(Emitter *e);
+void add_line_scopes(Emitter *e);

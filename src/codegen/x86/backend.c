@@ -25,6 +25,7 @@ static Program *compile(Func *func, Stage stage) {
     Text text = {.context = context};
     Elementwise math = x86_elementwise(stage == STAGE_SCHEDULE ? NULL : emitter_create(context), func->target,
                                        func->options->strict);
+    if (math.emitter && func->options->debug) emitter_track_lines(math.emitter);
     OpList ops = collect_ops(func, func->body);
     FOR_EACH(op, ops) {
         if ((*op)->code != OP_GRID) continue;
