@@ -34,6 +34,14 @@ static void test_edges(Context *context) {
     EXPECT(prove_equal(length(rows), size) && prove_in_range(row, m));
 }
 
+static void test_equal_lengths_stay_equal(Context *context) {
+    Func *f = new_func(context);
+    Sym *n = dimension(f, "N", 4);
+    Domain *whole = tiles_domain(f, sym_int(f, 0), n, 128);
+    EXPECT(assume_at_most(n, 4) && prove_equal(length(whole), n));
+    EXPECT(assume_multiple(n, 4) && prove_equal(length(whole), n));
+}
+
 static void test_divisions(Context *context) {
     Func *f = new_func(context);
     Sym *h = dimension(f, "H", 8), *g = dimension(f, "G", 2), *zero = sym_int(f, 0), *group = sym_int(f, 32);
@@ -143,6 +151,7 @@ static void test_later_facts_keep_earlier_ones(Context *context) {
 static void run(void *context) {
     test_later_facts_keep_earlier_ones(context);
     test_edges(context);
+    test_equal_lengths_stay_equal(context);
     test_divisions(context);
     test_wrapping(context);
     for (uint64_t seed = 0; seed < 1000 && failures < 5; seed++) test_soundness(context, seed);

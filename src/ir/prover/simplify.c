@@ -154,7 +154,10 @@ static bool prove_gap(Sym *a, Sym *b, int64_t gap) {
 bool prove_le(Sym *a, Sym *b) { return prove_gap(a, b, 0); }
 bool prove_lt(Sym *a, Sym *b) { return prove_gap(a, b, 1); }
 bool prove_equal(Sym *a, Sym *b) {
-    return a == b || sym_equals(sym_simplify(sym_sub(sym_simplify(a), sym_simplify(b))), 0);
+    if (a == b || sym_equals(sym_simplify(sym_sub(sym_simplify(a), sym_simplify(b))), 0)) return true;
+    // Pinning a span's length to a constant forgets that it equals its domain's extent.
+    Interval difference = bounds_of(sym_sub(a, b));
+    return difference.low == 0 && difference.high == 0;
 }
 
 bool prove_same_shape(const Shape *a, const Shape *b) {
