@@ -100,10 +100,13 @@ static Sym *intern(Func *func, int64_t constant, Term *terms, int count) {
     }
     uint64_t hash = mix(1, (uint64_t)constant);
     for (int i = 0; i < kept; i++)
-        hash = mix(mix(hash, (uint64_t)terms[i].coefficient), (uint64_t)terms[i].factors[0]->id << 32 | (uint32_t)terms[i].factors[terms[i].degree - 1]->id);
+        hash = mix(mix(hash, (uint64_t)terms[i].coefficient),
+                   (uint64_t)terms[i].factors[0]->id << 32 |
+                       (uint32_t)terms[i].factors[terms[i].degree - 1]->id);
     SymTable *table = table_of(func);
     for (Interned *entry = chain_of(&table->syms, hash); entry; entry = entry->next)
-        if (entry->hash == hash && entry->sym.constant == constant && same_terms(&entry->sym, terms, kept)) return &entry->sym;
+        if (entry->hash == hash && entry->sym.constant == constant && same_terms(&entry->sym, terms, kept))
+            return &entry->sym;
     Interned *entry = add_entry(func->context, &table->syms, hash);
     entry->sym = (Sym){func, table->next_id++, constant, kept,
                        context_copy(func->context, terms, (size_t)kept * sizeof *terms)};
@@ -216,8 +219,10 @@ static bool divide_terms(Context *context, Term a, Term b, Term *quotient) {
     if (!b.degree || !quotient->degree) return true;
     quotient->factors = NEW_ARRAY(context, Atom *, quotient->degree);
     for (int i = 0, taken = 0; i < a.degree; i++) {
-        if (taken < b.degree && a.factors[i] == b.factors[taken]) taken++;
-        else quotient->factors[i - taken] = a.factors[i];
+        if (taken < b.degree && a.factors[i] == b.factors[taken])
+            taken++;
+        else
+            quotient->factors[i - taken] = a.factors[i];
     }
     return true;
 }
@@ -228,15 +233,19 @@ static Sym *divide_by_term(Sym *a, Term divisor, Sym **remainder) {
     TERM_BUFFER(kept, a->func, a->term_count + 1);
     int divided_count = 0, kept_count = 0;
     for (int i = -1; i < a->term_count; i++) {
-        if (divisor.coefficient && divide_terms(a->func->context, term_at(a, i), divisor, &divided[divided_count])) divided_count++;
-        else kept[kept_count++] = term_at(a, i);
+        if (divisor.coefficient &&
+            divide_terms(a->func->context, term_at(a, i), divisor, &divided[divided_count]))
+            divided_count++;
+        else
+            kept[kept_count++] = term_at(a, i);
     }
     *remainder = intern(a->func, 0, kept, kept_count);
     return intern(a->func, 0, divided, divided_count);
 }
 
 Sym *sym_divide(Sym *a, Sym *b, Sym **remainder) {
-    if (b->term_count + (b->constant != 0) <= 1) return divide_by_term(a, term_at(b, b->term_count - 1), remainder);
+    if (b->term_count + (b->constant != 0) <= 1)
+        return divide_by_term(a, term_at(b, b->term_count - 1), remainder);
     Func *func = a->func;
     Sym *quotient = sym_int(func, 0);
     *remainder = quotient;

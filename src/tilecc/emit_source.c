@@ -41,10 +41,13 @@ static void print_cases(Text *text, const Definition *entry, CaseKind kind, cons
 }
 
 // An optional parameter that was left out is gone, and a constant is held to its value.
-static bool describe_parameter(Text *assertions, const ParameterInfo *info, const Bindings *bindings, const Func *func, SourceParameter *parameter) {
+static bool describe_parameter(Text *assertions, const ParameterInfo *info, const Bindings *bindings,
+                               const Func *func, SourceParameter *parameter) {
     Context *context = assertions->context;
     const Binding *bound = bindings_find(bindings, info->name);
-    *parameter = (SourceParameter){info->name, info->annotation, info->has_default ? literal_of(context, &info->default_value) : NULL, false};
+    *parameter =
+        (SourceParameter){info->name, info->annotation,
+                          info->has_default ? literal_of(context, &info->default_value) : NULL, false};
     if (info->kind == PARAMETER_CONSTANT) {
         if (bound) parameter->default_value = literal_of(context, bound);
         text_printf(assertions, "    assert %s %s %s, \"this kernel was made for that value\"\n", info->name,
@@ -53,17 +56,20 @@ static bool describe_parameter(Text *assertions, const ParameterInfo *info, cons
     }
     parameter->is_optional = info->is_optional;
     if (info->is_optional && is_run_time_name(func, info->name))
-        text_printf(assertions, "    assert %s is not None, \"this kernel was made to take it\"\n", info->name);
+        text_printf(assertions, "    assert %s is not None, \"this kernel was made to take it\"\n",
+                    info->name);
     return is_run_time_name(func, info->name);
 }
 
 void emit_source(const Definition *entry, const Bindings *bindings, Func *func, Text *text) {
     Context *context = func->context;
-    Text decorators = {.context = context}, assertions = {.context = context}, constants = {.context = context};
+    Text decorators = {.context = context}, assertions = {.context = context},
+         constants = {.context = context};
     const Signature *signature = entry_signature(context, entry);
     SourceParameter *parameters = NEW_ARRAY(context, SourceParameter, signature->parameters.count + 1);
     int count = 0;
-    FOR_EACH(info, signature->parameters) count += describe_parameter(&assertions, info, bindings, func, &parameters[count]);
+    FOR_EACH(info, signature->parameters)
+        count += describe_parameter(&assertions, info, bindings, func, &parameters[count]);
     // A default cannot come before a parameter that has none, so such a constant is bound by the cases.
     bool may_default = true;
     for (SourceParameter *parameter = parameters + count; parameter-- > parameters;) {
@@ -74,5 +80,6 @@ void emit_source(const Definition *entry, const Bindings *bindings, Func *func, 
     }
     print_cases(&decorators, entry, CASE_CHECK, func, text_string(&constants));
     print_cases(&decorators, entry, CASE_BENCH, func, text_string(&constants));
-    tile_as_source(text, func, &(SourceHeader){text_string(&decorators), text_string(&assertions), count, parameters});
+    tile_as_source(text, func,
+                   &(SourceHeader){text_string(&decorators), text_string(&assertions), count, parameters});
 }

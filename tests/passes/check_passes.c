@@ -35,7 +35,8 @@ static Func *print_and_elaborate(const Job *job, const Trial *trial, const Bindi
     if (job->prints_ir) puts(text.data);
     const Module *module = parse_module(trial->context, "emitted.tile", text.data, text.size, 0, NULL);
     if (!module) return NULL;
-    return elaborate(trial->context, module_find(module, func->name), arguments, &job->target, &job->command.options, NULL);
+    return elaborate(trial->context, module_find(module, func->name), arguments, &job->target,
+                     &job->command.options, NULL);
 }
 
 // The general variant knows only types and constants.

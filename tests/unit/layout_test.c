@@ -13,7 +13,8 @@ static void expect_even_holding(Context *context, const Layout *layout) {
         layout_offsets(layout, reg, offsets);
         EXPECT(layout_find(layout, offsets) == reg);
         for (int thread = 0; thread < layout_thread_count(layout); thread++)
-            holders[(offsets[0] + layout_thread_offset(layout, thread, 0)) * columns + offsets[1] + layout_thread_offset(layout, thread, 1)]++;
+            holders[(offsets[0] + layout_thread_offset(layout, thread, 0)) * columns + offsets[1] +
+                    layout_thread_offset(layout, thread, 1)]++;
     }
     int each = layout_register_count(layout) * layout_thread_count(layout) / cells;
     EXPECT(layout_is_replicated(layout) == (each > 1));
@@ -41,9 +42,11 @@ static void test_accumulator(Context *context) {
     layout_add_registers(&built, 0, 2);
     Layout wide = built;
     layout_cover(&wide, 1, 88);
-    const Layout *layout = layout_finish(context, &wide), *flipped = layout_rename(context, layout, 2, (int[]){1, 0});
+    const Layout *layout = layout_finish(context, &wide),
+                 *flipped = layout_rename(context, layout, 2, (int[]){1, 0});
     expect_even_holding(context, layout);
-    EXPECT(layout_register_count(layout) == 44 && layout_thread_offset(layout, 7, 0) == 1 && layout_thread_offset(layout, 7, 1) == 6);
+    EXPECT(layout_register_count(layout) == 44 && layout_thread_offset(layout, 7, 0) == 1 &&
+           layout_thread_offset(layout, 7, 1) == 6);
     EXPECT(layout_find(layout, (int[MAX_RANK]){0, 2}) < 0 && layout_find(layout, (int[MAX_RANK]){0, 88}) < 0);
     EXPECT(layout_matches(layout, &built) && !layout_matches(layout, flipped));
     EXPECT(layout_matches(layout, layout_rename(context, flipped, 2, (int[]){1, 0})));

@@ -34,7 +34,7 @@ typedef struct Slot {
 typedef struct Transfer {
     Op *source;
     bool is_computed;
-Value *slot;
+    Value *slot;
     const TensorMap *map;       // NULL for cp.async
     Sym *start[5];              // the box's coordinates, innermost first
     Op *first_user, *last_user; // in the source's block

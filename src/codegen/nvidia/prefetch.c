@@ -14,7 +14,9 @@ static bool can_produce(Reach *reach, const Op *source) {
 // Computing a factor takes registers, which a chain of products cannot spare.
 static bool can_compute_factors(OpList ops) {
     FOR_EACH(op, ops)
-        if (has_product(*op) && (!is_step(*op, &step_group_product) || product_of(*op)->factors[0].in_registers)) return false;
+        if (has_product(*op) &&
+            (!is_step(*op, &step_group_product) || product_of(*op)->factors[0].in_registers))
+            return false;
     return true;
 }
 
@@ -26,11 +28,15 @@ static bool same_format(const Value *a, const Value *b) {
 
 static bool choose_copy(Schedule *s, Transfer *transfer) {
     const Buffer *buffer = buffer_of(transfer->slot);
-int natural = natural_inner_axis(op_result(transfer->source));
-if (transfer->is_computed) return (natural < 0 || natural == buffer->inner_axis) && buffer->bytes <= MAX_COMPUTED_BYTES && s->threads <= 2 * WARPGROUP;
-const Access *access = access_of(transfer->source);
-Scalar fill;
-if (!value_constant(access_value(transfer->source), &fill) || fill || element_bits(access_source(transfer->source)) < 8) return false;
+    int natural = natural_inner_axis(op_result(transfer->source));
+    if (transfer->is_computed)
+        return (natural < 0 || natural == buffer->inner_axis) && buffer->bytes <= MAX_COMPUTED_BYTES &&
+               s->threads <= 2 * WARPGROUP;
+    const Access *access = access_of(transfer->source);
+    Scalar fill;
+    if (!value_constant(access_value(transfer->source), &fill) || fill ||
+        element_bits(access_source(transfer->source)) < 8)
+        return false;
     int bytes = dtype_bytes(transfer->slot->dtype), inner = buffer->inner_axis, box[2];
     if (natural != inner) return false;
     box[inner] = buffer->swizzle / bytes;
@@ -44,7 +50,9 @@ static Transfer *transfer_for(Schedule *s, Op *product, int side, Op *source, bo
     Op *user = product;
     while (user->parent != source->parent) user = op_parent(user);
     Builder b = builder_before(s->func, user);
-    Transfer wanted = {source, !has_access(source), build_factor_buffer(&b, product_of(product), side, transposed, natural_inner_axis(op_result(source))),
+    Transfer wanted = {
+        source, !has_access(source),
+        build_factor_buffer(&b, product_of(product), side, transposed, natural_inner_axis(op_result(source))),
         .first_user = user, .last_user = user};
     op_remove(wanted.slot->op);
     FOR_EACH(known, pipeline->transfers) {
@@ -115,7 +123,7 @@ static void form_ring(Schedule *s, const Transfer *first) {
         wanted.slot_bytes += round_up(buffer->bytes, SLOT_ALIGNMENT);
         wanted.tma_bytes += (*item)->map ? buffer->bytes : 0;
         wanted.has_async_copies |= !(*item)->map && !(*item)->is_computed;
-wanted.has_stores |= (*item)->is_computed;
+        wanted.has_stores |= (*item)->is_computed;
         wanted.is_shared |= (*item)->is_shared;
     }
     Ring *ring = ring_for(s, &wanted, first->first_user);
@@ -145,7 +153,7 @@ void prefetch_factors(Schedule *s) {
     Pipeline *pipeline = pipeline_of(s);
     OpList ops = collect_ops(s->func, op_body(s->grid));
     Reach reach = find_reach(s->func, ops, NULL);
-bool computes = can_compute_factors(ops);
+    bool computes = can_compute_factors(ops);
     FOR_EACH(item, ops) {
         Op *op = *item;
         // Outside a loop, only the TMA makes a producer worth its threads.
@@ -153,10 +161,12 @@ bool computes = can_compute_factors(ops);
         for (int side = 0; side < 2; side++) {
             bool transposed;
             Value *source = factor_source(op->operands[side], &transposed);
-bool is_wanted = defined_by_step(source, &step_load) || (computes && defined_by(source, OP_MAP) && is_in_loop(s, source->op));
-if (!is_wanted || product_of(op)->factors[side].in_registers || !can_produce(&reach, source->op)) continue;
-Transfer *transfer = transfer_for(s, op, side, source->op, transposed);
-if (!transfer) continue;
+            bool is_wanted = defined_by_step(source, &step_load) ||
+                             (computes && defined_by(source, OP_MAP) && is_in_loop(s, source->op));
+            if (!is_wanted || product_of(op)->factors[side].in_registers || !can_produce(&reach, source->op))
+                continue;
+            Transfer *transfer = transfer_for(s, op, side, source->op, transposed);
+            if (!transfer) continue;
             transfer->contracted_axes |= 1u << contracted_axis(side, transposed);
             transfer->read_by_threads |= !is_step(op, &step_group_product);
             ((Product *)product_of(op))->factors[side].transposed = transposed;
@@ -170,20 +180,22 @@ if (!transfer) continue;
 
 static void build_copy(Schedule *s, Builder *b, const Transfer *transfer, Mapping *mapping) {
     Func *func = s->func;
-    Value *slot = mapped_value(mapping, transfer->slot), *source = mapped_value(mapping, op_result(transfer->source));
-if (transfer->is_computed) {
-    note(s, "prefetch a computed factor: through the producer's registers");
-    write_factor(b, slot, source, transfer->contracted_axes);
-    return;
-}
-Value *tensor = tensor_root(access_source(transfer->source));
+    Value *slot = mapped_value(mapping, transfer->slot),
+          *source = mapped_value(mapping, op_result(transfer->source));
+    if (transfer->is_computed) {
+        note(s, "prefetch a computed factor: through the producer's registers");
+        write_factor(b, slot, source, transfer->contracted_axes);
+        return;
+    }
+    Value *tensor = tensor_root(access_source(transfer->source));
     note(s, "prefetch %s: %s", tensor->name ? tensor->name : "workspace",
          transfer->is_shared ? "TMA, multicast"
          : transfer->map     ? "TMA"
                              : "cp.async");
     if (!transfer->map && is_hopper(func) && s->hints.tma >= 0)
         add_miss(
-            s->context, &s->kernel->misses, transfer->source->location, "this factor is not loaded by the TMA",
+            s->context, &s->kernel->misses, transfer->source->location,
+            "this factor is not loaded by the TMA",
             "index it with spans or slices, with no mask, from rows that start at multiples of 16 bytes");
     if (transfer->map) {
         Op *op = build_step(b, transfer->is_shared ? &step_tma_multicast : &step_tma_load, transfer->map, 1,
@@ -250,12 +262,12 @@ void split_off_producer(Schedule *s) {
                      .is_one_thread = true,
                      .is_helper = true};
     bool computes = false;
-FOR_EACH(ring, pipeline->rings) {
-    computes |= (*ring)->has_stores;
-    producer.is_one_thread &= !(*ring)->has_async_copies && !(*ring)->has_stores;
-}
-if (pipeline->has_group_products) share_registers(role_of(compute), &producer, computes);
-if (producer.is_one_thread && !producer.registers) producer.threads = WARP;
+    FOR_EACH(ring, pipeline->rings) {
+        computes |= (*ring)->has_stores;
+        producer.is_one_thread &= !(*ring)->has_async_copies && !(*ring)->has_stores;
+    }
+    if (pipeline->has_group_products) share_registers(role_of(compute), &producer, computes);
+    if (producer.is_one_thread && !producer.registers) producer.threads = WARP;
     Op *role = add_role(s, producer);
     Builder b = builder_before(s->func, block_yield(op_body(role)));
     Mapping mapping = {.func = s->func};

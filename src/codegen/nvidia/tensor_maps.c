@@ -55,7 +55,7 @@ const TensorMap *tensor_map_for(Schedule *s, const Op *access, int inner_axis, c
     for (int i = 0; i < rank; i++) {
         if (!fits_in_map(tensor, order[i], i == 0)) return NULL;
         start[i] = first[order[i]];
-map.lengths[i] = tensor->shape.lengths[order[i]];
+        map.lengths[i] = tensor->shape.lengths[order[i]];
         map.byte_strides[i] = sym_simplify(sym_scale(tensor->strides[order[i]], map.element_bytes));
         map.box[i] = i < 2 ? box[i ? !inner_axis : inner_axis] : 1;
     }
@@ -68,7 +68,9 @@ Reg box_coordinate(Generator *g, Sym *a) {
     a = sym_simplify(a);
     if (fits_i32(a) && fits_i32(sym_offset(a, MAX_BOX))) return generate_sym(g, a, 32);
     int64_t far = (int64_t)SMALL_EXTENT + 1;
-    return emit_trunc(e, emit_smax(e, emit_smin(e, generate_sym(g, a, 64), emit_i64(e, far)), emit_i64(e, -far)), type_int(e, 32));
+    return emit_trunc(e,
+                      emit_smax(e, emit_smin(e, generate_sym(g, a, 64), emit_i64(e, far)), emit_i64(e, -far)),
+                      type_int(e, 32));
 }
 
 bool ends_with_tensor(Func *func, const Op *access, int axis, int extent) {

@@ -25,11 +25,12 @@ int64_t domain_stride_divisor(const Domain *domain) {
 }
 
 static int64_t value_divisor(Func *func, const Value *value) {
-const Op *choice = value->dtype == DT_I64 ? defined_by_fn(value, FN_SELECT) : NULL;
-if (choice) {
-    int64_t common = gcd_i64(sym_divisor(sym_value(func, choice->operands[1])), sym_divisor(sym_value(func, choice->operands[2])));
-    return common & -common; // only a power of two survives wrapping
-}
+    const Op *choice = value->dtype == DT_I64 ? defined_by_fn(value, FN_SELECT) : NULL;
+    if (choice) {
+        int64_t common = gcd_i64(sym_divisor(sym_value(func, choice->operands[1])),
+                                 sym_divisor(sym_value(func, choice->operands[2])));
+        return common & -common; // only a power of two survives wrapping
+    }
     const Domain *domain = value->domain;
     if (value->origin == ORIGIN_POSITION)
         return gcd_i64(domain_stride_divisor(domain), sym_divisor(domain->low));

@@ -30,7 +30,9 @@ static void split_iteration(Generator *g, Sym *rest, Sym **trip) {
     Sym *one = sym_int(func, 1), **counts = NEW_ARRAY(g->context, Sym *, last + 1);
     // No block runs if a count is 0.
     for (int i = 0; i <= last; i++)
-        counts[i] = sym_simplify(sym_max(sym_ceil_div(domain_trips(grid->loop.domains[i]), sym_int(func, i == walk->paired ? 2 : 1)), one));
+        counts[i] = sym_simplify(sym_max(
+            sym_ceil_div(domain_trips(grid->loop.domains[i]), sym_int(func, i == walk->paired ? 2 : 1)),
+            one));
     if (walk->band > 1) {
         Sym *within = last > 1 ? take_digit(&rest, sym_mul(counts[last - 1], counts[last])) : rest;
         Sym *place = take_digit(&within, sym_scale(counts[last], walk->band)),
@@ -59,7 +61,8 @@ static void generate_iteration(Generator *g, Op *role, Reg iteration) {
     if (paired >= 0) {
         Sym *rank = sym_variable(g->func, TAG_RANK, sym_int(g->func, 2));
         bind_sym(g, rank, emit_and_int(g->e, g->vendor->block_index(g->e), 1));
-        trip[paired] = sym_min(sym_add(sym_scale(trip[paired], 2), rank), sym_offset(domain_trips(grid->loop.domains[paired]), -1));
+        trip[paired] = sym_min(sym_add(sym_scale(trip[paired], 2), rank),
+                               sym_offset(domain_trips(grid->loop.domains[paired]), -1));
     }
     for (int i = 0; i < grid->loop.domain_count; i++) {
         const Domain *domain = grid->loop.domains[i];
@@ -77,7 +80,8 @@ static void generate_walk(Generator *g, Op *role) {
     Emitter *e = g->e;
     const Walk *walk = &g->s->walk;
     int bits = sym_capacity(walk->iterations) <= SMALL_EXTENT ? 32 : 64;
-    Reg iteration = emit_zext(e, emit_lshr_int(e, g->vendor->block_index(e), floor_log2(g->s->cluster)), type_int(e, bits));
+    Reg iteration = emit_zext(e, emit_lshr_int(e, g->vendor->block_index(e), floor_log2(g->s->cluster)),
+                              type_int(e, bits));
     if (!walk->loops) {
         generate_iteration(g, role, iteration);
         return;
@@ -102,8 +106,11 @@ static void generate_role(Generator *g, Op *role) {
     g->role = role_of(role);
     enter_scope(g);
     g->thread = emit_add_int(e, g->vendor->thread_index(e), -g->role->first_thread);
-    if (is_spread(g->s)) g->thread = emit_add(e, g->thread, emit_mul_int(e, emit_and_int(e, g->vendor->block_index(e), g->s->cluster - 1), g->s->total_threads));
-bind_sym(g, thread_sym(g), g->thread);
+    if (is_spread(g->s))
+        g->thread = emit_add(e, g->thread,
+                             emit_mul_int(e, emit_and_int(e, g->vendor->block_index(e), g->s->cluster - 1),
+                                          g->s->total_threads));
+    bind_sym(g, thread_sym(g), g->thread);
     if (g->vendor->begin_role) g->vendor->begin_role(g);
     Branch *branch = g->role->is_one_thread ? emit_if(e, g->vendor->is_leader(g)) : NULL;
     generate_walk(g, role);

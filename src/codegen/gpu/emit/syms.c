@@ -25,7 +25,8 @@ static Reg recall(const Generator *g, int kind, const Sym *a) {
 }
 
 static Reg remember(Generator *g, int kind, const Sym *a, Reg reg) {
-    map_put(g->context, &g->cache[kind], a, context_copy(g->context, &(Cached){reg, g->scope}, sizeof(Cached)));
+    map_put(g->context, &g->cache[kind], a,
+            context_copy(g->context, &(Cached){reg, g->scope}, sizeof(Cached)));
     return reg;
 }
 
@@ -132,7 +133,8 @@ static bool is_thread(Atom *leaf, void *data) {
 Sym *own_part(Sym *a) {
     Sym *part = sym_int(a->func, 0);
     for (int i = 0; i < a->term_count; i++)
-        if (sym_any_leaf(sym_term(a->func, &a->terms[i]), is_thread, NULL)) part = sym_add(part, sym_term(a->func, &a->terms[i]));
+        if (sym_any_leaf(sym_term(a->func, &a->terms[i]), is_thread, NULL))
+            part = sym_add(part, sym_term(a->func, &a->terms[i]));
     return part;
 }
 
@@ -183,10 +185,11 @@ Reg generate_nonnegative(Generator *g, Sym *a) {
     // A helper hoists each thread's own part out of its loops, so that must stand alone.
     Sym *own = g->role->is_helper ? own_part(varying) : varying, *bound = sym_sub(own, key);
     if (own != varying && fits_i32(own) && fits_i32(bound))
-        return remember(g, AS_TEST, key, emit_compare(e, CMP_GE, generate_sym(g, own, 32), generate_sym(g, bound, 32)));
-    return remember(g, AS_TEST, key,
-                          emit_compare_int(e, CMP_GE, generate_sym(g, varying, fits_i32(varying) ? 32 : 64),
-                                           threshold));
+        return remember(g, AS_TEST, key,
+                        emit_compare(e, CMP_GE, generate_sym(g, own, 32), generate_sym(g, bound, 32)));
+    return remember(
+        g, AS_TEST, key,
+        emit_compare_int(e, CMP_GE, generate_sym(g, varying, fits_i32(varying) ? 32 : 64), threshold));
 }
 
 Sym *thread_sym(Generator *g) {

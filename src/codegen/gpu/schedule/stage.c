@@ -34,7 +34,8 @@ static int inner_axis_within(const Value *value, int depth) {
 int natural_inner_axis(const Value *value) { return inner_axis_within(value, 8); }
 
 void write_factor(Builder *b, Value *buffer, Value *source, unsigned contracted_axes) {
-    Access *access = access_edit(b->func, build_buffer_access(b, &step_store, buffer, source->shape, NULL, source));
+    Access *access =
+        access_edit(b->func, build_buffer_access(b, &step_store, buffer, source->shape, NULL, source));
     for (int axis = 0; axis < 2; axis++)
         if (contracted_axes >> axis & 1) access->cover[axis] = extent_of(buffer, axis);
     access->zeroed_axes = contracted_axes;
@@ -53,7 +54,7 @@ static void stage_factor(Schedule *s, Op *op, Product *product, int side) {
     Builder b = builder_at_source(s->func, source, op);
     Value *buffer = build_factor_buffer(&b, product, side, factor->transposed, natural_inner_axis(source));
     write_factor(&b, buffer, source, 1u << contracted_axis(side, factor->transposed));
-op->operands[side] = buffer;
+    op->operands[side] = buffer;
 }
 
 static Value *load_fragment(Builder *b, const Op *op, int side, Sym *k) {

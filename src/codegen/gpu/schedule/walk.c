@@ -35,7 +35,8 @@ static int choose_band(const Schedule *s, OpList ops) {
 Sym *count_iterations(const Schedule *s, int paired) {
     Sym *count = sym_int(s->func, 1);
     for (int i = 0; i < s->grid->loop.domain_count; i++)
-        count = sym_mul(count, sym_ceil_div(domain_trips(s->grid->loop.domains[i]), sym_int(s->func, i == paired ? 2 : 1)));
+        count = sym_mul(count, sym_ceil_div(domain_trips(s->grid->loop.domains[i]),
+                                            sym_int(s->func, i == paired ? 2 : 1)));
     return count;
 }
 
@@ -46,18 +47,21 @@ void plan_walk(Schedule *s) {
     *walk = (Walk){.iterations = count_iterations(s, walk->paired), .paired = walk->paired, .uneven = -1};
     for (int i = 0; i < s->grid->loop.domain_count; i++)
         if (work_grows_along(func, ops, s->grid->loop.domains[i])) walk->uneven = i;
-walk->band = walk->uneven < 0 ? choose_band(s, ops) : 1;
-if (walk->paired == s->grid->loop.domain_count - 2) walk->band = (int)ceil_div(walk->band, 2);
+    walk->band = walk->uneven < 0 ? choose_band(s, ops) : 1;
+    if (walk->paired == s->grid->loop.domain_count - 2) walk->band = (int)ceil_div(walk->band, 2);
 
     // Scratch memory is sized by the number of blocks, which must therefore stay small.
-    bool must_loop = !assume_at_most(sym_scale(walk->iterations, s->cluster), SMALL_EXTENT) || !sym_equals(s->scratch_bytes, 0);
+    bool must_loop = !assume_at_most(sym_scale(walk->iterations, s->cluster), SMALL_EXTENT) ||
+                     !sym_equals(s->scratch_bytes, 0);
     walk->loops = must_loop || s->hints.persistent > 0 || (s->blocks_per_core && s->hints.persistent == 0);
     walk->blocks = walk->iterations;
     if (!walk->loops) return;
     int per_core = s->blocks_per_core       ? s->blocks_per_core
                    : s->hints.occupancy > 0 ? s->hints.occupancy
                                             : (int)clamp_i64(THREADS_PER_CORE / s->total_threads, 1, 8);
-    Sym *most = sym_max(sym_floor_div(sym_scale(sym_value(func, func->cores), per_core), sym_int(func, s->cluster)), sym_int(func, 1));
+    Sym *most =
+        sym_max(sym_floor_div(sym_scale(sym_value(func, func->cores), per_core), sym_int(func, s->cluster)),
+                sym_int(func, 1));
     walk->blocks = sym_min(walk->iterations, most);
     walk->in_pairs = walk->uneven == s->grid->loop.domain_count - 1 &&
                      assume_at_least(sym_sub(walk->iterations, sym_scale(most, 2)), 0);
