@@ -174,6 +174,8 @@ def main() -> int:
     options = parse_arguments()
     for unfair in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(unfair, None)
+    if "TILE_NUM_THREADS" in os.environ:  # NumPy must have as many threads as we do
+        os.environ["OPENBLAS_NUM_THREADS"] = os.environ["TILE_NUM_THREADS"]
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # so that a cold compile includes the driver's
     with tempfile.TemporaryDirectory() as cache:
         os.environ["TILE_CACHE_DIR"] = cache
