@@ -278,10 +278,6 @@ Value *build_gather(Builder *b, Value *x, Value *const *indices, Shape shape, Va
     return op_result(build_access(b, OP_GATHER, x, indices, shape, mask, fill));
 }
 
-Value *build_load(Builder *b, Value *tensor, Value *const *indices, Shape shape, Value *mask, Value *fill) {
-    return op_result(build_access(b, OP_LOAD, tensor, indices, shape, mask, fill));
-}
-
 Op *build_store(Builder *b, Value *tensor, Value *const *indices, Shape shape, Value *mask, Value *value) {
     return build_access(b, OP_STORE, tensor, indices, shape, mask, value);
 }

@@ -49,7 +49,6 @@ Value *build_reshape(Builder *b, Value *x, Shape shape);
 Op *build_access(Builder *b, Opcode code, Value *source, Value *const *indices, Shape shape, Value *mask,
                  Value *value);
 Value *build_gather(Builder *b, Value *x, Value *const *indices, Shape shape, Value *mask, Value *fill);
-Value *build_load(Builder *b, Value *tensor, Value *const *indices, Shape shape, Value *mask, Value *fill);
 Op *build_store(Builder *b, Value *tensor, Value *const *indices, Shape shape, Value *mask, Value *value);
 Value *build_load_all(Builder *b, Value *tensor);
 Op *build_store_all(Builder *b, Value *tensor, Value *value);

@@ -55,3 +55,6 @@ void shape_coordinates(Func *func, const Shape *shape, Sym **coordinates);
 
 // Whether it mentions only values that are known at launch.
 bool sym_is_uniform(const Sym *a);
+
+// Whether it mentions a variable, or a value that is made inside `op`.
+bool sym_varies_in(const Sym *a, const Op *op);

@@ -10,10 +10,6 @@
 // Beyond this, a second copy of the body costs more compile time than it is likely to save.
 enum { MAX_BODY_OPS = 400 };
 
-static bool is_made_in(Atom *leaf, void *loop) {
-    return leaf->kind == ATOM_VARIABLE || value_is_inside(leaf->value, loop);
-}
-
 // Sets `last` to the last position of a full tile in which `margin` is nowhere negative.
 static bool last_position_where(Op *loop, Sym *margin, const Shape *shape, Sym *const *coordinates,
                                 Sym **last) {
@@ -30,7 +26,7 @@ static bool last_position_where(Op *loop, Sym *margin, const Shape *shape, Sym *
         sym_substitute(margin, sym_as_atom(sym_value(func, domain->length)), sym_int(func, domain->size));
     if (!sym_split_linear(margin, sym_as_atom(sym_value(func, domain->position)), &slope, &rest))
         return false;
-    if (!sym_is_int(slope) || slope->constant >= 0 || sym_any_leaf(rest, is_made_in, loop)) return false;
+    if (!sym_is_int(slope) || slope->constant >= 0 || sym_varies_in(rest, loop)) return false;
     *last = sym_floor_div(rest, sym_scale(slope, -1));
     return true;
 }

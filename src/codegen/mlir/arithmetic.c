@@ -98,11 +98,6 @@ Reg emit_sdiv(Emitter *e, Reg a, Reg b) {
     return reg_equals(b, 1) ? a : integer_operation(e, "llvm.sdiv", a, b);
 }
 
-Reg emit_srem(Emitter *e, Reg a, Reg b) {
-    if (unify(e, &a, &b) && signed_bits(b) > 0) return emit_int(e, a->type, signed_bits(a) % signed_bits(b));
-    return integer_operation(e, "llvm.srem", a, b);
-}
-
 static bool is_single_bit(Reg x) { return x->is_constant && __builtin_popcountll(x->bits) == 1; }
 
 Reg emit_udiv(Emitter *e, Reg a, Reg b) {
@@ -249,12 +244,6 @@ Reg emit_reinterpret(Emitter *e, Reg x, Type to) {
     return emit_bitcast(e, x, type_vector(e, to, x->type->lanes));
 }
 Reg emit_pointer_to_int(Emitter *e, Reg x, Type to) { return cast(e, "llvm.ptrtoint", x, to); }
-Reg emit_int_to_pointer(Emitter *e, Reg x, int space) {
-    return cast(e, "llvm.inttoptr", x, type_pointer(e, space));
-}
-Reg emit_space_cast(Emitter *e, Reg x, int space) {
-    return cast(e, "llvm.addrspacecast", x, type_pointer(e, space));
-}
 
 static int total_bits(Type type) { return type->bits * (type->lanes ? type->lanes : 1); }
 

@@ -69,7 +69,6 @@ Reg emit_fdiv(Emitter *e, Reg a, Reg b);
 Reg emit_fma(Emitter *e, Reg a, Reg b, Reg c);
 Reg emit_sdiv(Emitter *e, Reg a, Reg b);
 Reg emit_udiv(Emitter *e, Reg a, Reg b);
-Reg emit_srem(Emitter *e, Reg a, Reg b);
 Reg emit_urem(Emitter *e, Reg a, Reg b);
 Reg emit_and(Emitter *e, Reg a, Reg b);
 Reg emit_or(Emitter *e, Reg a, Reg b);
@@ -124,8 +123,6 @@ Reg emit_int_to_float(Emitter *e, Reg x, Type to, bool is_signed);
 Reg emit_float_to_int(Emitter *e, Reg x, Type to, bool is_signed); // undefined out of range
 Reg emit_reinterpret(Emitter *e, Reg x, Type to);                  // each lane's bits
 Reg emit_pointer_to_int(Emitter *e, Reg x, Type to);
-Reg emit_int_to_pointer(Emitter *e, Reg x, int space);
-Reg emit_space_cast(Emitter *e, Reg x, int space);
 Reg emit_bitcast(Emitter *e, Reg x, Type to); // the whole value's bits, as exactly `to`
 
 // Vectors and structs

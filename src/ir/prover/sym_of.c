@@ -117,3 +117,9 @@ static bool varies(Atom *leaf, void *data) {
 }
 
 bool sym_is_uniform(const Sym *a) { return !sym_any_leaf(a, varies, NULL); }
+
+static bool is_made_in(Atom *leaf, void *op) {
+    return leaf->kind == ATOM_VARIABLE || value_is_inside(leaf->value, op);
+}
+
+bool sym_varies_in(const Sym *a, const Op *op) { return sym_any_leaf(a, is_made_in, (void *)op); }

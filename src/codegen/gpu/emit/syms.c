@@ -40,12 +40,7 @@ bool fits_i32(Sym *a) {
     return interval.low >= INT32_MIN && interval.high <= INT32_MAX;
 }
 
-static bool varies_in_kernel(Atom *leaf, void *grid) {
-    return leaf->kind == ATOM_VARIABLE || value_is_inside(leaf->value, grid);
-}
-static bool is_from_host(const Generator *g, const Sym *a) {
-    return !sym_any_leaf(a, varies_in_kernel, g->s->grid);
-}
+static bool is_from_host(const Generator *g, const Sym *a) { return !sym_varies_in(a, g->s->grid); }
 
 static bool deepen(Atom *leaf, void *data) {
     int depth = 1, *deepest = data;

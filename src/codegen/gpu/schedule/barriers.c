@@ -24,10 +24,6 @@ static bool overlap(Value *a, Value *b) {
     return x->offset < y->offset + y->bytes && y->offset < x->offset + x->bytes;
 }
 
-static bool is_made_in(Atom *leaf, void *loop) {
-    return leaf->kind == ATOM_VALUE && value_is_inside(leaf->value, loop);
-}
-
 // Whether trips of `loop` touch either the very same box or boxes that lie apart.
 static bool trips_keep_apart(Func *func, const Op *op, const Op *loop, Sym *const *start,
                              const int *tensor_axis) {
@@ -35,11 +31,9 @@ static bool trips_keep_apart(Func *func, const Op *op, const Op *loop, Sym *cons
     const Domain *domain = loop->loop.domain_count == 1 ? loop->loop.domains[0] : NULL;
     bool moves = false;
     for (int i = 0; i < access_source(op)->shape.rank; i++) {
-        if (!sym_any_leaf(start[i], is_made_in, (void *)loop)) continue;
+        if (!sym_varies_in(start[i], loop)) continue;
         moves = true;
-        if (!domain ||
-            sym_any_leaf(sym_sub(start[i], sym_value(func, domain->position)), is_made_in, (void *)loop))
-            continue;
+        if (!domain || sym_varies_in(sym_sub(start[i], sym_value(func, domain->position)), loop)) continue;
         Sym *length = sym_int(func, 1);
         for (int axis = 0; axis < shape->rank; axis++)
             if (tensor_axis[axis] == i) length = shape->lengths[axis];
