@@ -76,14 +76,20 @@ const char *target_kind_name(TargetKind kind) {
     return kind == TARGET_CUDA ? "cuda" : kind == TARGET_HIP ? "hip" : "cpu";
 }
 
-static int either(int winner, int fallback) { return winner ? winner : fallback; }
+const char *hint_name(int index) {
+    static const char *const names[HINT_COUNT] = {"warps",   "stages", "cluster",    "occupancy",
+                                                  "swizzle", "split",  "persistent", "tma"};
+    return names[index];
+}
+
+int *hint_at(Hints *hints, int index) {
+    int *fields[HINT_COUNT] = {&hints->warps,   &hints->stages, &hints->cluster,    &hints->occupancy,
+                               &hints->swizzle, &hints->split,  &hints->persistent, &hints->tma};
+    return fields[index];
+}
 
 Hints hints_merge(Hints winner, Hints fallback) {
-    return (Hints){.warps = either(winner.warps, fallback.warps),
-                   .stages = either(winner.stages, fallback.stages),
-                   .cluster = either(winner.cluster, fallback.cluster),
-                   .occupancy = either(winner.occupancy, fallback.occupancy),
-                   .swizzle = either(winner.swizzle, fallback.swizzle),
-                   .persistent = either(winner.persistent, fallback.persistent),
-                   .tma = either(winner.tma, fallback.tma)};
+    for (int i = 0; i < HINT_COUNT; i++)
+        if (!*hint_at(&winner, i)) *hint_at(&winner, i) = *hint_at(&fallback, i);
+    return winner;
 }

@@ -34,9 +34,14 @@ typedef struct Target {
 
 // They change speed and never meaning. 0 leaves the choice to the compiler.
 typedef struct Hints {
-    int warps, stages, cluster, occupancy, swizzle;
+    int warps, stages, cluster, occupancy, swizzle, split;
     int persistent, tma; // 1 for on, -1 for off
 } Hints;
+
+// By number, in the order of the fields. The counts come before the switches.
+enum { FIRST_SWITCH_HINT = 6, HINT_COUNT = 8 };
+const char *hint_name(int index);
+int *hint_at(Hints *hints, int index);
 
 enum { MAX_GIVEN_SIZES = 16 };
 

@@ -128,6 +128,7 @@ static const Setting settings[] = {
     {"cluster", SETTING_NUMBER, offsetof(Options, hints.cluster), 16},
     {"occupancy", SETTING_NUMBER, offsetof(Options, hints.occupancy), 32},
     {"swizzle", SETTING_NUMBER, offsetof(Options, hints.swizzle), 1024},
+    {"split", SETTING_NUMBER, offsetof(Options, hints.split), 16},
     {"persistent", SETTING_SWITCH, offsetof(Options, hints.persistent), 1},
     {"tma", SETTING_SWITCH, offsetof(Options, hints.tma), 1},
     {"strict", SETTING_FLAG, offsetof(Options, strict), 1},

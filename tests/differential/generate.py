@@ -12,7 +12,13 @@ from .reads import expand
 from .smooth import Smooth
 
 KINDS = ["grid", "formula", "mixed"]
-HINTS = {"warps": [1, 2, 4, 8], "stages": [1, 2, 3, 4], "cluster": [1, 2], "occupancy": [1, 2]}
+HINTS = {
+    "warps": [1, 2, 4, 8],
+    "stages": [1, 2, 3, 4],
+    "cluster": [1, 2],
+    "occupancy": [1, 2],
+    "split": [2, 4],
+}
 HINTS |= {"persistent": [True, False], "swizzle": [1, 4], "tma": [True, False]}
 SETTINGS = ["fuse=0", "strict=1", "cores=2", "cores=1"]
 OPTIONS_MARK = "# options:"

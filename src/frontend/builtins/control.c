@@ -92,10 +92,8 @@ static Object *run_grid_axes(const Call *call) {
         PUSH(e->context, axes, axis);
     }
     Hints *hints = NEW(e->context, Hints);
-    int *counts[] = {&hints->warps, &hints->stages, &hints->cluster, &hints->occupancy, &hints->swizzle};
-    for (int i = 0; i < COUNT_OF(counts); i++) *counts[i] = count_hint(call, i);
-    hints->persistent = switch_hint(call, COUNT_OF(counts));
-    hints->tma = switch_hint(call, COUNT_OF(counts) + 1);
+    for (int i = 0; i < HINT_COUNT; i++)
+        *hint_at(hints, i) = i < FIRST_SWITCH_HINT ? count_hint(call, i) : switch_hint(call, i);
     return make_object(e, (Object){.kind = OBJECT_GRID, .items = axes, .hints = hints});
 }
 
@@ -162,7 +160,7 @@ const Builtin CONTROL_BUILTINS[] = {
     {"unroll", "start stop? step?", run_range, ITERATE_UNROLLED},
     {"tiles", "lo hi? size? multiple?", run_tiles, ITERATE_TILES},
     {"span", "lo hi size", run_span, 0},
-    {"grid", "* warps? stages? cluster? occupancy? swizzle? persistent? tma?", run_grid_axes, 0},
+    {"grid", "* warps? stages? cluster? occupancy? swizzle? split? persistent? tma?", run_grid_axes, 0},
     {"tune", "*", run_tune, 0},
     {"print", "*", run_print, 0},
     {0},

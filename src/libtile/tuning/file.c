@@ -110,14 +110,11 @@ static void write_constants(Text *text, const Tuning *tuning) {
 }
 
 static void write_settings(Text *text, const Options *options) {
-    const Hints *hints = &options->hints;
-    static const char *const names[] = {"warps",   "stages",     "cluster", "occupancy",
-                                        "swizzle", "persistent", "tma"};
-    const int values[] = {hints->warps,   hints->stages,     hints->cluster, hints->occupancy,
-                          hints->swizzle, hints->persistent, hints->tma};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        if (values[i])
-            text_printf(text, "%s%s=%d", space_after(text), names[i], values[i] < 0 ? 0 : values[i]);
+    Hints hints = options->hints;
+    for (int i = 0; i < HINT_COUNT; i++) {
+        int value = *hint_at(&hints, i);
+        if (value) text_printf(text, "%s%s=%d", space_after(text), hint_name(i), value < 0 ? 0 : value);
+    }
     if (options->size_count) text_printf(text, "%ssizes=", space_after(text));
     for (int i = 0; i < options->size_count; i++) text_printf(text, "%s%d", i ? "," : "", options->sizes[i]);
 }

@@ -109,16 +109,13 @@ static const char *counter_name(const Printer *p, const Domain *domain) {
     return "i";
 }
 
-static const char *hints_source(const Printer *p, const Hints *hints) {
-    const char *const names[] = {"warps", "stages", "cluster", "occupancy", "swizzle", "persistent", "tma"};
-    const int values[] = {hints->warps,   hints->stages,     hints->cluster, hints->occupancy,
-                          hints->swizzle, hints->persistent, hints->tma};
-    enum { FIRST_SWITCH = 5 };
+static const char *hints_source(const Printer *p, Hints hints) {
     Text text = {.context = p->context};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        if (values[i] && i < FIRST_SWITCH) text_printf(&text, ", %s=%d", names[i], values[i]);
-        if (values[i] && i >= FIRST_SWITCH)
-            text_printf(&text, ", %s=%s", names[i], values[i] > 0 ? "True" : "False");
+    for (int i = 0; i < HINT_COUNT; i++) {
+        int value = *hint_at(&hints, i);
+        if (value && i < FIRST_SWITCH_HINT) text_printf(&text, ", %s=%d", hint_name(i), value);
+        if (value && i >= FIRST_SWITCH_HINT)
+            text_printf(&text, ", %s=%s", hint_name(i), value > 0 ? "True" : "False");
     }
     return text_string(&text);
 }
@@ -133,7 +130,7 @@ static void print_loop_head(Printer *p, const Op *loop) {
     }
     if (loop->code == OP_GRID)
         print_line(p, formatted(p, "for %s in grid(%s%s):", counters.data, domains.data,
-                                hints_source(p, &loop->loop.hints)));
+                                hints_source(p, loop->loop.hints)));
     else
         print_line(p, counters.size ? formatted(p, "for %s in %s:", counters.data, domains.data)
                                     : "while True:");

@@ -110,6 +110,7 @@ static void add_gpu_hints(Space *space, Func *lowered) {
     ADD_HINTS(occupancy, 1, 2);
     if (space->target->kind != TARGET_CUDA || space->target->architecture != 90) return;
     ADD_HINTS(cluster, 1, 2);
+    ADD_HINTS(split, 1, 2, 4, 8);
     ADD_HINTS(tma, -1);
 }
 
