@@ -9,7 +9,7 @@ from harness import ROOT, tile_files
 torch = pytest.importorskip("torch")
 sys.path.append(str(ROOT))
 
-from bench.tasks import held_out, practice  # noqa: E402
+from bench.tasks import first_trial, practice, second_trial  # noqa: E402
 from bench.tasks.grade import check, grade  # noqa: E402
 from bench.tasks.task import TASKS  # noqa: E402
 
@@ -20,7 +20,7 @@ MISH = "(x + bias) * tanh(log1p(exp(minimum(x + bias, 30))))"
 def test_each_set_has_twelve_tasks_that_the_examples_lack():
     sources = "".join(path.read_text("utf-8") for path in tile_files("examples"))
     assert not set(TASKS) & set(re.findall(r"^def (\w+)", sources, re.MULTILINE))
-    for module in (held_out, practice):
+    for module in (practice, first_trial, second_trial):
         assert sum(hasattr(module, name) for name in TASKS) == 12
 
 

@@ -7,12 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench.tasks import held_out, practice
+from bench.tasks import first_trial, practice, second_trial
 from bench.tasks.grade import Grade, grade
 from bench.tasks.task import TASKS
 
 SECONDS_FOR_A_TASK = 300
-SETS = {"held_out": held_out, "practice": practice}
+SETS = {"practice": practice, "first_trial": first_trial, "second_trial": second_trial}
 
 
 def parse_options() -> argparse.Namespace:
@@ -20,7 +20,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("action", choices=["write", "grade"])
     parser.add_argument("folder", type=Path, help="for NAME.md and NAME.tile")
     parser.add_argument("names", nargs="*", metavar="NAME", help="by default, every task of the set")
-    parser.add_argument("--set", choices=SETS, default="held_out")
+    parser.add_argument("--set", choices=SETS, default="second_trial")
     parser.add_argument("--peers", choices=["none", "eager", "eager,compiled"], default="eager,compiled")
     parser.add_argument("--json", action="store_true")
     parser.add_argument(
