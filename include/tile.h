@@ -211,6 +211,8 @@ TILE_API TILE_MUST_CHECK tile_status tile_module_load(const char *path, const ti
                                                       tile_module **module);
 TILE_API TILE_MUST_CHECK tile_status tile_module_compile(const char *source, const char *path,
                                                          const tile_options *options, tile_module **module);
+// Text for a person about what loading passed over, such as tunings that are out of date. NULL past the last.
+TILE_API const char *tile_module_warning(const tile_module *module, int index);
 // Frees its kernels too, after waiting for any GPU that has run them. No call may be in progress.
 TILE_API void tile_module_free(tile_module *module);
 

@@ -101,3 +101,21 @@ def run_unit(name, *arguments):
         pytest.skip("a bundle has no unit tests")
     done = subprocess.run([program, *arguments], capture_output=True, text=True, cwd=ROOT, timeout=600)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def link_with_runtime(folder, *arguments, compiler=("cc", "-std=c11")):
+    """Builds `folder/program` with libtile_rt alone."""
+    flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT}/include", "-o", folder / "program"]
+    libraries = [BUILD / "lib/libtile_rt.a", "-lm", "-lpthread", "-ldl"]
+    subprocess.run([*compiler, *flags, *arguments, *libraries], cwd=folder, check=True)
+    return folder / "program"
+
+
+def simulator_environment(target):
+    """For a program that is to run on the target, with a simulator as its driver if the target is one."""
+    if "--simulate" not in TARGETS[target]:
+        return os.environ
+    chip = TARGETS[target][1]
+    kind = "CUDA" if chip.startswith("sm_") else "HIP"
+    driver = str(BUILD / f"lib/libtile_{kind.lower()}_sim.so")
+    return {**os.environ, f"TILE_{kind}_DRIVER": driver, f"TILE_SIM_{kind}": chip}

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import BUILD, ROOT, TARGETS, tilecc
+from harness import BUILD, ROOT, TARGETS, link_with_runtime, simulator_environment, tilecc
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 
@@ -86,13 +86,6 @@ int main(void) {
 """
 
 
-def link(folder, *arguments, compiler=("cc", "-std=c11")):
-    flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", f"-I{ROOT}/include", "-o", folder / "program"]
-    libraries = [BUILD / "lib/libtile_rt.a", "-lm", "-lpthread", "-ldl"]
-    subprocess.run([*compiler, *flags, *arguments, *libraries], cwd=folder, check=True)
-    return folder / "program"
-
-
 def test_an_object_is_right_for_every_size_and_stride(target, on_target, write_tile, tmp_path):
     if target == "interp":
         assert (
@@ -105,12 +98,8 @@ def test_an_object_is_right_for_every_size_and_stride(target, on_target, write_t
     device = (
         "CUDA" if chip.startswith(("sm_", "cuda")) else "HIP" if chip.startswith(("gfx", "hip")) else "CPU"
     )
-    program = link(tmp_path, f"-DDEVICE=TILE_{device}", "main.c", "ops.o")
-    driver = {
-        f"TILE_{device}_DRIVER": str(BUILD / f"lib/libtile_{device.lower()}_sim.so"),
-        f"TILE_SIM_{device}": chip,
-    }
-    environment = {**os.environ, **(driver if "--simulate" in on_target else {})}
+    program = link_with_runtime(tmp_path, f"-DDEVICE=TILE_{device}", "main.c", "ops.o")
+    environment = simulator_environment(target)
     output = subprocess.run([program], capture_output=True, text=True, env=environment, check=False).stdout
     assert output.count("0 wrong\n") == 5, output
     assert "axis 0 of `errno` must have length N = 128, not 64" in output
@@ -145,7 +134,7 @@ def test_a_softmax_program_is_small_and_takes_the_users_dlpack(tmp_path):
         }
     """)
     for first in (0, 1):
-        program = link(
+        program = link_with_runtime(
             tmp_path, f"-DDLPACK_FIRST={first}", "main.cpp", "softmax.o", compiler=("c++", "-std=c++17")
         )
         output = subprocess.run([program], capture_output=True, text=True, check=True).stdout

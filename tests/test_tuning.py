@@ -154,11 +154,64 @@ def test_the_caller_wins_over_a_tuning(revealing):
     assert run_kernel(revealing, {"x": np.zeros(100, np.float32)})[0][0] == 2
 
 
-def test_only_a_change_of_meaning_makes_a_tuning_stale(revealing):
-    revealing.write_text("# A comment.\ndef other(x: f32[N]) -> f32[N]:\n    return x\n" + REVEALING)
+def test_layout_and_other_entries_leave_a_tuning_good(revealing):
+    restyled = REVEALING.replace("(1, 2)", "(\n1,  # why\n2,\n)").replace(
+        "    SHOWN =", '    "Says."\n    SHOWN='
+    )
+    revealing.write_text("def other(x: f32[N]) -> f32[N]:\n    return x\n\n@check(N=3)" + restyled)
     assert shown(tile.load(revealing).reveal, 100) == 2
-    revealing.write_text(REVEALING.replace("0 * x", "x * x"))
+    assert not tilecc("check", revealing).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("kernel.tile", "+ SHOWN", "+ SHOWN + 0"),
+        ("parts.tile", "ZERO * x", "x * ZERO"),
+        ("parts.tile", "0", "0.0"),
+    ],
+)
+def test_an_edit_to_what_it_reaches_makes_a_tuning_stale_and_says_so(write_tile, name, old, new):
+    write_tile("ZERO = 0\ndef blank(x):\n    return ZERO * x\n", "parts.tile")
+    path = write_tile("from parts import blank as wipe\n" + REVEALING.replace("0 * x", "wipe(x)"))
+    tilecc("tune", path, "--budget", 0.001)
+    rewrite_record(path, constants="SHOWN=2")
+    edited = path.with_name(name)
+    edited.write_text(edited.read_text().replace(old, new))
+    with pytest.warns(UserWarning, match="`reveal` has changed since it was tuned"):
+        assert shown(tile.load(path).reveal, 100) == 1
+    assert "1 of its tunings no longer applies" in tilecc("check", path).stderr
+    assert "not tuned" in tilecc("explain", path).stdout
+    tilecc("tune", path, "--budget", 0.001)
+    assert len(records(path)) == 1 and not tilecc("check", path).stderr
+
+
+def test_the_program_field_is_fixed_for_good(write_tile):
+    path = write_tile("""
+@bench(N=9, T=f16, bias=None, mode="a b", BLOCK=8)
+def f(x: T[N], bias: T[N] | None, by: f32 = 1, mode: const[str] = 'c', on: const[bool] = True) -> f32[N]:
+    BLOCK = tune(4, 8)
+    return x * by
+""")
+    tilecc("tune", path, "--budget", 0.001, "--set", "strict=1")
+    words = "x=f16[1d] by=f32 mode=a%20b on=True return=f32 BLOCK=8 strict=1"
+    assert records(path)[0][1] == f"61ac721eff376101 {words}"
+
+
+def test_tuning_again_keeps_comments_and_other_devices(revealing):
+    rewrite_record(revealing, device="another")
+    path = revealing.with_suffix(".tuning")
+    path.write_text(before := path.read_text() + "# Measured in the rack.\n")
+    for _ in range(2):
+        tilecc("tune", revealing, "--budget", 0.001)
+    assert len(records(revealing)) == 2 and path.read_text().endswith(before.split("\n", 1)[1])
+
+
+def test_a_winner_that_no_longer_suits_is_left_out_whole(revealing, tmp_path):
+    rewrite_record(revealing, settings="sizes=8,8,8")
     assert shown(tile.load(revealing).reveal, 100) == 1
+    assert "without its tuning, SHOWN=2 sizes=8,8,8" in tilecc(revealing, "-o", tmp_path / "a.o").stderr
+    assert "tuning" not in tilecc_json("explain", revealing)["kernels"][0]
 
 
 @pytest.mark.parametrize("change", [{"device": "another"}, {"target": "sm_80"}, {"constants": "SHOWN=3"}])
@@ -194,7 +247,8 @@ def test_cases_of_one_size_class_keep_their_own_winners(write_tile):
 def test_a_damaged_file_is_ignored_and_never_overwritten(write_tile, text):
     path = write_tile(REVEALING)
     path.with_suffix(".tuning").write_text(text)
-    assert shown(tile.load(path).reveal, 100) == 1
+    with pytest.warns(UserWarning, match="is not used"):
+        assert shown(tile.load(path).reveal, 100) == 1
     assert "is not used" in tilecc("check", path).stderr
     assert "cannot add to" in tilecc("tune", path, status=1).stderr
     assert path.with_suffix(".tuning").read_text() == text

@@ -124,6 +124,16 @@ static PyObject *describe_kernels(PyObject *native, PyObject *capsule) {
     return list;
 }
 
+static PyObject *list_warnings(PyObject *native, PyObject *capsule) {
+    (void)native;
+    const tile_module *module = PyCapsule_GetPointer(capsule, MODULE_CAPSULE);
+    PyObject *list = module ? PyList_New(0) : NULL;
+    const char *warning;
+    for (int i = 0; list && (warning = tile_module_warning(module, i)); i++)
+        if (!append(list, lenient_text(warning))) Py_CLEAR(list);
+    return list;
+}
+
 static int set_up(PyObject *native) {
     State *state = PyModule_GetState(native);
     state->bridge = PyImport_ImportModule("tilecc._bridge");
@@ -142,6 +152,7 @@ static void tear_down(void *native) {
 
 static PyMethodDef functions[] = {{"open_module", open_module, METH_VARARGS, NULL},
                                   {"describe_kernels", describe_kernels, METH_O, NULL},
+                                  {"list_warnings", list_warnings, METH_O, NULL},
                                   {0}};
 
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, set_up}, {0}};

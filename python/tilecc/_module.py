@@ -1,6 +1,7 @@
 """Modules and kernels."""
 
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict, Unpack
@@ -94,7 +95,10 @@ def _open(
 ) -> Module:
     folders = [include_paths] if isinstance(include_paths, str | os.PathLike) else include_paths
     lists = tuple(map(os.fsencode, folders)), _assignments(defines or {}), _assignments(settings or {})
-    return Module(os.fspath(path), _native.open_module(os.fsencode(path), source, target, *lists))
+    handle = _native.open_module(os.fsencode(path), source, target, *lists)
+    for message in _native.list_warnings(handle):
+        warnings.warn(message, stacklevel=3)
+    return Module(os.fspath(path), handle)
 
 
 def load(path: PathLike, **options: Unpack[Options]) -> Module:

@@ -18,6 +18,9 @@ int module_entry_count(const Module *module);
 const Definition *module_entry(const Module *module, int index);
 const Definition *module_find(const Module *module, const char *name); // any def, or NULL
 
+// The tokens of a top-level def and of all that it reaches, as text that is the same in every release.
+const char *definition_essence(Context *context, const Definition *definition);
+
 typedef enum BindingKind {
     BINDING_NONE,
     BINDING_BOOL,
@@ -106,3 +109,4 @@ Cases entry_cases(Context *context, const Definition *entry, CaseKind kind);
 // shape: the tensor that a keyword gives for it. NULL if no keyword does, and so the tensor is random.
 // Keywords may use each other, so give every parameter of a case the same seed.
 Func *case_tensor(Context *context, const Case *test, const char *parameter, uint64_t seed);
+const char *case_tensor_essence(Context *context, const Case *test, const char *parameter); // or NULL

@@ -55,6 +55,7 @@ typedef struct Options {
     int generality; // see libtile/generality.h
     bool untuned;   // tuning files are not read
     int size_count, sizes[MAX_GIVEN_SIZES]; // in place of those of func->picked; 0 keeps one
+    bool has_tuned_sizes; // so it is an error if they do not suit, and the rest of their tuning goes too
 } Options;
 
 // A named target, such as "avx2" or "sm_80". "cpu", "cuda" and "hip" stand for what a machine has, and are

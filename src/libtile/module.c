@@ -12,6 +12,7 @@ struct tile_module {
     Context *context;
     const char *path;
     VEC(tile_kernel *) kernels;
+    Messages warnings;
 };
 
 typedef struct Opening {
@@ -67,6 +68,8 @@ static void parse_source(void *data) {
         recipe->entry = module_entry(recipe->module, i);
         PUSH(context, module->kernels, tile_tool_kernel(context, recipe));
     }
+    if (recipe->module && !recipe->options.untuned)
+        module->warnings = tuning_warnings(context, tuning_path(context, module->path), recipe->module, NULL);
 }
 
 static tile_status fill_module(Opening *opening, Target *target) {
@@ -112,6 +115,10 @@ tile_status tile_module_compile(const char *source, const char *path, const tile
 
 void tile_module_free(tile_module *module) {
     if (module) context_destroy(module->context);
+}
+
+const char *tile_module_warning(const tile_module *module, int index) {
+    return module && index >= 0 && index < module->warnings.count ? module->warnings.items[index] : NULL;
 }
 
 tile_kernel *tile_module_kernel_at(tile_module *module, int index) {

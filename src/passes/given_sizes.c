@@ -1,6 +1,7 @@
 // Replaces the tile sizes that a back end picked with those of `--set sizes=`, or of a tuning file.
 //
 // Sizes change only speed, so a list that does not suit the program is left out whole, with a warning.
+// A tuning's list gives an error, on which the caller compiles again without that tuning.
 #include "passes/pipeline.h"
 #include "support/integers.h"
 
@@ -51,6 +52,8 @@ void apply_given_sizes(Func *func) {
     for (int i = 0; i < count; i++) picked[i] = func->picked.items[i]->size;
     const char *problem = set_sizes(func, count);
     if (!problem) return;
+    if (func->options->has_tuned_sizes)
+        report_fatal(func->context, func->location, "the tile sizes do not suit: %s", problem);
     for (int i = 0; i < count; i++) domain_set_size(func, func->picked.items[i], picked[i]);
     report(func->context, SEVERITY_WARNING, func->location, "`%s` keeps the compiler's tile sizes: %s",
            func->name, problem)

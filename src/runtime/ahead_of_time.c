@@ -1,5 +1,15 @@
 #include "runtime/ahead_of_time.h"
 
+#include "support/scalar.h"
+
+// Objects hold these numbers and layouts. A new number goes last, and a new layout is a new version.
+_Static_assert(STEP_GUARD_BITS == 16 && ROLE_CONSTANT == 3 && SLOT_PRINT == 3 && FIXED_REGISTERS == 4 &&
+                   FN_BITCAST == 43 && DT_F64 == 19,
+               "version 1 of a plan has these numbers");
+_Static_assert(sizeof(Plan) == 108 && sizeof(Instruction) == 20 && sizeof(PlanParameter) == 32 &&
+                   sizeof(PlanMessage) == 28 && sizeof(PlanTensorMap) == 68 && sizeof(PlanKernel) == 56,
+               "version 1 of a plan has these layouts");
+
 static bool leaves_out_the_same(const Plan *plan, const tile_call *call) {
     const PlanParameter *parameters = PLAN_ITEMS(plan, PlanParameter, plan->parameters);
     for (int i = 0; i < call->argument_count; i++)
@@ -24,6 +34,11 @@ tile_status tile_rt_serve_1(Goal goal, Executable *variants, int count, tile_val
                             const tile_tensor *const *results, void *memory, size_t workspace_bytes,
                             void *stream) {
     const Plan *plan = variants[0].plan;
+    if (plan->version > PLAN_VERSION)
+        return fail(
+            TILE_ERROR_PROGRAM,
+            "this object has version %u, and this libtile_rt reads only version %d: link a later release",
+            plan->version, PLAN_VERSION);
     const char *name = plan_string(plan, plan->name);
     tile_tensor tensors[plan->results.count + 1];
     tile_call call = {arguments, (int)plan->parameters.count, tensors, 0, memory, workspace_bytes, stream};

@@ -1,11 +1,11 @@
 #include "tilecc/advice.h"
 
 #include "ir/prover.h"
-#include "libtile/tuning/tuning.h"
 #include "support/files.h"
 #include "support/source_line.h"
 #include "tilecc/compile.h"
 #include "tilecc/roofline.h"
+#include "tilecc/tuned.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -52,12 +52,16 @@ void explain_choices(Command *command, const Definition *definition, const Bindi
     }
     if (lowered->picked.count) text_printf(text, "\n");
 
-    Tunings tunings;
-    TunedElaboration tuned = {.tunings = &tunings};
-    tunings_read(context, tuning_path(context, command->operands.items[0]), &tunings);
-    if (tunings.count)
-        elaborate_tuned(context, definition, bindings, lowered->target, &command->options, &tuned);
-    if (!tuned.used) return;
+    TunedElaboration tuned;
+    elaborate_with_tuning(command, definition, bindings, &tuned);
+    if (!tuned.used) {
+        bool has_any = false;
+        FOR_EACH(tuning, *tuned.tunings) has_any |= strcmp(tuning->kernel, lowered->name) == 0;
+        if (has_any && !command->options.untuned && !tuned.passes_over)
+            text_printf(text,
+                        "  not tuned: none of its tunings is for this source, target, types and sizes\n");
+        return;
+    }
     const char *choice = tuning_choice_text(context, tuned.used);
     cJSON_AddStringToObject(entry, "tuning", choice);
     text_printf(text, "  tuned on %s: %s\n", tuned.used->device, *choice ? choice : "the default won");

@@ -4,6 +4,7 @@
 #include "support/diagnostics.h"
 #include "support/files.h"
 #include "support/source_line.h"
+#include "tilecc/tuned.h"
 
 #include <dirent.h>
 #include <dlfcn.h>
@@ -108,12 +109,9 @@ Strings command_files(Command *command) {
 }
 
 Module *command_module(Command *command, Context *context, const char *path) {
-    const char *tunings = tuning_path(context, path),
-               *problem = tunings_read(context, tunings, &(Tunings){0});
-    if (problem && !command->options.untuned)
-        report(context, SEVERITY_WARNING, NO_LOCATION, "'%s' is not used: %s", tunings, problem);
     Module *module =
         parse_module(context, path, NULL, 0, command->include_paths.count, command->include_paths.items);
+    if (module) warn_of_unused_tunings(command, context, module);
     command->module = module;
     return module;
 }

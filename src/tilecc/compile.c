@@ -6,6 +6,7 @@
 #include "libtile/generality.h"
 #include "libtile/tooling.h"
 #include "support/files.h"
+#include "tilecc/tuned.h"
 
 #include <errno.h>
 #include <spawn.h>
@@ -60,12 +61,7 @@ Bindings example_bindings(Command *command, const Definition *entry) {
 }
 
 Func *elaborate_entry(Command *command, const Definition *entry, const Bindings *bindings) {
-    Target *target = context_copy(command->context, command_target(command, 0), sizeof(Target));
-    if (command->options.cores) target->cores = command->options.cores;
-    Tunings tunings;
-    tunings_read(command->context, tuning_path(command->context, command->operands.items[0]), &tunings);
-    Func *func = elaborate_tuned(command->context, entry, bindings, target, &command->options,
-                                 &(TunedElaboration){.tunings = &tunings});
+    Func *func = elaborate_with_tuning(command, entry, bindings, &(TunedElaboration){0});
     stop_on_error(command);
     generalize(func, command->options.generality);
     return func;

@@ -234,3 +234,8 @@ Func *case_tensor(Context *context, const Case *test, const char *parameter, uin
     finish_function(e);
     return e->func;
 }
+
+const char *case_tensor_essence(Context *context, const Case *test, const char *parameter) {
+    const TensorKeyword *keyword = find_tensor_keyword(test, parameter);
+    return keyword ? expression_essence(context, test->entry->file, keyword->expr) : NULL;
+}

@@ -177,6 +177,8 @@ bool expr_is_name(const Expr *expr, const char *name);
 // The source at `location` on one line, shortened if it is long.
 const char *source_excerpt(Context *context, Location location);
 
+const char *expression_essence(Context *context, const File *file, const Expr *expr); // see essence.c
+
 // Calls `visit` on each name that the statement may bind, at any depth.
 typedef void (*NameVisitor)(const char *name, Location location, void *data);
 void visit_bound_names(const Stmt *statement, NameVisitor visit, void *data);

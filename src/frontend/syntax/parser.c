@@ -92,7 +92,7 @@ void nesting_error(Parser *parser) {
 
 // Top-level statements
 
-static const Token *statement_end(const Token *token) {
+const Token *statement_end(const Token *token) {
     int depth = 0;
     for (bool is_decorator = token->kind == TOKEN_AT; token->kind != TOKEN_END; token++) {
         depth += (token->kind == TOKEN_INDENT) - (token->kind == TOKEN_DEDENT);

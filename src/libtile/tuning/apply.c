@@ -2,61 +2,11 @@
 //
 // Each size class that is tried leaves guards, whether it fits or not. So which variant serves a call does
 // not depend on the calls before it.
-#include "ir/print.h"
 #include "ir/specialize.h"
 #include "libtile/bindings.h"
 #include "libtile/tuning/tuning.h"
 
-#include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
-
-// FNV-1a, with the closing NUL.
-uint64_t hash_more(uint64_t hash, const char *text) {
-    if (!hash) hash = 0xCBF29CE484222325U;
-    do hash = (hash ^ (uint8_t)*text) * 0x100000001B3U;
-    while (*text++);
-    return hash;
-}
-
-// In the printed IR a value is %ID or %name.ID. Each is numbered again, in the order of first mention.
-uint64_t func_fingerprint(Func *func) {
-    Text printed = {.context = func->context}, plain = printed;
-    print_func(&printed, func, NULL);
-    int *ordinals = NEW_ARRAY(func->context, int, func->value_count + 1), count = 0;
-    for (const char *at = printed.data; *at;) {
-        size_t size = strcspn(at + 1, "%") + 1;
-        const char *digits = at + 1 + (isdigit((uint8_t)at[1]) ? 0 : strcspn(at + 1, ". \n") + 1);
-        char *end = NULL;
-        long id =
-            *at == '%' && digits < at + size && isdigit((uint8_t)*digits) ? strtol(digits, &end, 10) : -1;
-        if (id >= 0 && id < func->value_count) {
-            if (!ordinals[id]) ordinals[id] = ++count;
-            text_printf(&plain, "%%%d", ordinals[id]);
-            text_append(&plain, end, (size_t)(at + size - end));
-        } else {
-            text_append(&plain, at, size);
-        }
-        at += size;
-    }
-    return hash_more(0, plain.data);
-}
-
-const char *tuning_program(Func *func) {
-    const Options *options = func->options;
-    Text text = {.context = func->context};
-    text_printf(&text, "%s %d %d %d ", tuning_choice_text(func->context, &(Tuning){.options = *options}),
-                options->strict, options->no_fusion, options->cores);
-    FOR_EACH(parameter, func->parameters) {
-        const Value *tensor = parameter->value;
-        int64_t stride;
-        if (is_tensor(tensor) && tensor->shape.rank)
-            text_printf(&text, "%d",
-                        sym_example(tensor->strides[tensor->shape.rank - 1], &stride) && stride != 1);
-    }
-    return context_format(func->context, "%016llx",
-                          (unsigned long long)hash_more(func_fingerprint(func), text.data));
-}
 
 static Sym *dimension_named(Func *func, const char *name) {
     FOR_EACH(dimension, func->dimensions)
@@ -86,18 +36,13 @@ static bool is_in_class(Func *func, const SizeClass *size_class) {
     return true;
 }
 
-static const Tuning *find_for_program(const Tunings *tunings, Func *func, const char *device,
-                                      const char *program) {
+const Tuning *tuning_find(const Tunings *tunings, Func *func, const char *device, const char *program) {
     FOR_EACH(tuning, *tunings)
         if (strcmp(tuning->kernel, func->name) == 0 && strcmp(tuning->program, program) == 0 &&
             strcmp(tuning->target, func->target->name) == 0 &&
             (!device || strcmp(tuning->device, device) == 0) && is_in_class(func, &tuning->size_class))
             return tuning;
     return NULL;
-}
-
-const Tuning *tuning_find(const Tunings *tunings, Func *func, const char *device) {
-    return find_for_program(tunings, func, device, tuning_program(func));
 }
 
 Bindings tuned_bindings(Context *context, const Bindings *bindings, const Tuning *tuning) {
@@ -111,6 +56,7 @@ Options tuned_options(const Options *options, const Tuning *tuning) {
     Options all = *options;
     all.hints = hints_merge(options->hints, tuning->options.hints);
     if (options->size_count) return all;
+    all.has_tuned_sizes = true;
     all.size_count = tuning->options.size_count;
     memcpy(all.sizes, tuning->options.sizes, sizeof all.sizes);
     return all;
@@ -132,8 +78,8 @@ Func *elaborate_tuned(Context *context, const Definition *entry, const Bindings 
     Tunables tunables = {0};
     Func *func = elaborate(context, entry, bindings, target, options, &tunables);
     if (!func || !tuned->tunings->count || options->untuned || options->size_seed) return func;
-    const char *program = tuning_program(func);
-    const Tuning *tuning = find_for_program(tuned->tunings, func, tuned->device, program);
+    const char *program = tuning_program(entry, bindings, &tunables, func);
+    const Tuning *tuning = tuning_find(tuned->tunings, func, tuned->device, program);
     if (!tuning || tuned->passes_over) return func;
     FOR_EACH(constant, tuning->constants)
         if (!is_on_offer(context, &tunables, bindings, constant)) return func;
@@ -142,6 +88,6 @@ Func *elaborate_tuned(Context *context, const Definition *entry, const Bindings 
     Options *chosen = NEW(context, Options);
     *chosen = tuned_options(options, tuning);
     func = elaborate(context, entry, &all, target, chosen, NULL);
-    if (func) find_for_program(tuned->tunings, func, tuned->device, program);
+    if (func) tuning_find(tuned->tunings, func, tuned->device, program);
     return func;
 }

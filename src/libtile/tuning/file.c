@@ -17,6 +17,7 @@ enum { KERNEL, PROGRAM, TARGET, DEVICE, SIZE_CLASS, CONSTANTS, SETTINGS, NOTE, F
 
 #define FORMAT_NAME "tile-tuning "
 #define FIRST_LINE FORMAT_NAME "1"
+#define HEADINGS "# kernel\tprogram\ttarget\tdevice\tsize class\tconstants\tsettings\tnote"
 
 const char *tuning_path(Context *context, const char *source_path) {
     const char *suffix = strrchr(source_path, '.');
@@ -70,15 +71,18 @@ static char *next_line(char **text) {
     return line;
 }
 
+static bool holds_tuning(const char *line) { return *line && *line != '#'; }
+
 const char *tunings_parse(Context *context, const char *text, Tunings *tunings) {
     char *rest = context_strndup(context, text, strlen(text)), *line = next_line(&rest);
     if (strncmp(line, FORMAT_NAME, strlen(FORMAT_NAME)) != 0) return "it is not a tuning file";
     if (strcmp(line, FIRST_LINE) != 0)
-        return context_format(context, "its version is %.20s, and this release reads version 1",
-                              line + strlen(FORMAT_NAME));
+        return context_format(
+            context, "its version is %.20s, and this release reads only version 1: use a later release",
+            line + strlen(FORMAT_NAME));
     Tunings parsed = {0};
     for (int number = 2; (line = next_line(&rest)); number++) {
-        if (!*line || *line == '#') continue;
+        if (!holds_tuning(line)) continue;
         Tuning tuning;
         const char *problem = parse_line(context, line, &tuning);
         if (problem) return context_format(context, "line %d is wrong: %s", number, problem);
@@ -88,14 +92,21 @@ const char *tunings_parse(Context *context, const char *text, Tunings *tunings) 
     return NULL;
 }
 
+// `*text` is left alone if there is no such file.
+static const char *read_text(Context *context, const char *path, const char **text) {
+    char *data;
+    size_t size;
+    int error = path ? file_read(path, LARGEST_FILE, &data, &size) : ENOENT;
+    if (error) return error == ENOENT ? NULL : strerror(error);
+    context_defer(context, free, data);
+    *text = data;
+    return strlen(data) == size ? NULL : "it is not text";
+}
+
 const char *tunings_read(Context *context, const char *path, Tunings *tunings) {
     *tunings = (Tunings){0};
-    char *text;
-    size_t size;
-    int error = path ? file_read(path, LARGEST_FILE, &text, &size) : ENOENT;
-    if (error) return error == ENOENT ? NULL : strerror(error);
-    context_defer(context, free, text);
-    return strlen(text) == size ? tunings_parse(context, text, tunings) : "it is not text";
+    const char *text = FIRST_LINE, *problem = read_text(context, path, &text);
+    return problem ? problem : tunings_parse(context, text, tunings);
 }
 
 // Writing
@@ -126,22 +137,22 @@ const char *tuning_choice_text(Context *context, const Tuning *tuning) {
     return text_string(&text);
 }
 
+static void write_line(Text *text, const Tuning *tuning) {
+    Text ranges = {.context = text->context}, constants = ranges, settings = ranges;
+    FOR_EACH(range, tuning->size_class) {
+        text_printf(&ranges, "%s%s=%lld", space_after(&ranges), range->name, (long long)range->low);
+        if (range->high > range->low) text_printf(&ranges, "..%lld", (long long)range->high);
+    }
+    write_constants(&constants, tuning);
+    write_settings(&settings, &tuning->options);
+    text_printf(text, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", tuning->kernel, tuning->program, tuning->target,
+                tuning->device, field_of(&ranges), field_of(&constants), field_of(&settings), tuning->note);
+}
+
 const char *tunings_text(Context *context, const Tunings *tunings) {
     Text text = {.context = context};
-    text_printf(&text,
-                FIRST_LINE "\n# kernel\tprogram\ttarget\tdevice\tsize class\tconstants\tsettings\tnote\n");
-    FOR_EACH(tuning, *tunings) {
-        Text ranges = {.context = context}, constants = ranges, settings = ranges;
-        FOR_EACH(range, tuning->size_class) {
-            text_printf(&ranges, "%s%s=%lld", space_after(&ranges), range->name, (long long)range->low);
-            if (range->high > range->low) text_printf(&ranges, "..%lld", (long long)range->high);
-        }
-        write_constants(&constants, tuning);
-        write_settings(&settings, &tuning->options);
-        text_printf(&text, "%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\n", tuning->kernel, tuning->program,
-                    tuning->target, tuning->device, field_of(&ranges), field_of(&constants),
-                    field_of(&settings), tuning->note);
-    }
+    text_printf(&text, FIRST_LINE "\n" HEADINGS "\n");
+    FOR_EACH(tuning, *tunings) write_line(&text, tuning);
     return text_string(&text);
 }
 
@@ -152,26 +163,46 @@ bool same_size_class(const SizeClass *a, const SizeClass *b) {
     return true;
 }
 
+bool same_source(const char *program, const char *other) {
+    size_t size = strcspn(program, " ");
+    return size == strcspn(other, " ") && memcmp(program, other, size) == 0;
+}
+
+static bool replaces(const Tuning *tuning, const Tuning *old) {
+    if (strcmp(old->kernel, tuning->kernel) != 0 || strcmp(old->target, tuning->target) != 0 ||
+        strcmp(old->device, tuning->device) != 0)
+        return false;
+    return !same_source(old->program, tuning->program) ||
+           (strcmp(old->program, tuning->program) == 0 &&
+            same_size_class(&old->size_class, &tuning->size_class));
+}
+
 void tunings_add(Context *context, Tunings *tunings, const Tuning *tuning) {
     Tunings kept = {0};
     PUSH(context, kept, *tuning);
-    FOR_EACH(old, *tunings) {
-        bool is_replaced =
-            strcmp(old->kernel, tuning->kernel) == 0 && strcmp(old->program, tuning->program) == 0 &&
-            strcmp(old->target, tuning->target) == 0 && strcmp(old->device, tuning->device) == 0 &&
-            same_size_class(&old->size_class, &tuning->size_class);
-        if (!is_replaced) PUSH(context, kept, *old);
-    }
+    FOR_EACH(old, *tunings)
+        if (!replaces(tuning, old)) PUSH(context, kept, *old);
     *tunings = kept;
 }
 
+// Other lines stay as they are, comments included.
 static const char *add_to_file(Context *context, const char *path, const Tuning *tuning) {
     Tunings tunings;
-    const char *problem = tunings_read(context, path, &tunings);
+    const char *before = FIRST_LINE, *problem = read_text(context, path, &before);
+    if (!problem) problem = tunings_parse(context, before, &tunings);
     if (problem) return problem;
-    tunings_add(context, &tunings, tuning);
-    const char *text = tunings_text(context, &tunings);
-    int error = file_replace(path, text, strlen(text));
+    Text text = {.context = context};
+    text_printf(&text, FIRST_LINE "\n" HEADINGS "\n");
+    write_line(&text, tuning);
+    char *rest = context_format(context, "%s", before);
+    next_line(&rest);
+    const Tuning *old = tunings.items;
+    while (rest && *rest) {
+        const char *line = next_line(&rest);
+        bool is_dropped = holds_tuning(line) ? replaces(tuning, old++) : strcmp(line, HEADINGS) == 0;
+        if (!is_dropped) text_printf(&text, "%s\n", line);
+    }
+    int error = file_replace(path, text.data, text.size);
     return error ? strerror(error) : NULL;
 }
 

@@ -1,4 +1,4 @@
-// Tuning files, and how a compilation uses them. tilecc links file.c and apply.c too.
+// Tuning files, and how a compilation uses them. tilecc links all but tune.c too.
 #pragma once
 
 #include "frontend/frontend.h"
@@ -36,20 +36,27 @@ const char *tunings_text(Context *context, const Tunings *tunings); // a whole f
 // "BM=64 warps=8 sizes=128,64", or "" for the compiler's own choice.
 const char *tuning_choice_text(Context *context, const Tuning *tuning);
 
-// Puts it first, in place of any for the same program, device and size class.
+// Puts it first, in place of those for the same call, and of those for another source on the same device.
 void tunings_add(Context *context, Tunings *tunings, const Tuning *tuning);
 bool same_size_class(const SizeClass *a, const SizeClass *b);
+bool same_source(const char *program, const char *other);
 
-// A hash of what an elaborated function computes, whatever its file's layout and its local names are.
-uint64_t func_fingerprint(Func *func);
 uint64_t hash_more(uint64_t hash, const char *text); // start from 0
+const char *hash_digits(Context *context, uint64_t hash);
 
-// Stands for the function with its types, constants, settings and the orientation of its tensors.
-const char *tuning_program(Func *func);
+// A hash of the entry's source, and then a word for each type, constant and setting. `func` and `tunables`
+// are from elaborating it with no tuning.
+const char *tuning_program(const Definition *entry, const Bindings *bindings, const Tunables *tunables,
+                           const Func *func);
 
-// The tuning for the example call of `func`, which is elaborated with no tuning; or NULL. It guards `func` so
-// that no call which has another tuning can reach it. A NULL `device` takes any with the same target.
-const Tuning *tuning_find(const Tunings *tunings, Func *func, const char *device);
+// What of the file at `path` can never apply, for a person: for the entry named `kernel`, or for all if that
+// is NULL.
+typedef VEC(const char *) Messages;
+Messages tuning_warnings(Context *context, const char *path, const Module *module, const char *kernel);
+
+// The tuning for the example call of `func`, or NULL. It guards `func` so that no call which has another
+// tuning can reach it. A NULL `device` takes any with the same target.
+const Tuning *tuning_find(const Tunings *tunings, Func *func, const char *device, const char *program);
 
 // Elaborates with the tuning that fits, if there is one, and otherwise as `elaborate` does. With
 // `passes_over`, it keeps only that tuning's guards: for when the tuned program has failed to compile.

@@ -1,7 +1,8 @@
 // Makes one experiment's record. Every figure in it comes from this run.
 //
 // The contract is a hash of what is asked for: each case's formula, tolerance, sizes and inputs. The formula
-// is the `against` of a case, and the entry itself only where no case has one.
+// is the `against` of a case, and the entry itself only where no case has one. Logs keep the hash, so it
+// depends on the source alone, and must be the same in every release.
 #include "libtile/bindings.h"
 #include "libtile/tooling.h"
 #include "tilecc/log/log.h"
@@ -29,10 +30,6 @@ static bool run_step(Recording *recording, void (*step)(void *), bool reports) {
     return succeeded;
 }
 
-static const char *hash_text(Context *context, uint64_t hash) {
-    return context_format(context, "%016llx", (unsigned long long)hash);
-}
-
 // Gives 0 after any error.
 static uint64_t hash_case(const Recording *recording, const Case *written, bool has_own_formula,
                           uint64_t hash) {
@@ -40,23 +37,24 @@ static uint64_t hash_case(const Recording *recording, const Case *written, bool 
     Case test = case_with_defines(recording->file->command, context, written);
     Func *func = elaborate_for_interp(context, test.against, &test.bindings, NEW(context, Options));
     if (!func) return 0;
-    Text text = {.context = context};
-    text_printf(&text, "%g", test.tolerance);
+    hash = hash_more(hash, context_format(context, "%g", test.tolerance));
     if (test.against != test.entry || !has_own_formula)
-        text_printf(&text, " %s", hash_text(context, func_fingerprint(func)));
-    FOR_EACH(dimension, func->dimensions) text_printf(&text, " %lld", (long long)(*dimension)->example);
-    FOR_EACH(parameter, func->parameters) text_printf(&text, " %s", dtype_name(parameter->value->dtype));
+        hash = hash_more(hash, definition_essence(context, test.against));
+    FOR_EACH(parameter, func->parameters) {
+        const Value *value = parameter->value;
+        hash = hash_more(hash, dtype_name(value->dtype));
+        for (int axis = 0; axis < value->shape.rank; axis++)
+            hash = hash_more(
+                hash, context_format(context, "%lld", (long long)parameter->actual_lengths[axis]->example));
+    }
+    FOR_EACH(output, func->outputs) hash = hash_more(hash, dtype_name((*output)->dtype));
     const Signature *signature = entry_signature(context, test.entry);
     FOR_EACH(parameter, signature->parameters) {
         const Binding *given = bindings_find(&test.bindings, parameter->name);
-        Func *input =
-            parameter->kind == PARAMETER_TENSOR ? case_tensor(context, &test, parameter->name, 1) : NULL;
-        text_printf(&text, " %s",
-                    input   ? hash_text(context, func_fingerprint(input))
-                    : given ? binding_string(context, given)
-                            : "-");
+        const char *input = case_tensor_essence(context, &test, parameter->name);
+        hash = hash_more(hash, input ? input : given ? binding_string(context, given) : "-");
     }
-    return hash_more(hash, text.data);
+    return hash;
 }
 
 static void hash_contract(void *data) {
@@ -168,7 +166,7 @@ static void add_inputs(const FileVisit *file, cJSON *experiment) {
         add_source(sources, relative_name(file, source->path), source->text);
         hash = hash_more(hash, source->text);
     }
-    cJSON_AddStringToObject(experiment, "source_hash", hash_text(context, hash));
+    cJSON_AddStringToObject(experiment, "source_hash", hash_digits(context, hash));
     Tunings tunings;
     tunings_read(context, tuning_path(context, file->path), &tunings);
     if (tunings.count)
@@ -203,7 +201,7 @@ void log_experiment(FileVisit *file, const Target *target, void (*bench)(FileVis
     Recording recording = {file, target, experiment, NULL, NULL, NULL, 0};
     bool has_contract = run_step(&recording, hash_contract, true);
     cJSON_AddStringToObject(experiment, "contract",
-                            has_contract ? hash_text(context, recording.contract) : "");
+                            has_contract ? hash_digits(context, recording.contract) : "");
     const char *check = has_contract ? measure(&recording, bench) : "failed";
     cJSON_AddStringToObject(experiment, "check", check);
     file->command->failed |= strcmp(check, "failed") == 0;

@@ -43,9 +43,10 @@ static cJSON *read_experiments(Context *context, const char *path, bool must_exi
         cJSON_AddItemToArray(experiments, experiment);
         double version = number_in(experiment, "version"), id = number_in(experiment, "id");
         if (version && version != LOG_VERSION)
-            report_fatal(context, NO_LOCATION,
-                         "line %d of '%s' has version %g, and this release reads version %d", number, path,
-                         version, LOG_VERSION);
+            report_fatal(
+                context, NO_LOCATION,
+                "line %d of '%s' has version %g, and this release reads only version %d: use a later release",
+                number, path, version, LOG_VERSION);
         if (!version || id < 1 || id >= INT32_MAX)
             report_fatal(context, NO_LOCATION, "line %d of '%s' is not an experiment", number, path);
     }

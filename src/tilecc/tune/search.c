@@ -156,7 +156,8 @@ static void run_round(State *state, int first) {
 
 static void explore(State *state) {
     Search *search = state->search;
-    const Tuning *earlier = tuning_find(search->earlier, state->space.func, search->machine->name);
+    const Tuning *earlier =
+        tuning_find(search->earlier, state->space.func, search->machine->name, state->space.program);
     Candidate recalled;
     if (earlier && space_recall(&state->space, earlier, &recalled)) add_if_new(state, &recalled);
     for (int first = 1; seconds_now() < state->deadline; first = state->candidates.count) {
@@ -238,10 +239,11 @@ static void describe_winner(State *state, const Candidate *winner) {
     Tuning *tuning = &search->winner;
     *tuning = choice_tuning(state->context, &state->space, &winner->choice);
     tuning->kernel = func->name;
+    tuning->program = state->space.program;
     tuning->target = search->machine->target.name;
     tuning->device = search->machine->name;
-    tuning->note = context_format(state->context, "%.4g us, from %.4g us", search->best_seconds * 1e6,
-                                  search->default_seconds * 1e6);
+    tuning->note = context_format(state->context, "%.1f us, from %.1f us, by tilecc " TILE_VERSION,
+                                  search->best_seconds * 1e6, search->default_seconds * 1e6);
     // Other constants may make an assert refuse sizes that the default takes.
     bool is_exact = winner->has_asserts && tuning->constants.count;
     FOR_EACH(dimension, func->dimensions) {
@@ -260,7 +262,6 @@ bool search_run(Search *search) {
     if (!search->budget) search->budget = DEFAULT_BUDGET;
     Candidate start;
     if (!space_create(&state->space, search->trial, &search->machine->target, &start)) return false;
-    const char *program = tuning_program(state->space.func);
     PUSH(context, state->candidates, start);
     int file = memfd_create("tile-reference", MFD_CLOEXEC);
     if (file < 0)
@@ -275,7 +276,6 @@ bool search_run(Search *search) {
     state->deadline = end - fmin(final_seconds, (end - seconds_now()) / 2);
     explore(state);
     describe_winner(state, choose_winner(state));
-    search->winner.program = program;
     stop_workers(state);
     return true;
 }

@@ -73,8 +73,7 @@ static bool realise(const Space *space, const Choice *choice, Candidate *candida
     Lowering lowering = {space, create_context_or_abort(space->trial->context), candidate, NULL};
     bool lowered = context_run(lowering.context, lower_candidate, &lowering);
     context_destroy(lowering.context);
-    return lowered &&
-           (!choice->size_count || memcmp(choice->sizes, candidate->sizes, sizeof choice->sizes) == 0);
+    return lowered;
 }
 
 // Moves
@@ -147,6 +146,7 @@ bool space_create(Space *space, const Trial *trial, const Target *target, Candid
     *space = (Space){.trial = trial, .target = target};
     space->func = elaborate(context, trial->test.entry, &trial->arguments, target, options, &all);
     if (!space->func) return false;
+    space->program = tuning_program(trial->test.entry, &trial->arguments, &all, space->func);
     FOR_EACH(tunable, all) {
         if (bindings_find(&trial->arguments, tunable->name)) continue;
         if (space->tunables.count < MAX_TUNED_CONSTANTS && can_be_stored(context, tunable))

@@ -26,6 +26,7 @@ typedef struct Space {
     const Trial *trial;
     const Target *target;
     Func *func; // elaborated with no tuning
+    const char *program;
     Tunables tunables;
     VEC(struct Move) moves; // the most promising first
 } Space;
