@@ -2,7 +2,7 @@
 //
 // Each case runs in several variants. The first is what a user gets. The second has other tile sizes, and
 // tensors with odd strides and alignments. The third has other tile sizes on dense tensors, which take a back
-// end's fast paths. More alternate in the same way.
+// end's fast paths. More alternate in the same way. `--set size_seed=N` skips the first N.
 #include "tilecc/each_file.h"
 #include "tilecc/inputs.h"
 #include "tilecc/trial.h"
@@ -35,7 +35,8 @@ static void run_variants(void *data) {
     const Testing *testing = run->file->data;
     int variants = command->variants ? command->variants : DEFAULT_VARIANTS;
     int first_seed = (int)(seed_from_name(run->trial->title) % SEEDS);
-    for (int variant = 0; variant < variants; variant++) {
+    int skipped = command->options.size_seed % SEEDS;
+    for (int variant = skipped; variant < skipped + variants; variant++) {
         Options options = command->options;
         options.verify = true;
         options.size_seed = variant ? first_seed + variant : 0;

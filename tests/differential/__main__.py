@@ -10,19 +10,21 @@ from pathlib import Path
 from harness import TARGETS
 
 from .generate import KINDS, generate
-from .runner import run, shrunk
+from .runner import run, run_many, shrunk
+
+BATCH = 250
 
 
 def read_options():
     parser = argparse.ArgumentParser(prog="python -m differential", description=__doc__)
-    parser.add_argument("--targets", default="cpu", help=f"any of {', '.join(TARGETS)}, with commas between")
+    parser.add_argument("--targets", default="cpu", help=f"any of {', '.join(TARGETS)}, with commas between; avx2/10 runs every tenth")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument(
-        "--seconds", type=float, default=float("inf"), help="start no program after this long"
+        "--seconds", type=float, default=float("inf"), help="start no batch after this long"
     )
     parser.add_argument("--kind", choices=KINDS)
-    parser.add_argument("--variants", type=int, default=2)
+    parser.add_argument("--variants", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("failures"), help="where failing programs go")
     parser.add_argument("--shrink", type=int, default=1, help="how many failures of each kind to shrink")
@@ -40,31 +42,43 @@ def reduce_file(path, target):
     print(f"{small}# {failure.message}")
 
 
+def shares_of(targets):
+    """`cpu,avx2/10` is every seed on cpu, and every tenth on avx2."""
+    return {name: int(step or 1) for name, _, step in (each.partition("/") for each in targets.split(","))}
+
+
 def search(options, seeds):
     deadline = time.monotonic() + options.seconds
-    kinds = collections.Counter()
+    kinds, counts = collections.Counter(), collections.Counter()
 
-    def try_seed(seed):
+    def save(seed, source, failure):
+        kinds[failure.target, failure.kind] += 1
+        if kinds[failure.target, failure.kind] <= options.shrink:
+            source, failure = shrunk(source, failure)
+        options.out.mkdir(parents=True, exist_ok=True)
+        path = options.out / f"{failure.target}_{seed}.tile"
+        path.write_text(source + "".join(f"# {line}\n" for line in failure.message.splitlines()))
+        print(f"{path}: {failure.kind}", flush=True)
+
+    def try_batch(batch):
+        ran = collections.Counter()
         if time.monotonic() > deadline:
-            return False
-        for target in options.targets.split(","):
-            source = generate(seed, options.kind)
-            if not (failure := run(source, target, options.variants)):
-                continue
-            kinds[target, failure.kind] += 1
-            if kinds[target, failure.kind] <= options.shrink:
-                source, failure = shrunk(source, failure)
-            options.out.mkdir(parents=True, exist_ok=True)
-            path = options.out / f"{target}_{seed}.tile"
-            path.write_text(source + "".join(f"# {line}\n" for line in failure.message.splitlines()))
-            print(f"{path}: {failure.kind}", flush=True)
-        return True
+            return ran
+        sources = {seed: generate(seed, options.kind) for seed in batch}
+        for target, step in shares_of(options.targets).items():
+            share = {seed: source for seed, source in sources.items() if seed % step == 0}
+            for seed, failure in run_many(share, target, options.variants).items():
+                save(seed, sources[seed], failure)
+            ran[target] = len(share)
+        return ran
 
+    size = min(BATCH, -(-len(seeds) // options.jobs))
     with ThreadPoolExecutor(options.jobs) as pool:
-        count = sum(pool.map(try_seed, seeds))
+        for ran in pool.map(try_batch, (seeds[first : first + size] for first in range(0, len(seeds), size))):
+            counts += ran
     for (target, kind), times in kinds.most_common():
         print(f"{times:6} on {target}: {kind}")
-    print(f"{count} programs, {kinds.total()} failures")
+    print(*(f"{count} programs on {target}," for target, count in counts.items()), kinds.total(), "failures")
     return bool(kinds)
 
 

@@ -176,6 +176,7 @@ class Generator:
             if made.name[0] == "y" and (is_last or p.chance(0.4)):
                 results.append(made)
         settings = "".join(f" --set {setting}" for setting in SETTINGS if p.chance(0.12))
+        settings += f" --set size_seed={p.pick([0, 0, 1, 1, 2])}"  # the first variant of `tilecc test`
         tolerance = 2e-3 if self.rounds_weights else 1e-4 if self.is_smooth else 0
         return f"{OPTIONS_MARK}{settings}\n" + p.source(results, tolerance)
 

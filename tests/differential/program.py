@@ -15,7 +15,7 @@ ANY = math.inf  # the bound of an integer that may have wrapped
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 31, 32, 33, 48, 64, 64, 65, 100, 128, 128, 130, 192, 256, 257]
 PRODUCT_LENGTHS = [1, 16, 40, 64, 64, 72, 128, 128, 136, 192, 200, 256, 256, 264, 320, 520]
 LONG_LENGTHS = [1000, 1024, 4100, 40000]
-MOST_ELEMENTS = 150_000  # in one tensor, and in one expression over all the iterations around it
+ELEMENT_BUDGETS = {10_000: 4, 40_000: 4, 150_000: 2}
 
 
 def wide(dtype):
@@ -66,6 +66,8 @@ def shape_text(axes):
 class Program:
     def __init__(self, seed):
         self.random = random.Random(seed)
+        # In one tensor, and in one expression over all the iterations around it.
+        self.most_elements = self.weighted(ELEMENT_BUDGETS)
         self.dimensions = {}
         self.parameters = []  # as written
         self.keywords = {}
@@ -109,7 +111,7 @@ class Program:
 
     def room(self, axes):
         """How long one more axis may be."""
-        return max(MOST_ELEMENTS // (self.repeats * math.prod(max(axis.share, 1) for axis in axes)), 2)
+        return max(self.most_elements // (self.repeats * math.prod(max(axis.share, 1) for axis in axes)), 2)
 
     def room_for_terms(self, axes):
         """The same for the summed axis of a product, which costs the interpreter far less."""

@@ -2,7 +2,7 @@
 
 import math
 
-from .program import ANY, FLOATS, MOST_ELEMENTS, Expression, shape_text
+from .program import ANY, FLOATS, Expression, shape_text
 
 POSITION_BOUND = 2**17
 
@@ -68,7 +68,7 @@ class Reads:
             return p.pick(matching)
         if ranked and p.chance(0.25):
             return p.pick(ranked)
-        while math.prod(p.dimensions[name] for name in dimensions) > 2 * MOST_ELEMENTS:
+        while math.prod(p.dimensions[name] for name in dimensions) > 2 * p.most_elements:
             dimensions[dimensions.index(max(dimensions, key=p.dimensions.get))] = p.dimension(16)
         return p.tensor_parameter(dtype, dimensions)
 

@@ -1,6 +1,8 @@
-"""Runs one program on a target, and names the way in which it fails."""
+"""Runs programs on a target, and names the ways in which they fail."""
 
+import collections
 import json
+import os
 import re
 import signal
 import subprocess
@@ -14,8 +16,10 @@ from .generate import options_of
 from .shrink import shrink
 
 CPU_SECONDS = 30
-WALL_SECONDS = 300
+WALL_SECONDS_PER_CPU_SECOND = 30
 UNFINISHED = "it did not finish"
+ONLY_AFTER_OTHERS = "it failed only in a process that ran other programs"
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 
 
 @dataclass(frozen=True)
@@ -31,26 +35,30 @@ class Failure:
         return re.sub(r"%[\w.]+|\b\w*\d\w*\b|`.*?`|\[.*\]", "_", self.message.partition("\n")[0])[:80]
 
 
+def tilecc_test(sources, target, variants):
+    """One process for programs with the same options. A program's file is named by its place in the list."""
+    seconds = CPU_SECONDS + len(sources) - 1
+    with tempfile.TemporaryDirectory() as folder:
+        for place, source in enumerate(sources):
+            Path(folder, f"{place}.tile").write_text(source)
+        command = ["prlimit", f"--cpu={seconds}", TILECC, "test", folder, "--json", f"--variants={variants}"]
+        command += [*TARGETS[target], *options_of(sources[0])]
+        try:
+            return subprocess.run(
+                command,
+                capture_output=True,
+                text=True,
+                timeout=WALL_SECONDS_PER_CPU_SECOND * seconds,
+                check=False,
+                env=os.environ | KEEP_FREED_MEMORY,
+            )
+        except subprocess.TimeoutExpired:
+            return subprocess.CompletedProcess(command, -signal.SIGKILL, "", "")
+
+
 def run(source, target, variants=2):
     """A Failure, or None."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "kernel.tile")
-        path.write_text(source)
-        command = [
-            "prlimit",
-            f"--cpu={CPU_SECONDS}",
-            TILECC,
-            "test",
-            path,
-            "--json",
-            f"--variants={variants}",
-            *TARGETS[target],
-            *options_of(source),
-        ]
-        try:
-            done = subprocess.run(command, capture_output=True, text=True, timeout=WALL_SECONDS, check=False)
-        except subprocess.TimeoutExpired:
-            return Failure(target, UNFINISHED)
+    done = tilecc_test([source], target, variants)
     if done.returncode == 0:
         return None
     if done.returncode in (-signal.SIGKILL, -signal.SIGXCPU):
@@ -60,9 +68,33 @@ def run(source, target, variants=2):
     return Failure(target, errors_of(json.loads(done.stdout))[0]["message"])
 
 
+def run_many(sources, target, variants):
+    """Takes sources by their seeds, and gives the failures by theirs. Programs share processes, since starting
+    one costs as much as compiling a program. Any that did not pass there runs again alone."""
+    groups = collections.defaultdict(list)
+    for seed, source in sources.items():
+        groups[tuple(options_of(source))].append(seed)
+    failures = {}
+    for seeds in groups.values():
+        done = tilecc_test([sources[seed] for seed in seeds], target, variants)
+        results = json.loads(done.stdout)["results"] if done.stdout.endswith("}\n") else []
+        verdicts = {seeds[int(Path(each["file"]).stem)]: each for each in results}
+        for seed in seeds:
+            verdict = verdicts.get(seed, {})
+            if verdict.get("passed"):
+                continue
+            if failure := run(sources[seed], target, variants):
+                failures[seed] = failure
+            elif verdict:
+                failures[seed] = Failure(target, f"{ONLY_AFTER_OTHERS}\n{verdict['message']}")
+        if done.returncode not in (0, -signal.SIGKILL, -signal.SIGXCPU) and not failures.keys() & seeds:
+            failures[seeds[0]] = Failure(target, f"{ONLY_AFTER_OTHERS}\n{seeds}: {done.stderr[-1500:]}")
+    return failures
+
+
 def shrunk(source, failure):
     """A small program that fails in the same way, and its failure."""
-    if failure.message == UNFINISHED:
+    if failure.message.startswith((UNFINISHED, ONLY_AFTER_OTHERS)):
         return source, failure
     variants = 1 if run(source, failure.target, 1) else 2
     failure = run(source, failure.target, variants) or failure
