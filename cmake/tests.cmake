@@ -24,6 +24,18 @@ foreach(source ${unit_sources})
   target_link_libraries(${name} PRIVATE m pthread dl)
 endforeach()
 
+# What tests/faults puts in the product's way. A static LLVM cannot be interposed on, nor can a sanitizer's process.
+add_library(failing_driver MODULE tests/faults/failing_driver.c)
+target_link_libraries(failing_driver PRIVATE -Wl,--no-as-needed tile_cuda_sim dl)
+add_dependencies(driver_errors_test failing_driver)
+set_target_properties(failing_driver PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/unit)
+if(NOT TILE_STATIC_LLVM AND NOT TILE_SANITIZED)
+  add_library(miscompile MODULE tests/faults/miscompile.c)
+  target_include_directories(miscompile SYSTEM PRIVATE ${TILE_LLVM_ROOT}/include)
+  target_link_libraries(miscompile PRIVATE ${TILE_LLVM_ROOT}/lib/libLLVM.so dl)
+  set_target_properties(miscompile PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/unit)
+endif()
+
 # Each tests/fuzz/NAME.c becomes build/fuzz/NAME, for libFuzzer. tools/sanitize sets the compiler's flags.
 option(TILE_FUZZERS "Build the fuzz targets" OFF)
 if(TILE_FUZZERS)

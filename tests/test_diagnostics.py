@@ -29,6 +29,7 @@ def assert_marked(path, source):
 
 # Each is the body of a function with HEADER's parameters.
 BODIES = [
+    "a = x[k // 2, k]  # error: .at[(k // 2)[:, None], k]",
     "a = softmax(x)  # error: not defined",
     "a = rsqr(x)  # error: `rsqrt`",
     "a = torch.exp(x)  # error: prefix",

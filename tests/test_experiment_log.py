@@ -122,7 +122,7 @@ def test_replay_writes_only_inside_its_folder(log, tmp_path):
 def test_reports(log):
     log.run(SOURCE.replace("twice(x)", "x"), status=1)
     rows = tilecc("bench", "--log", log.path, "--report", "md").stdout.splitlines()
-    assert len(rows) == 4 and r"a \<first> \| try & more" in rows[2] and "| revert |" in rows[3]
+    assert len(rows) == 4 and r"a \<first> \| try \& more" in rows[2] and "| revert |" in rows[3]
     picture = ElementTree.fromstring(tilecc("bench", "--log", log.path, "--report", "svg").stdout)
     titles = [each.text for each in picture.iter("{http://www.w3.org/2000/svg}title")]
     assert titles.count("1: a <first> | try & more") == 3 and titles.count("2: ") == 1

@@ -32,6 +32,8 @@ Sym *sym_simplify(Sym *a);
 Interval sym_interval(Sym *a);
 bool sym_constant(Sym *a, int64_t *value);
 int64_t sym_divisor(Sym *a); // the largest known; 0 if `a` is 0
+// Whether it is so far from the ends of i64 that a sum of three such cannot wrap.
+bool sym_is_moderate(Sym *a);
 bool prove_nonnegative(Sym *a);
 bool prove_le(Sym *a, Sym *b);
 bool prove_lt(Sym *a, Sym *b);

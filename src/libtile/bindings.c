@@ -4,7 +4,6 @@
 #include "support/integers.h"
 
 #include <errno.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,13 +17,9 @@ static bool parse_integer(const char *text, int64_t *value) {
     return !*end && !errno;
 }
 
-// The decimal point is a full stop whatever the host's locale is.
 static bool parse_real(const char *text, double *value) {
-    locale_t locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!locale) return false;
     char *end;
-    *value = strtod_l(text, &end, locale);
-    freelocale(locale);
+    *value = strtod(text, &end);
     return end != text && !*end;
 }
 

@@ -26,13 +26,10 @@ static bool last_position_where(Op *loop, Sym *margin, const Shape *shape, Sym *
         sym_substitute(margin, sym_as_atom(sym_value(func, domain->length)), sym_int(func, domain->size));
     if (!sym_split_linear(margin, sym_as_atom(sym_value(func, domain->position)), &slope, &rest))
         return false;
-    if (!sym_is_int(slope) || slope->constant >= 0 || sym_varies_in(rest, loop)) return false;
+    if (!sym_is_int(slope) || slope->constant >= 0 || sym_varies_in(rest, loop) || !sym_is_moderate(rest))
+        return false;
     *last = sym_floor_div(rest, sym_scale(slope, -1));
     return true;
-}
-
-static bool is_moderate(Sym *a) {
-    return a && sym_interval(a).low > -MAX_LENGTH * 4 && sym_interval(a).high < MAX_LENGTH * 4;
 }
 
 // Whether `op` is a comparison that has `*outcome` in every element of the early tiles, up to `*last`.
@@ -45,7 +42,7 @@ static bool is_settled_early(Func *func, Op *loop, const Op *op, bool *outcome, 
     shape_coordinates(func, shape, coordinates);
     Sym *left = sym_of_element(func, op->operands[0], coordinates),
         *right = sym_of_element(func, op->operands[1], coordinates);
-    if (!is_moderate(left) || !is_moderate(right)) return false;
+    if (!left || !right || !sym_is_moderate(left) || !sym_is_moderate(right)) return false;
     Sym *margin = sym_simplify(sym_offset(sym_sub(right, left), op->map.fn == FN_LT ? -1 : 0));
     *outcome = last_position_where(loop, margin, shape, coordinates, last);
     return *outcome ||
@@ -106,7 +103,8 @@ static bool split_loop(Func *func, Op *loop, SplitPolicy policy) {
     if (!domain || domain->step || loop->loop.can_stop || ops.count > MAX_BODY_OPS) return false;
     Sym *extent = sym_sub(domain->high, domain->low), *size = sym_int(func, domain->size),
         *end = domain->high;
-    if (!is_moderate(domain->low) || !is_moderate(domain->high) || sym_capacity(extent) <= domain->size)
+    if (!sym_is_moderate(domain->low) || !sym_is_moderate(domain->high) ||
+        sym_capacity(extent) <= domain->size)
         return false;
 
     Map outcomes = {0};

@@ -1,5 +1,6 @@
 #include "support/context.h"
 
+#include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,10 +44,8 @@ void context_defer(Context *context, void (*cleanup)(void *), void *data) {
     context->cleanups = entry;
 }
 
-bool context_run(Context *context, void (*work)(void *), void *data) {
-    jmp_buf here;
-    jmp_buf *outer = context->unwind;
-    int errors = context->error_count;
+static bool run_until_abort(Context *context, void (*work)(void *), void *data) {
+    jmp_buf here, *outer = context->unwind;
     context->unwind = &here;
     if (setjmp(here)) {
         context->unwind = outer;
@@ -54,7 +53,17 @@ bool context_run(Context *context, void (*work)(void *), void *data) {
     }
     work(data);
     context->unwind = outer;
-    return context->error_count == errors;
+    return true;
+}
+
+bool context_run(Context *context, void (*work)(void *), void *data) {
+    int errors = context->error_count;
+    // The C library has this locale built in, so it costs nothing and cannot fail.
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), hosts = uselocale(plain);
+    bool finished = run_until_abort(context, work, data);
+    uselocale(hosts);
+    freelocale(plain);
+    return finished && context->error_count == errors;
 }
 
 void context_abort(Context *context) {

@@ -1,7 +1,8 @@
 // A Context owns everything that one compilation makes: an arena, the diagnostics and a list of cleanups.
 //
 // Nothing is freed singly. Work that can fail fatally runs under context_run, and context_abort unwinds to
-// it, so that neither a broken invariant nor exhausted memory ever takes the host down.
+// it, so that neither a broken invariant nor exhausted memory ever takes the host down. It also runs in
+// the C locale, so numbers are read and written alike whatever the host has set.
 #pragma once
 
 #include <setjmp.h>

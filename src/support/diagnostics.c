@@ -2,6 +2,8 @@
 // whatever could steer a terminal is replaced.
 #include "support/diagnostics.h"
 
+#include "support/utf8.h"
+
 #include <string.h>
 
 enum { ECHO_BEFORE = 100, ECHO_AFTER = 120 }; // bytes on each side of the caret
@@ -40,13 +42,9 @@ const char *severity_name(Severity severity) {
 
 // The size of the printable UTF-8 character at `bytes`, which end with a NUL; 0 if there is none.
 static int printable_size(const char *bytes) {
-    unsigned char first = (unsigned char)bytes[0];
-    if (first < 0x80) return (first >= ' ' && first != 0x7F) || first == '\t';
-    if (first < 0xC2 || first > 0xF4) return 0;
-    int size = first < 0xE0 ? 2 : first < 0xF0 ? 3 : 4;
-    for (int i = 1; i < size; i++)
-        if (!is_continuation(bytes[i])) return 0;
-    return first == 0xC2 && (unsigned char)bytes[1] < 0xA0 ? 0 : size;
+    uint32_t code;
+    int size = utf8_decode(bytes, &code);
+    return (code < ' ' && code != '\t') || (code >= 0x7F && code < 0xA0) ? 0 : size;
 }
 
 static void append_printable(Text *text, const char *bytes, size_t size) {

@@ -1,7 +1,9 @@
 // The tilecc command: reads the command line, runs one subcommand, and reports.
 #include "libtile/bindings.h"
 #include "libtile/tuning/job.h"
+#include "support/utf8.h"
 #include "tilecc/command.h"
+#include "tilecc/crashes.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -240,8 +242,8 @@ static void conclude(void *data) {
     cJSON_AddBoolToObject(command->document, "ok", !command->failed);
     char *text = cJSON_Print(command->document);
     command->failed |= !text;
-    if (text) puts(text);
-    free(text);
+    context_defer(command->context, free, text);
+    if (text) puts(utf8_repaired(command->context, text));
 }
 
 int main(int count, char **words) {
@@ -254,6 +256,7 @@ int main(int count, char **words) {
     // Found first, so that a wrong command line is reported as JSON too.
     for (int i = 1; i < count && strcmp(words[i], "--") != 0; i++)
         command->json |= strcmp(words[i], "--json") == 0;
+    report_crashes(command->json);
 
     if (!command->context || !command->document) {
         fputs("error: out of memory\n", stderr);

@@ -17,12 +17,14 @@ BATCH = 250
 
 def read_options():
     parser = argparse.ArgumentParser(prog="python -m differential", description=__doc__)
-    parser.add_argument("--targets", default="cpu", help=f"any of {', '.join(TARGETS)}, with commas between; avx2/10 runs every tenth")
+    parser.add_argument(
+        "--targets",
+        default="cpu",
+        help=f"any of {', '.join(TARGETS)}, with commas between; avx2/10 runs every tenth",
+    )
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=100)
-    parser.add_argument(
-        "--seconds", type=float, default=float("inf"), help="start no batch after this long"
-    )
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no batch after this long")
     parser.add_argument("--kind", choices=KINDS)
     parser.add_argument("--variants", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=1)

@@ -77,7 +77,8 @@ class Generator:
             self.block_sizes.add(str(size))
             axis = p.window(f"{name} * {size}", size, dimension)
             return name, f"cdiv({dimension}, {size})", replace(axis, share=length + size)
-        if form == "sized":
+        if form == "sized" and (size > 1 or "1" not in self.block_sizes):
+            self.block_sizes |= {"1"} if size == 1 else set()
             return name, f"tiles({dimension}, size={size})", p.span(name, dimension, size)
         return name, f"tiles({dimension}{', multiple=8' * (form == 'multiple')})", p.span(name, dimension)
 

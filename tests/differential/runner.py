@@ -77,7 +77,7 @@ def run_many(sources, target, variants):
     failures = {}
     for seeds in groups.values():
         done = tilecc_test([sources[seed] for seed in seeds], target, variants)
-        results = json.loads(done.stdout)["results"] if done.stdout.endswith("}\n") else []
+        results = json.loads(done.stdout).get("results", []) if done.stdout.endswith("}\n") else []
         verdicts = {seeds[int(Path(each["file"]).stem)]: each for each in results}
         for seed in seeds:
             verdict = verdicts.get(seed, {})

@@ -141,10 +141,11 @@ static void refuse_paired_vectors(Elaborator *e, const Selection *selections, in
             if (!a->is_vector || !b->is_vector || (a->is_span && b->is_span)) continue;
             if (!prove_same_shape(&a->value->shape, &b->value->shape)) continue;
             const char *i = excerpt(e, a->expr->location), *j = excerpt(e, b->expr->location);
+            bool binds_loosely = a->expr->kind >= EXPR_UNARY && a->expr->kind <= EXPR_CONDITIONAL;
             reject(e,
                    "two vector indices of one length are ambiguous: write `.at[%s, %s]` for pairs, or "
                    "`.at[%s[:, None], %s]` for a block",
-                   i, j, i, j);
+                   i, j, binds_loosely ? context_format(e->context, "(%s)", i) : i, j);
         }
 }
 

@@ -1,7 +1,6 @@
 // The values of number and string tokens, which the scanner has already found to be well formed.
 #include "frontend/syntax/syntax.h"
 
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,15 +9,6 @@ enum { STRING_BYTES = 1 << 14 }; // of adjacent strings that are joined
 static int digit_value(char digit) {
     if (digit >= '0' && digit <= '9') return digit - '0';
     return (digit | 0x20) >= 'a' && (digit | 0x20) <= 'f' ? (digit | 0x20) - 'a' + 10 : -1;
-}
-
-// The host's locale may write its decimal point as a comma.
-static double parse_real(Context *context, const char *digits) {
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    REQUIRE(context, plain);
-    double value = strtod_l(digits, NULL, plain);
-    freelocale(plain);
-    return value;
 }
 
 Expr *parse_number(Parser *parser, const Token *token) {
@@ -32,7 +22,7 @@ Expr *parse_number(Parser *parser, const Token *token) {
     bool is_real = base == 10 && strpbrk(digits, ".eE");
     Expr *number = make_expr(parser, is_real ? EXPR_FLOAT : EXPR_INT, location, NULL, NULL, NULL);
     if (is_real) {
-        number->real = parse_real(parser->context, digits);
+        number->real = strtod(digits, NULL);
         return number;
     }
     for (const char *digit = digits + (base == 10 ? 0 : 2); *digit; digit++)

@@ -3,6 +3,7 @@
 #include "frontend/syntax/syntax.h"
 
 #include "grammar.h"
+#include "support/utf8.h"
 
 #include <string.h>
 
@@ -25,22 +26,6 @@ static _Noreturn void refuse(Context *context, Location location, const char *me
     context_abort(context);
 }
 
-// The size of the UTF-8 character at `text`, or 0 if it is malformed.
-static int decode_character(const char *text, uint32_t *code) {
-    const unsigned char *bytes = (const unsigned char *)text;
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    *code = bytes[0];
-    if (*code < 0x80) return 1;
-    if (*code < 0xC0 || *code > 0xF4) return 0;
-    int size = *code < 0xE0 ? 2 : *code < 0xF0 ? 3 : 4;
-    *code &= 0x7FU >> size;
-    for (int i = 1; i < size; i++) {
-        if ((bytes[i] & 0xC0) != 0x80) return 0;
-        *code = *code << 6 | (bytes[i] & 0x3F);
-    }
-    return *code >= least[size] && *code <= 0x10FFFF && (*code < 0xD800 || *code > 0xDFFF) ? size : 0;
-}
-
 static bool looks_like_utf16(const Source *source) {
     const char *text = source->text;
     if (source->size < 2) return false;
@@ -54,7 +39,7 @@ static void check_encoding(Context *context, const Source *source) {
         refuse(context, (Location){source, 0, 1}, "this file is UTF-16, not UTF-8", fix);
     for (size_t offset = 0; offset < source->size;) {
         uint32_t code;
-        int size = decode_character(source->text + offset, &code);
+        int size = utf8_decode(source->text + offset, &code);
         Location here = {source, (uint32_t)offset, 1};
         if (size == 0) refuse(context, here, "this byte is not valid UTF-8", fix);
         if (code == 0) refuse(context, here, "a NUL byte: this is not a text file", NULL);
@@ -64,7 +49,7 @@ static void check_encoding(Context *context, const Source *source) {
 
 static _Noreturn void refuse_character(Context *context, Location location) {
     uint32_t code;
-    decode_character(location.source->text + location.offset, &code);
+    utf8_decode(location.source->text + location.offset, &code);
     if (code >= 0x2018 && code <= 0x201F)
         refuse(context, location, "a smart quote cannot start or end a string",
                "use a straight quote: \" or '");

@@ -19,12 +19,13 @@ static bool fits(Sym *a, Interval range) {
     return interval.low >= range.low && interval.high <= range.high;
 }
 
-static bool is_moderate(Sym *a) { return fits(a, (Interval){INT64_MIN / 4, INT64_MAX / 4}); }
-static bool cannot_wrap(Sym *a) { return sym_as_atom(a) || is_moderate(a); }
+bool sym_is_moderate(Sym *a) { return fits(a, (Interval){INT64_MIN / 4, INT64_MAX / 4}); }
+static bool cannot_wrap(Sym *a) { return sym_as_atom(a) || sym_is_moderate(a); }
 static int degree_of(const Sym *a) { return sym_is_int(a) ? 0 : a->terms[a->term_count - 1].degree; }
 
 static Sym *read_division(AtomKind kind, Sym *x, Sym *y) {
-    if (!cannot_wrap(y) || !(kind == ATOM_CEIL_DIV ? is_moderate(x) && is_moderate(y) : cannot_wrap(x)))
+    if (!cannot_wrap(y) ||
+        !(kind == ATOM_CEIL_DIV ? sym_is_moderate(x) && sym_is_moderate(y) : cannot_wrap(x)))
         return NULL;
     Sym *result = sym_operate(kind, x, y);
     Atom *atom = sym_as_atom(result);

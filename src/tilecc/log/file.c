@@ -1,5 +1,6 @@
 // Reads and appends to the log. It only grows, under a lock, so that ids are unique and no record is lost.
 #include "support/files.h"
+#include "support/utf8.h"
 #include "tilecc/log/log.h"
 
 #include <errno.h>
@@ -88,7 +89,7 @@ void log_append(Command *command, Context *context, cJSON *experiment) {
     decide_verdict(context, earlier, experiment);
     char *json = cJSON_PrintUnformatted(experiment);
     context_defer(context, free, json);
-    int error = json ? append_line(context, *file, json) : ENOMEM;
+    int error = json ? append_line(context, *file, utf8_repaired(context, json)) : ENOMEM;
     flock(*file, LOCK_UN);
     if (error) report_fatal(context, NO_LOCATION, "cannot write '%s': %s", path, strerror(error));
 }

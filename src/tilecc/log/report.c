@@ -7,8 +7,8 @@
 static void write_cell(Text *text, const char *cell) {
     text_printf(text, " ");
     for (; *cell; cell++)
-        text_printf(text, "%s%c", strchr("|\\<*`", *cell) ? "\\" : "",
-                    *cell == '\n' || *cell == '\r' ? ' ' : *cell);
+        text_printf(text, "%s%c", strchr("|\\<*`[&_~$", *cell) ? "\\" : "",
+                    (uint8_t)*cell < ' ' ? ' ' : *cell);
     text_printf(text, " |");
 }
 

@@ -4,6 +4,7 @@
 #include "support/integers.h"
 
 enum { AS_I32, AS_I64, AS_TEST };
+enum { MANY_PARAMETERS = 192 }; // drivers take 4 KB of them
 
 typedef struct Cached {
     Reg reg;
@@ -145,6 +146,19 @@ static Reg generate_sum(Generator *g, Sym *a, int bits) {
     return emit_add(g->e, earlier, generate_sym(g, sym_term(func, last), bits));
 }
 
+// Each register of a strided tile may have an offset of its own, so past a point the device adds and scales.
+static Reg generate_from_host(Generator *g, Sym *a, int bits) {
+    bool is_crowded = g->parameters.count >= MANY_PARAMETERS;
+    if (is_crowded && a->term_count > 1) return generate_sum(g, a, bits);
+    if (is_crowded && a->terms->coefficient != 1) {
+        Term unscaled = *a->terms;
+        unscaled.coefficient = 1;
+        return emit_mul_int(g->e, generate_sym(g, sym_term(g->func, &unscaled), bits), a->terms->coefficient);
+    }
+    return emit_sext(g->e, kernel_parameter(g, (KernelArgument){ARGUMENT_SYM, .sym = a}),
+                     type_int(g->e, bits));
+}
+
 Reg generate_sym(Generator *g, Sym *a, int bits) {
     Emitter *e = g->e;
     Type type = type_int(e, bits);
@@ -156,7 +170,7 @@ Reg generate_sym(Generator *g, Sym *a, int bits) {
         reg = generate_sym(g, a, 32);
         reg = prove_nonnegative(a) ? emit_zext(e, reg, type) : emit_sext(e, reg, type);
     } else if (!a->constant && is_from_host(g, a)) {
-        reg = emit_sext(e, kernel_parameter(g, (KernelArgument){ARGUMENT_SYM, .sym = a}), type);
+        reg = generate_from_host(g, a, bits);
     } else {
         reg = generate_sum(g, a, bits);
     }

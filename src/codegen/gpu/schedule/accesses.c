@@ -18,11 +18,6 @@ void access_add_condition(Func *func, Op *op, Sym *nonnegative) {
     op->machine.syms = syms;
 }
 
-static bool is_moderate(Sym *a) {
-    Interval interval = sym_interval(a);
-    return interval.low > INT64_MIN / 2 && interval.high < INT64_MAX / 2;
-}
-
 static int find_inner_axis(Sym *offset, const Shape *shape, Sym *const *coordinates, unsigned excluded) {
     for (int axis = shape->rank - 1; axis >= 0; axis--) {
         if (excluded >> axis & 1 || sym_capacity(shape->lengths[axis]) == 1) continue;
@@ -84,7 +79,7 @@ static bool vector_fits(Func *func, const Op *op, Access *access, Sym *offset, A
             return false;
         bool is_uniform = sym_equals(slope, 0) || (sym_equals(slope, 1) && prove_multiple(rest, width)) ||
                           (sym_equals(slope, -1) && prove_multiple(sym_offset(rest, 1), width));
-        if (!is_uniform && (!sym_is_int(slope) || !is_moderate(rest))) return false;
+        if (!is_uniform && (!sym_is_int(slope) || !sym_is_moderate(rest))) return false;
         access->is_ragged |= !is_uniform;
     }
     return true;
@@ -192,7 +187,7 @@ static Sym *comparison_as_sym(Func *func, Value *value, Sym *const *coordinates)
     if (!dtype_is_integer(dtype) || dtype == DT_U64) return NULL;
     Sym *left = sym_of_element(func, op->operands[0], coordinates),
         *right = sym_of_element(func, op->operands[1], coordinates);
-    if (!left || !right || !is_moderate(left) || !is_moderate(right)) return NULL;
+    if (!left || !right || !sym_is_moderate(left) || !sym_is_moderate(right)) return NULL;
     return sym_simplify(sym_offset(sym_sub(right, left), op->map.fn == FN_LT ? -1 : 0));
 }
 
@@ -254,7 +249,7 @@ static Op *lower_access(Schedule *s, Builder *b, Op *op, Value *tensor, const Sh
     for (int axis = 0; axis < bounds->rank; axis++) {
         if (access->index_operand[axis]) continue;
         // An index that may wrap is checked at both ends.
-        bool is_exact = is_moderate(indices[axis]);
+        bool is_exact = sym_is_moderate(indices[axis]);
         if (!is_exact || !prove_nonnegative(indices[axis])) access_add_condition(func, step, indices[axis]);
         if (!is_exact || !prove_lt(indices[axis], bounds->lengths[axis]))
             access_add_condition(func, step, sym_sub(sym_offset(bounds->lengths[axis], -1), indices[axis]));
