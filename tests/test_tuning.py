@@ -88,6 +88,29 @@ def test_it_searches_constants_and_sizes_and_keeps_the_winner(write_tile):
     tilecc("bench", path)
 
 
+def test_the_cost_model_ranks_candidates(write_tile):
+    path = write_tile(
+        SCALE.replace("tune(4, 64)", "tune(16, 1, 256, 4)").replace("tiles(M)", "tiles(M, size=8)")
+    )
+    candidates = tilecc_json("tune", path, "--budget", 120)["results"][0]["candidates"]
+    assert [each["choice"] for each in candidates] == ["", "BLOCK=256", "BLOCK=4", "BLOCK=1"]
+    assert candidates[1]["estimate_us"] < candidates[0]["estimate_us"] < candidates[2]["estimate_us"]
+
+
+def test_the_cost_model_rules_out_tiles_that_leave_cores_idle(write_tile):
+    path = write_tile("""
+@bench(N=65536)
+def twice(x: f32[N]) -> f32[N]:
+    y = empty((N,), f32)
+    for n in grid(tiles(N)):
+        y[n] = 2 * x[n]
+    return y
+""")
+    [size] = tilecc_json("explain", path)["kernels"][0]["sizes"]
+    result = tilecc_json("tune", path, "--budget", 20, "--set", f"cores={65536 // size}")["results"][0]
+    assert result["pruned"]
+
+
 def test_bad_candidates_are_dropped(write_tile):
     path = write_tile(TROUBLED % '"wrong", "skips", "spoils", "broken", "hangs"')
     document = tilecc_json("tune", path, "--budget", 120)

@@ -95,6 +95,9 @@ static void count_operation(Counter *counter, Op *op, double weight) {
             map_put(counter->func->context, &counter->tallies, op,
                     tally = NEW(counter->func->context, double));
         *tally += weight * bytes_of(counter, &op->access.shape, access_source(op)->dtype);
+        Shape rows = op->access.shape;
+        rows.rank -= rows.rank > 0;
+        traffic->rows += weight * element_count(counter, &rows);
     }
     if (op->code == OP_DOT) {
         double flops = 2 * weight * element_count(counter, &op->operands[0]->shape) *
@@ -268,6 +271,7 @@ TrafficReport count_traffic(Func *func) {
         total->bytes_read += grid->bytes_read;
         total->bytes_written += grid->bytes_written;
         total->bytes_requested += grid->bytes_requested;
+        total->rows += grid->rows;
         total->flops += grid->flops;
         total->matrix_flops += grid->matrix_flops;
         total->is_estimate |= grid->is_estimate;

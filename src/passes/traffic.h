@@ -8,6 +8,7 @@ typedef struct Traffic {
     // Each access counts an element of its tensor once in a launch, however many blocks touch it.
     double bytes_read, bytes_written;
     double bytes_requested;     // by all blocks together, most of which the caches may serve
+    double rows;                // of tiles that are read or written, along their last axes
     double flops, matrix_flops; // a multiply-add is 2
     bool is_estimate;           // some count depends on the contents of tensors
 } Traffic;

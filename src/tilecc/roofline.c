@@ -12,16 +12,17 @@ typedef struct Peaks {
     const char *device;
     double gigabytes, vector_teraflops;
     double matrix_teraflops, eight_bit_speedup, tf32_speedup; // the first is for 16-bit floats
+    double f32_matrix_teraflops;                              // where that is not the vector units' rate
 } Peaks;
 
 static const Peaks gpu_peaks[] = {
-    {TARGET_CUDA, 80, "an A100 SXM", 2039, 19.5, 312, 2, 0.5},
-    {TARGET_CUDA, 86, "an A40", 696, 37.4, 149.7, 2, 0.5},
-    {TARGET_CUDA, 89, "an L40S", 864, 91.6, 362, 2, 0.5},
-    {TARGET_CUDA, 90, "an H100 SXM", 3350, 67, 989, 2, 0.5},
-    {TARGET_HIP, 0x90a, "an MI210", 1638, 22.6, 181, 1, 0.25},
-    {TARGET_HIP, 0x942, "an MI300X", 5300, 163.4, 1307, 2, 0.5},
-    {TARGET_HIP, 0x1100, "a Radeon RX 7900 XTX", 960, 61, 123, 1, 0.5},
+    {TARGET_CUDA, 80, "an A100 SXM", 2039, 19.5, 312, 2, 0.5, 0},
+    {TARGET_CUDA, 86, "an A40", 696, 37.4, 149.7, 2, 0.5, 0},
+    {TARGET_CUDA, 89, "an L40S", 864, 91.6, 362, 2, 0.5, 0},
+    {TARGET_CUDA, 90, "an H100 SXM", 3350, 67, 989, 2, 0.5, 0},
+    {TARGET_HIP, 0x90a, "an MI210", 1638, 22.6, 181, 1, 0.25, 45.3},
+    {TARGET_HIP, 0x942, "an MI300X", 5300, 163.4, 1307, 2, 0.5, 0},
+    {TARGET_HIP, 0x1100, "a Radeon RX 7900 XTX", 960, 61, 123, 1, 0.5, 0},
 };
 
 static const double CPU_GIGAHERTZ = 3.5, CPU_GIGABYTES_PER_THREAD = 30, CPU_MOST_GIGABYTES = 300;
@@ -45,11 +46,14 @@ static double product_teraflops(const Target *target, const Peaks *peaks, DType 
         bool is_paired = dtype == DT_BF16 && target->features & FEATURE_AVX512_BF16;
         bool is_quadrupled = bits <= 8 && !dtype_is_float(dtype) &&
                              target->features & (FEATURE_AVX512_VNNI | FEATURE_AVX_VNNI);
+        // AMX does 512 multiply-adds of bf16 in a cycle, or 1024 of bytes, where vectors do 32 of f32.
+        if (target->features & FEATURE_AMX && (is_paired || is_quadrupled))
+            return peaks->vector_teraflops * (is_paired ? 16 : 32);
         return peaks->vector_teraflops * (is_quadrupled ? 4 : is_paired ? 2 : bits == 64 ? 0.5 : 1);
     }
     if (dtype == DT_TF32) return peaks->matrix_teraflops * peaks->tf32_speedup;
     if (bits <= 16) return peaks->matrix_teraflops * (bits <= 8 ? peaks->eight_bit_speedup : 1);
-    return peaks->vector_teraflops;
+    return fmax(peaks->vector_teraflops, peaks->f32_matrix_teraflops);
 }
 
 static double tensor_bytes(Func *func, const Value *tensor) {

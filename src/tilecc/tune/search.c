@@ -1,4 +1,8 @@
-// A best-first search from the cost model's choice.
+// A best-first search from the compiler's own choice.
+//
+// Each move has a forecast: the factor by which it changes the time. That is the cost model's until the move
+// has been timed once, and then the one that was measured. The next candidate is the leader and move with the
+// least product, unless the cost model rules it out. Every `tune` constant is tried before anything else.
 //
 // Each round, every worker compiles and checks one neighbour of the leaders, and then they are timed one at a
 // time. Those timings only steer. The result comes from a final in one process, where the leaders and the
@@ -21,14 +25,28 @@ static const double WORKER_BYTES = 4e9; // of tensors, in all workers together
 // A candidate is given up when it takes this many times as long as the default, and some seconds more.
 static const double PATIENCE = 4, GRACE_SECONDS = 2;
 
+// A move that the cost model says is this much slower is not compiled.
+static const double HOPELESS = 1.5;
+
+typedef struct Forecast {
+    double factor;
+    bool is_urgent;
+} Forecast;
+
+typedef struct Lineage {
+    int parent, move; // -1 for a candidate that no move made
+    bool *moves_taken;
+} Lineage;
+
 typedef struct State {
     Search *search;
     Context *context;
     Space space;
     VEC(Candidate) candidates; // the default comes first
+    VEC(Lineage) lineages;     // of each candidate
+    Forecast *forecasts;       // of each move
     int worker_count;
     Worker workers[MOST_WORKERS];
-    int next_move; // moves take turns across leaders, so that a run of gains starves none
     double prepare_seconds, timing_seconds; // what the default took
     double deadline;
 } State;
@@ -62,8 +80,13 @@ static void record(State *state, Candidate *candidate, const Reply *reply) {
     search->failed += reply->outcome != OUTCOME_DONE;
     if (reply->seconds && (!search->best_seconds || reply->seconds < search->best_seconds))
         search->best_seconds = reply->seconds;
+    const Lineage *lineage = &state->lineages.items[candidate - state->candidates.items];
+    if (lineage->move >= 0)
+        state->forecasts[lineage->move].factor =
+            reply->seconds ? reply->seconds / state->candidates.items[lineage->parent].seconds : HOPELESS;
     Tuning tuning = choice_tuning(state->context, &state->space, &candidate->choice);
-    if (search->observe) search->observe(search, tuning_choice_text(state->context, &tuning), reply);
+    if (search->observe)
+        search->observe(search, tuning_choice_text(state->context, &tuning), candidate->estimate, reply);
 }
 
 static bool measure_default(State *state) {
@@ -115,24 +138,66 @@ static int find_leaders(const State *state, int first, int leaders[LEADERS]) {
     return count;
 }
 
-static bool add_if_new(State *state, const Candidate *candidate) {
+static bool is_known(const State *state, const Candidate *candidate) {
     FOR_EACH(known, state->candidates)
-        if (same_candidate(known, candidate)) return false;
+        if (same_candidate(known, candidate)) return true;
+    return false;
+}
+
+static void add_candidate(State *state, const Candidate *candidate, int parent, int move) {
     PUSH(state->context, state->candidates, *candidate);
-    return true;
+    PUSH(state->context, state->lineages,
+         (Lineage){parent, move, NEW_ARRAY(state->context, bool, state->space.moves.count + 1)});
+}
+
+// It takes at most a quarter of the time that is left.
+static void forecast_moves(State *state) {
+    const Candidate *start = state->candidates.items;
+    double end = seconds_now() + (state->deadline - seconds_now()) / 4;
+    state->forecasts = NEW_ARRAY(state->context, Forecast, state->space.moves.count + 1);
+    for (int move = 0; move < state->space.moves.count; move++) {
+        Candidate neighbour;
+        bool is_priced = seconds_now() < end && space_neighbour(&state->space, start, move, &neighbour);
+        state->forecasts[move] = (Forecast){is_priced ? neighbour.estimate / start->estimate : 1,
+                                            move_sets_constant(&state->space, move)};
+    }
+}
+
+// False if the leaders have no move left.
+static bool pick_move(const State *state, int *parent, int *move) {
+    int leaders[LEADERS], count = find_leaders(state, 0, leaders);
+    double least = INFINITY;
+    bool is_urgent = false;
+    for (int i = 0; i < count; i++)
+        for (int each = 0; each < state->space.moves.count; each++) {
+            const Forecast *forecast = &state->forecasts[each];
+            double seconds = state->candidates.items[leaders[i]].seconds * forecast->factor;
+            if (state->lineages.items[leaders[i]].moves_taken[each] ||
+                (forecast->is_urgent == is_urgent ? seconds >= least : is_urgent))
+                continue;
+            least = seconds;
+            is_urgent = forecast->is_urgent;
+            *parent = leaders[i];
+            *move = each;
+        }
+    return least < INFINITY;
 }
 
 static bool propose(State *state) {
-    int leaders[LEADERS], count = find_leaders(state, 0, leaders), moves = state->space.moves.count;
-    for (int i = 0; i < count; i++) {
-        Candidate *leader = &state->candidates.items[leaders[i]], neighbour;
-        if (!leader->moves_tried) leader->first_move = state->next_move;
-        while (leader->moves_tried < moves && seconds_now() < state->deadline) {
-            int move = (leader->first_move + leader->moves_tried++) % moves;
-            state->next_move = move + 1;
-            if (space_neighbour(&state->space, leader, move, &neighbour) && add_if_new(state, &neighbour))
-                return true;
+    int parent = 0, move = 0;
+    while (seconds_now() < state->deadline && pick_move(state, &parent, &move)) {
+        const Candidate *leader = &state->candidates.items[parent];
+        Candidate neighbour;
+        state->lineages.items[parent].moves_taken[move] = true;
+        state->forecasts[move].is_urgent = false;
+        if (!space_neighbour(&state->space, leader, move, &neighbour) || is_known(state, &neighbour))
+            continue;
+        if (neighbour.estimate > HOPELESS * leader->estimate && !move_sets_constant(&state->space, move)) {
+            state->search->pruned++;
+            continue;
         }
+        add_candidate(state, &neighbour, parent, move);
+        return true;
     }
     return false;
 }
@@ -159,7 +224,9 @@ static void explore(State *state) {
     const Tuning *earlier =
         tuning_find(search->earlier, state->space.func, search->machine->name, state->space.program);
     Candidate recalled;
-    if (earlier && space_recall(&state->space, earlier, &recalled)) add_if_new(state, &recalled);
+    if (earlier && space_recall(&state->space, earlier, &recalled) && !is_known(state, &recalled))
+        add_candidate(state, &recalled, -1, -1);
+    forecast_moves(state);
     for (int first = 1; seconds_now() < state->deadline; first = state->candidates.count) {
         while (state->candidates.count - first < state->worker_count && propose(state)) continue;
         if (state->candidates.count == first) return;
@@ -262,7 +329,7 @@ bool search_run(Search *search) {
     if (!search->budget) search->budget = DEFAULT_BUDGET;
     Candidate start;
     if (!space_create(&state->space, search->trial, &search->machine->target, &start)) return false;
-    PUSH(context, state->candidates, start);
+    add_candidate(state, &start, -1, -1);
     int file = memfd_create("tile-reference", MFD_CLOEXEC);
     if (file < 0)
         report_fatal(context, NO_LOCATION, "cannot keep the default's results: %s", strerror(errno));

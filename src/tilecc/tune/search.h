@@ -9,10 +9,10 @@ typedef struct Search {
     double started, budget; // in seconds; a budget of 0 is the default
     const Tunings *earlier; // the one for this call is tried first
     // Hears of each candidate, as `choice`. It may be NULL.
-    void (*observe)(const struct Search *search, const char *choice, const Reply *reply);
+    void (*observe)(const struct Search *search, const char *choice, double estimate, const Reply *reply);
     void *data;
 
-    int tried, failed;
+    int tried, failed, pruned;
     double default_seconds, best_seconds;
     Tuning winner;
     SizeClass exact_sizes; // those that were timed

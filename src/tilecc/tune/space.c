@@ -8,6 +8,7 @@
 #include "libtile/tooling.h"
 #include "support/integers.h"
 #include "tilecc/each_file.h"
+#include "tilecc/tune/estimate.h"
 
 #include <string.h>
 
@@ -28,6 +29,10 @@ Tuning choice_tuning(Context *context, const Space *space, const Choice *choice)
         if (choice->constants[i])
             PUSH(context, tuning.constants, space->tunables.items[i].choices.items[choice->constants[i]]);
     return tuning;
+}
+
+bool move_sets_constant(const Space *space, int move) {
+    return space->moves.items[move].kind == MOVE_CONSTANT;
 }
 
 bool same_candidate(const Candidate *a, const Candidate *b) {
@@ -58,6 +63,8 @@ static void lower_candidate(void *data) {
     FOR_EACH(check, func->checks) candidate->has_asserts |= check->parameter < 0;
     tile_tool_tile(func);
     if (!context->error_count) tile_tool_lower(func);
+    if (context->error_count) return;
+    candidate->estimate = estimate_seconds(func);
     candidate->size_count = (int)min_i64(func->picked.count, MAX_GIVEN_SIZES);
     for (int i = 0; i < candidate->size_count; i++) {
         const Domain *domain = func->picked.items[i];
@@ -65,6 +72,10 @@ static void lower_candidate(void *data) {
         candidate->sizes[i] = (int)domain->size;
         if (!sym_example(extent, &candidate->size_limits[i]))
             candidate->size_limits[i] = sym_capacity(extent);
+        // A CPU does no work on a tile's empty part, so all sizes past the size class are one.
+        int64_t filled = next_power_of_two(clamp_i64(candidate->size_limits[i], FINE_UNIT, LARGEST_SIZE));
+        if (func->target->kind == TARGET_CPU)
+            candidate->sizes[i] = (int)min_i64(domain->size, round_up(filled, domain->multiple));
     }
 }
 

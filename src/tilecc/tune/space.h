@@ -15,11 +15,11 @@ typedef struct Choice {
 
 typedef struct Candidate {
     Choice choice;
-    int size_count, sizes[MAX_GIVEN_SIZES]; // those that it is compiled with, given or not
+    int size_count, sizes[MAX_GIVEN_SIZES]; // those that take effect, given or not
     int64_t size_limits[MAX_GIVEN_SIZES];   // the example's extents: a larger tile is never filled
     bool has_asserts;
-    double seconds; // 0 unless it was right, and has been timed
-    int first_move, moves_tried;
+    double estimate; // the cost model's seconds
+    double seconds;  // 0 unless it was right, and has been timed
 } Candidate;
 
 typedef struct Space {
@@ -28,7 +28,7 @@ typedef struct Space {
     Func *func; // elaborated with no tuning
     const char *program;
     Tunables tunables;
-    VEC(struct Move) moves; // the most promising first
+    VEC(struct Move) moves; // of those that the cost model cannot tell apart, the most promising first
 } Space;
 
 // False after any error. `start` is the compiler's own choice.
@@ -38,5 +38,6 @@ bool space_create(Space *space, const Trial *trial, const Target *target, Candid
 bool space_neighbour(const Space *space, const Candidate *from, int move, Candidate *neighbour);
 bool space_recall(const Space *space, const Tuning *tuning, Candidate *candidate);
 
+bool move_sets_constant(const Space *space, int move);
 bool same_candidate(const Candidate *a, const Candidate *b);
 Tuning choice_tuning(Context *context, const Space *space, const Choice *choice); // its constants and options

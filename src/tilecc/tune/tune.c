@@ -22,7 +22,7 @@ typedef struct TunedCase {
 static bool shows_progress(const Command *command) { return !command->verbose && isatty(STDERR_FILENO); }
 static const char *or_default(const char *choice) { return *choice ? choice : "the default"; }
 
-static void observe(const Search *search, const char *choice, const Reply *reply) {
+static void observe(const Search *search, const char *choice, double estimate, const Reply *reply) {
     static const char *const outcomes[] = {"timed", "refused", "wrong", "crashed", "late"};
     const TunedCase *tuned = search->data;
     Command *command = tuned->file->command;
@@ -30,6 +30,7 @@ static void observe(const Search *search, const char *choice, const Reply *reply
     cJSON_AddItemToArray(tuned->candidates, candidate);
     cJSON_AddStringToObject(candidate, "choice", choice);
     cJSON_AddStringToObject(candidate, "outcome", outcomes[reply->outcome]);
+    cJSON_AddNumberToObject(candidate, "estimate_us", estimate * 1e6);
     if (reply->outcome == OUTCOME_DONE)
         cJSON_AddNumberToObject(candidate, "median_us", reply->seconds * 1e6);
     else
@@ -54,12 +55,14 @@ static void report_result(const TunedCase *tuned, const Search *search, cJSON *r
     cJSON_AddNumberToObject(result, "default_us", search->default_seconds * 1e6);
     cJSON_AddNumberToObject(result, "median_us", search->best_seconds * 1e6);
     cJSON_AddNumberToObject(result, "seconds", elapsed);
+    cJSON_AddNumberToObject(result, "pruned", search->pruned);
     cJSON_AddStringToObject(result, "tuning_file", path);
     command_say(tuned->file->command,
-                "%s\n  %.1f us, from %.1f us (%.2fx): %s\n  %d tried and %d failed in %.1f s; kept in %s",
+                "%s\n  %.1f us, from %.1f us (%.2fx): %s\n  %d tried, %d failed and %d ruled out by the cost "
+                "model in %.1f s; kept in %s",
                 search->trial->title, search->best_seconds * 1e6, search->default_seconds * 1e6,
                 search->default_seconds / search->best_seconds, or_default(choice), search->tried,
-                search->failed, elapsed, path);
+                search->failed, search->pruned, elapsed, path);
 }
 
 // Of two cases in one size class, the later keeps only its own sizes, so that each has its own winner.
