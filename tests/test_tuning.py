@@ -99,16 +99,15 @@ def test_the_cost_model_ranks_candidates(write_tile):
 
 def test_the_cost_model_rules_out_tiles_that_leave_cores_idle(write_tile):
     path = write_tile("""
-@bench(N=65536)
+@bench(N=2 * 32768)
 def twice(x: f32[N]) -> f32[N]:
     y = empty((N,), f32)
-    for n in grid(tiles(N)):
+    for n in grid(tiles(N, multiple=32768)):
         y[n] = 2 * x[n]
     return y
 """)
-    [size] = tilecc_json("explain", path)["kernels"][0]["sizes"]
-    result = tilecc_json("tune", path, "--budget", 20, "--set", f"cores={65536 // size}")["results"][0]
-    assert result["pruned"]
+    result = tilecc_json("tune", path, "--set", "cores=2")["results"][0]
+    assert result["pruned"] and [each["choice"] for each in result["candidates"]] == [""]
 
 
 def test_bad_candidates_are_dropped(write_tile):
