@@ -14,6 +14,8 @@
 #include <pthread.h>
 #include <string.h>
 
+enum { NO_MEMORY = 0, ONLY_INACCESSIBLE_MEMORY = 3 << 2 }; // values of the attribute `memory`
+
 typedef struct Session {
     Context *context;
     LLVMContextRef llvm;
@@ -109,10 +111,7 @@ static void add_call_attribute(Session *session, LLVMValueRef call, const char *
 }
 
 // Without attributes, the passes take all inline assembly to read and write all memory.
-static void describe_assembly(Session *session, LLVMValueRef call) {
-    enum { NO_MEMORY = 0, ONLY_INACCESSIBLE_MEMORY = 3 << 2 };
-    LLVMValueRef assembly = LLVMGetCalledValue(call);
-    if (!LLVMIsAInlineAsm(assembly)) return;
+static void describe_assembly(Session *session, LLVMValueRef call, LLVMValueRef assembly) {
     size_t size;
     const char *constraints = LLVMGetInlineAsmConstraintString(assembly, &size);
     bool has_effects = LLVMGetInlineAsmHasSideEffects(assembly);
@@ -124,14 +123,25 @@ static void describe_assembly(Session *session, LLVMValueRef call) {
     if (!has_effects) add_call_attribute(session, call, "willreturn", 0);
 }
 
-static void describe_all_assembly(Session *session) {
+// A prefetch would count as a write to its address, and keep the loads around it from merging.
+static void describe_call(Session *session, LLVMValueRef call) {
+    static const char prefetch[] = "llvm.prefetch";
+    LLVMValueRef callee = LLVMGetCalledValue(call);
+    size_t size;
+    if (LLVMIsAInlineAsm(callee))
+        describe_assembly(session, call, callee);
+    else if (strncmp(LLVMGetValueName2(callee, &size), prefetch, strlen(prefetch)) == 0)
+        add_call_attribute(session, call, "memory", ONLY_INACCESSIBLE_MEMORY);
+}
+
+static void describe_calls(Session *session) {
     for (LLVMValueRef function = LLVMGetFirstFunction(session->module); function;
          function = LLVMGetNextFunction(function))
         for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(function); block;
              block = LLVMGetNextBasicBlock(block))
             for (LLVMValueRef step = LLVMGetFirstInstruction(block); step;
                  step = LLVMGetNextInstruction(step))
-                if (LLVMGetInstructionOpcode(step) == LLVMCall) describe_assembly(session, step);
+                if (LLVMGetInstructionOpcode(step) == LLVMCall) describe_call(session, step);
 }
 
 static void run_passes(Session *session, const char *passes) {
@@ -180,7 +190,7 @@ void compile_module(Emitter *e, const MachineOptions *options, Stage stage, Prog
     }
     Session *session = begin_session(emitter_context(e));
     session->module = emitter_translate(e, session->llvm);
-    describe_all_assembly(session);
+    describe_calls(session);
     finish(session, options, stage, program);
 }
 

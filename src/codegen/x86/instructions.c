@@ -109,7 +109,7 @@ static Reg extreme(const Elementwise *math, const FnCall *call) {
 
     Reg result = emit_intrinsic(e, names[lanes / 8][call->fn == FN_MAX], a->type, lanes == WIDE_LANES ? 3 : 2,
                                 (Reg[]){b, a, emit_i32(e, CURRENT_ROUNDING)});
-    return emit_select(e, is_nan(e, b), b, result);
+    return emit_select(e, emit_not(e, is_nan(e, b)), result, b);
 }
 
 static Reg override(const Elementwise *math, const FnCall *call) {
@@ -130,7 +130,7 @@ Elementwise x86_elementwise(Emitter *e, const Target *target, bool strict) {
 
 // Emission has already vectorised and blocked everything, so LLVM only tidies and hoists.
 static const char passes[] = "function(simplifycfg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
-                             "loop-mssa(licm<allowspeculation>),early-cse)";
+                             "loop-mssa(licm<allowspeculation>),early-cse<memssa>)";
 
 static const char *feature_list(Context *context, unsigned features) {
     static const struct {

@@ -96,15 +96,42 @@ static void add_condition(Emitter *e, Place *place, Reg condition) {
         place->valid = emit_and(e, place->valid, condition);
 }
 
-static void add_index(Generator *g, Op *access, int i, const Point *point, Place *place) {
+// Where the vectors of an unrolled round are a constant apart, they share one address. LLVM would not find
+// that through a division.
+static bool follow_first_vector(Generator *g, Op *access, int index, const Point *point, Place *place) {
+    Value *source = access_source(access);
+    int64_t advance, stride,
+        bits = is_tensor(source) && dtype_bits(source->dtype) == 4 ? 4 : 8 * dtype_bytes(source->dtype);
+    if (!index_advance(g->func, access, index, point->axis, point->lanes, g->follower.lead, &advance) ||
+        !sym_constant(source_stride(g->schedule, source, index), &stride) || stride != 1 ||
+        advance * bits % 8)
+        return false;
+    place->lead += advance * (bits) / 8;
+    return true;
+}
+
+static void add_index(Generator *g, Op *access, int i, const Point *point, bool clamps, Place *place) {
     Emitter *e = g->e;
     Value *source = access_source(access), *index = access_indices(access)[i];
     const Pattern *pattern = &place->pattern->indices[i];
     Point first_lane = scalar_point(point);
+    bool is_in_range = index_is_in_range(g->func, access, i);
+    if (is_in_range && pattern->is_known && point->at[point->axis] == g->follower.at &&
+        follow_first_vector(g, access, i, point, place))
+        first_lane.at[point->axis] = g->follower.first;
     // Going back to the start of a run lets unrolled neighbours share the index, and all that comes from it.
     for (int axis = 0; pattern->is_uniform && axis < access->access.shape.rank; axis++)
         first_lane.at[axis] = emit_and_int(e, first_lane.at[axis], -place->pattern->runs[i][axis]);
-    Reg first = element(g, index, pattern->is_known ? &first_lane : point), each = first;
+    Reg first = element(g, index, pattern->is_known ? &first_lane : point);
+    // Reading the first element instead needs no mask and no branch in the loop.
+    if (clamps && !is_in_range && !first->type->lanes && (pattern->is_uniform || point->axis == NO_AXIS) &&
+        prove_lt(sym_int(g->func, 0), source->shape.lengths[i])) {
+        Reg is_inside = emit_compare(e, CMP_ULT, first, emit_length(g, source->shape.lengths[i]));
+        place->counts = emit_and(e, place->counts, is_inside);
+        first = emit_select(e, is_inside, first, emit_i64(e, 0));
+        is_in_range = true;
+    }
+    Reg each = first;
     if (pattern->is_known && !pattern->is_uniform) each = step_lanes(g, first, pattern, point->lanes);
     Reg stride = sym_reg(g, source_stride(g->schedule, source, i));
     Reg term = emit_mul(e, place->pattern->offset.is_known ? first : each, stride);
@@ -113,29 +140,33 @@ static void add_index(Generator *g, Op *access, int i, const Point *point, Place
         place->base = emit_offset(e, place->base, emit_ashr_int(e, term, 1));
     else
         place->offset = emit_add(e, place->offset, term);
-    if (index_is_in_range(g->func, access, i)) return;
+    if (is_in_range) return;
     Reg length = emit_length(g, source->shape.lengths[i]);
     add_condition(e, place,
                   pattern->is_contiguous ? run_in_range(g, access, i, first, length, point->lanes)
                                          : emit_compare(e, CMP_ULT, each, length));
 }
 
-Place locate(Generator *g, Op *access, const Point *point) {
+static Place find_place(Generator *g, Op *access, const Point *point, bool clamps) {
     Value *source = access_source(access);
     Place place = {.pattern = access_pattern(g->schedule, access, point->axis, point->lanes),
                    .base = is_tensor(source) ? reg_of(g, source) : buffer_base(g, buffer_of(g, source)),
                    .offset = emit_i64(g->e, 0),
                    .valid = emit_bool(g->e, true),
-                   .mask = point->mask};
-    for (int i = 0; i < source->shape.rank; i++) add_index(g, access, i, point, &place);
+                   .mask = point->mask,
+                   .counts = emit_bool(g->e, true)};
+    for (int i = 0; i < source->shape.rank; i++) add_index(g, access, i, point, clamps, &place);
     add_condition(g->e, &place, element(g, access_mask(access), point));
     return place;
 }
 
+Place locate(Generator *g, Op *access, const Point *point) { return find_place(g, access, point, false); }
+Place locate_readable(Generator *g, Op *load, const Point *point) { return find_place(g, load, point, true); }
+
 Reg place_address(Generator *g, const Place *place, DType dtype) {
     Reg bytes = dtype_bits(dtype) == 4 ? emit_ashr_int(g->e, place->offset, 1)
                                        : emit_mul_int(g->e, place->offset, dtype_bytes(dtype));
-    return emit_offset(g->e, place->base, bytes);
+    return emit_offset_int(g->e, emit_offset(g->e, place->base, bytes), place->lead);
 }
 
 static Reg whole_mask(Generator *g, const Place *place, int lanes) {
@@ -203,7 +234,7 @@ Reg emit_read(Generator *g, Op *access, const Point *point) {
     if (is_scalar(source))
         return emit_select(e, element(g, access_mask(access), point), reg_of(g, source), fill);
     DType held = is_tensor(source) || dtype_bits(source->dtype) != 4 ? source->dtype : DT_U8;
-    Place place = locate(g, access, point);
+    Place place = locate_readable(g, access, point);
     Reg loaded, mask;
     if (point->axis == NO_AXIS || has_one_address(&place, source->shape.rank)) {
         loaded = emit_masked_load(e, place_address(g, &place, held), place.valid,
@@ -217,7 +248,8 @@ Reg emit_read(Generator *g, Op *access, const Point *point) {
         if (mask == point->mask) mask = NULL;
     }
     loaded = emit_from_memory(e, source->dtype, loaded);
-    return mask ? emit_select(e, mask, loaded, fill) : loaded;
+    if (mask) loaded = emit_select(e, mask, loaded, fill);
+    return choose_whole(g, place.counts, loaded, fill);
 }
 
 void emit_write(Generator *g, Op *store, const Point *point) {

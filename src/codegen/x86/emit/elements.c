@@ -74,10 +74,44 @@ static Reg compare_indices(Generator *g, Op *op, const Point *point) {
     return emit_binary(&g->math, op->map.fn, DT_I32, gains, distance);
 }
 
+enum { SMALL_INTEGER = 1 << 21 };
+
+static bool is_masked_small(Value *value) {
+    Op *op = defined_by_fn(value, FN_AND);
+    Scalar mask;
+    return op && value_constant(op->operands[1], &mask) && mask < SMALL_INTEGER;
+}
+
+static bool is_small(Value *value) {
+    Op *op = defined_by_fn(value, FN_CONVERT);
+    Scalar constant;
+    if (value_constant(value, &constant)) return constant < SMALL_INTEGER;
+    if (defined_by(value, OP_REMAP)) return is_small(value->op->operands[0]);
+    return op ? !dtype_is_float(op->operands[0]->dtype) && dtype_bits(op->operands[0]->dtype) <= 16
+              : is_masked_small(value);
+}
+
+// A bit field less a zero point, as a float. Both go into the fraction of 1.5 * 2^23, which for the field is
+// part of the instruction that masks it, and the difference of those needs no conversion.
+static Reg convert_difference(Generator *g, Op *op, const Point *point) {
+    enum { SHIFTER = 0x4B400000 };
+    Emitter *e = g->e;
+    Op *difference = op->map.fn == FN_CONVERT ? defined_by_fn(op->operands[0], FN_SUB) : NULL;
+    if (!difference || op_result(op)->dtype != DT_F32 || op_result(difference)->dtype != DT_I32 ||
+        !is_inline(g->schedule, op_result(difference)) || !is_masked_small(difference->operands[0]) ||
+        !is_small(difference->operands[1]))
+        return NULL;
+    Reg field = emit_or_int(e, element(g, difference->operands[0], point), SHIFTER);
+    Reg zero = emit_add_int(e, element(g, difference->operands[1], point), SHIFTER);
+    return emit_sub(e, emit_reinterpret(e, field, type_float(e, 32)),
+                    emit_reinterpret(e, zero, type_float(e, 32)));
+}
+
 static Reg compute_map(Generator *g, Op *op, const Point *point) {
     Lookup lookup = find_lookup(g->schedule, op, point->axis, point->lanes);
     Reg result =
         lookup.key && !g->table_key ? emit_lookup(g, op, point, &lookup) : compare_indices(g, op, point);
+    if (!result) result = convert_difference(g, op, point);
     if (result) return result;
     FnCall call = {op->map.fn,
                    op_result(op)->dtype,

@@ -143,7 +143,7 @@ static void reduce_in_registers(Generator *g, Fold *fold, Point point, int unrol
     Reg *partial = new_regs(g, count);
     for (int i = 0; i < count; i++) partial[i] = identity(g, fold, i % fold->count, point.lanes);
     Nest folded = open_loops(g, shape, fold->op->fold.axes & axes_but(point.axis), &point, count, partial);
-    sweep_inputs(g, fold, &point, &(Sweep){accumulate, fold, unroll, count, partial});
+    sweep_inputs(g, fold, &point, &(Sweep){accumulate, fold, unroll, count, partial, false});
     close_loops(g, &folded, partial);
     for (int half = count / 2; half >= fold->count; half /= 2)
         for (int i = 0; i < half; i += fold->count)
@@ -228,7 +228,7 @@ void emit_scan(Generator *g, Op *scan) {
     Nest nest = open_loops(g, loop_shape(scan), axes_but(point.axis), &point, 0, NULL);
     Sweep sweep = {.body = scan_from_previous_row, .data = &fold};
     if (has_axis(scan->fold.axes, point.axis)) {
-        sweep = (Sweep){scan_vector, &fold, 1, fold.count, new_regs(g, fold.count)};
+        sweep = (Sweep){scan_vector, &fold, 1, fold.count, new_regs(g, fold.count), false};
         for (int i = 0; i < fold.count; i++)
             sweep.carried[i] = emit_bits(g->e, type_of(g->e, scan->results[i]->dtype, point.lanes), 0);
         if (scan->fold.combine != COMBINE_CUSTOM) sweep.carried[0] = scan_identity(g, &fold, point.lanes);

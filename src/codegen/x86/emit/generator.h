@@ -21,6 +21,12 @@ typedef struct KnownElement {
     Reg reg;
 } KnownElement;
 
+// A later vector of an unrolled round: `at` is `first` + `lead`.
+typedef struct Follower {
+    Reg at, first;
+    int64_t lead;
+} Follower;
+
 typedef struct Generator {
     Emitter *e;
     Elementwise math;
@@ -33,6 +39,7 @@ typedef struct Generator {
     Map regs;                // of scalars and tensors by Value, and of launch values by Atom
     VEC(KnownElement) known; // cut back as each loop ends
     Op *root;
+    Follower follower;
     Value *table_key; // while a lookup's table is computed, the tile that stands for 0 to 15
 } Generator;
 
@@ -70,19 +77,23 @@ Reg gather_lanes(Generator *g, Type type, Reg addresses, Reg mask);
 void scatter_lanes(Generator *g, Reg value, Reg addresses, Reg mask);
 Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, Reg mask);
 bool store_pattern(Generator *g, Reg value, Reg address, const Pattern *pattern,
-                   Reg mask); // false if it must scatter
+                   Reg mask);                                // false if it must scatter
+Reg choose_whole(Generator *g, Reg condition, Reg a, Reg b); // by a scalar, with no branch
 void emit_prefetch(Generator *g, Reg address, bool writes);
 
 // accesses.c
 typedef struct Place {
     const AccessPattern *pattern;
     Reg base;
-    Reg offset; // in elements: of the first lane if the pattern is known, and otherwise of each
-    Reg valid;  // a scalar condition on all lanes
-    Reg mask;   // a condition on each; NULL for none
+    Reg offset;   // in elements: of the first lane if the pattern is known, and otherwise of each
+    int64_t lead; // in bytes, beyond that
+    Reg valid;    // a scalar condition on all lanes
+    Reg mask;     // a condition on each; NULL for none
+    Reg counts;   // a scalar; where it is false, the place may be read but is not the one that was asked for
 } Place;
 
 Place locate(Generator *g, Op *access, const Point *point);
+Place locate_readable(Generator *g, Op *load, const Point *point); // moves what it can from valid to counts
 Reg place_address(Generator *g, const Place *place, DType dtype);
 Reg emit_read(Generator *g, Op *access, const Point *point);
 void emit_write(Generator *g, Op *store, const Point *point);
@@ -109,6 +120,7 @@ typedef struct Sweep {
     void *data;
     int unroll, count;
     Reg *carried;
+    bool widens; // the unrolled vectors come as one, with as many times the lanes
 } Sweep;
 
 void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep);

@@ -19,6 +19,15 @@ void emit_prefetch(Generator *g, Reg address, bool writes) {
                    REGS(address, emit_i32(g->e, writes), emit_i32(g->e, KEEP_CLOSE), emit_i32(g->e, DATA)));
 }
 
+Reg choose_whole(Generator *g, Reg condition, Reg a, Reg b) {
+    if (reg_equals(condition, 1)) return a;
+    if (!a->type->lanes && a->type->kind == TYPE_INT && a->type->bits >= 8 && !b->type->lanes &&
+        reg_equals(b, 0))
+        return emit_and(
+            g->e, a, emit_trunc(g->e, conceal(g, emit_sext(g->e, condition, type_int(g->e, 64))), a->type));
+    return emit_select(g->e, emit_splat(g->e, condition, (int)max_i64(a->type->lanes, b->type->lanes)), a, b);
+}
+
 static Reg mask_or_all(Generator *g, Reg mask, int lanes) {
     return mask ? mask : emit_splat(g->e, emit_bool(g->e, true), lanes);
 }

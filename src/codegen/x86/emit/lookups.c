@@ -33,15 +33,20 @@ Reg in_lookup_order(Generator *g, Reg x) { return reorder(g, x, false); }
 
 // The keys of each native vector in turn.
 static void load_keys(Generator *g, Op *op, const Point *point, Type type, Reg *keys) {
-    Place place = locate(g, op, point);
-    bool is_plain = place.pattern->offset.is_known && place.pattern->offset.is_contiguous &&
-                    place.pattern->starts_even && !place.mask && reg_equals(place.valid, 1);
+    Place place = locate_readable(g, op, point);
+    Scalar fill;
+    bool is_plain = value_constant(access_value(op), &fill) && fill == 0 && place.pattern->offset.is_known &&
+                    place.pattern->offset.is_contiguous && place.pattern->starts_even && !place.mask &&
+                    reg_equals(place.valid, 1);
     Reg elements = is_plain ? NULL : emit_splat(g->e, emit_read(g, op, point), point->lanes);
     for (int first = 0; first < point->lanes; first += type->lanes)
         *keys++ =
             elements
                 ? in_lookup_order(g, emit_zext(g->e, emit_slice(g->e, elements, first, type->lanes), type))
-                : unpack_keys(g, emit_offset_int(g->e, place_address(g, &place, DT_U4), first / 2), type);
+                : choose_whole(
+                      g, place.counts,
+                      unpack_keys(g, emit_offset_int(g->e, place_address(g, &place, DT_U4), first / 2), type),
+                      emit_bits(g->e, type, 0));
 }
 
 static Reg permute(Generator *g, Reg table, Reg keys) {
@@ -80,7 +85,6 @@ static Reg selected_table(Generator *g, Op *map, const Point *point, const Looku
         map_put(g->func->context, &g->regs, map, (void *)rows);
     }
     Point at = leaf_point(g, map, point, lookup->selector);
-    at = scalar_point(&at);
     Reg row = emit_mul_int(e, emit_zext(e, element(g, lookup->selector, &at), type_int(e, 64)), row_bytes);
     return emit_load(e, type_of(e, dtype, LOOKUP_KEYS), emit_offset(e, rows, row), ALIGNED(row_bytes));
 }

@@ -32,8 +32,11 @@ static void sweep_range(Generator *g, Reg low, Reg high, Point point, const Swee
     Loop *loop =
         emit_for(e, low, high, emit_i64(e, (int64_t)unroll * point.lanes), sweep->count, sweep->carried);
     if (is_masked) point.mask = lanes_below(g, emit_sub(e, high, loop_index(loop)), point.lanes);
+    if (sweep->widens) point.lanes *= unroll, unroll = 1;
     for (int slot = 0; slot < unroll; slot++) {
         point.at[point.axis] = emit_add_int(e, loop_index(loop), (int64_t)slot * point.lanes);
+        if (slot)
+            g->follower = (Follower){point.at[point.axis], loop_index(loop), (int64_t)slot * point.lanes};
         sweep->body(g, &point, slot, sweep->carried, sweep->data);
     }
     emit_end_loop(e, loop, sweep->carried);

@@ -189,20 +189,30 @@ static void emit_blocks(Generator *g, Multiplication *m) {
 // Takes one row of the right side, or a pair side by side.
 static void stream_row(Generator *g, const Multiplication *m, Point point, Reg step, Reg *sums) {
     Emitter *e = g->e;
-    int group = m->product->group, picks[MAX_LANES];
+    int group = m->product->group, lanes = m->product->lanes, columns = point.lanes / lanes, picks[MAX_LANES];
     Reg rights[2];
     for (int i = 0; i < group; i++) {
         point.at[0] = emit_add_int(e, step, i);
-        emit_prefetches(g, &point);
         rights[i] = element_vector(g, m->dot->operands[RIGHT], &point);
     }
-    for (int lane = 0; lane < 2 * point.lanes; lane++) picks[lane] = lane / 2 + lane % 2 * point.lanes;
-    Reg right = group > 1 ? emit_shuffle(e, rights[0], rights[1], 2 * point.lanes, picks) : rights[0];
-    for (int i = 0; i < m->product->rows; i++) {
-        Point at = group > 1 ? point_at(m->rows[i], step, 1, group) : point_at(m->rows[i], step, NO_AXIS, 0);
-        Reg left = element_vector(g, m->dot->operands[LEFT], &at);
-        if (group > 1) left = emit_splat(e, emit_bitcast(e, left, type_int(e, 32)), point.lanes);
-        sums[i] = multiply_add(g, m, left, right, sums[i]);
+    for (int j = 0; j < columns; j++) {
+        for (int lane = 0; lane < group * lanes; lane++)
+            picks[lane] = j * lanes + lane / group + lane % group * point.lanes;
+        Reg right = emit_shuffle(e, rights[0], rights[group - 1], group * lanes, picks);
+        for (int i = 0; i < m->product->rows; i++) {
+            Point at =
+                group > 1 ? point_at(m->rows[i], step, 1, group) : point_at(m->rows[i], step, NO_AXIS, 0);
+            Reg left = element_vector(g, m->dot->operands[LEFT], &at);
+            if (group > 1) left = emit_splat(e, emit_bitcast(e, left, type_int(e, 32)), lanes);
+            sums[i * columns + j] = multiply_add(g, m, left, right, sums[i * columns + j]);
+        }
+    }
+}
+
+static void fetch_streamed_rows(Generator *g, const Multiplication *m, Point point, Reg first, int count) {
+    for (int k = 0; k < count; k += m->product->shared_rows) {
+        point.at[0] = emit_add_int(g->e, first, k);
+        emit_prefetches(g, &point);
     }
 }
 
@@ -211,18 +221,24 @@ static void stream_vector(Generator *g, const Point *point, int slot, Reg *carri
     (void)slot, (void)carried;
     Emitter *e = g->e;
     const Multiplication *m = data;
-    int count = m->product->rows;
-    Reg sums[MAX_ROWS];
-    Point points[MAX_ROWS];
+    const Product *product = m->product;
+    int columns = point->lanes / product->lanes, count = product->rows * columns;
+    Reg sums[MAX_ROWS * MAX_COLUMNS];
+    Point points[MAX_ROWS * MAX_COLUMNS];
     for (int i = 0; i < count; i++) {
-        points[i] = point_at(m->rows[i], point->at[1], 1, point->lanes);
+        points[i] = point_at(m->rows[i / columns],
+                             emit_add_int(e, point->at[1], (int64_t)(i % columns) * product->lanes), 1,
+                             product->lanes);
         sums[i] = read_buffer(g, m->result, &points[i]);
     }
-    if (!point->mask && prove_multiple(m->dot->operands[LEFT]->shape.lengths[1], STREAMED_ROWS)) {
-        for (int k = 0; k < STREAMED_ROWS; k += m->product->group)
+    if (!point->mask && columns == product->columns &&
+        prove_multiple(m->dot->operands[LEFT]->shape.lengths[1], STREAMED_ROWS)) {
+        fetch_streamed_rows(g, m, *point, m->first_step, STREAMED_ROWS);
+        for (int k = 0; k < STREAMED_ROWS; k += product->group)
             stream_row(g, m, *point, emit_add_int(e, m->first_step, k), sums);
     } else {
-        Loop *loop = emit_for(e, m->first_step, m->last_step, emit_i64(e, m->product->group), count, sums);
+        Loop *loop = emit_for(e, m->first_step, m->last_step, emit_i64(e, product->group), count, sums);
+        fetch_streamed_rows(g, m, *point, loop_index(loop), product->group);
         stream_row(g, m, *point, loop_index(loop), sums);
         emit_end_loop(e, loop, sums);
     }
@@ -238,7 +254,7 @@ static void emit_stream(Generator *g, Multiplication *m) {
     m->first_step = loop_index(loop);
     m->last_step = emit_smin(e, emit_add_int(e, m->first_step, STREAMED_ROWS), m->depth);
     sweep_axis(g, op_result(m->dot)->shape.lengths[1], point_at(NULL, NULL, 1, m->product->lanes),
-               &(Sweep){.body = stream_vector, .data = m});
+               &(Sweep){.body = stream_vector, .data = m, .unroll = m->product->columns, .widens = true});
     emit_end_loop(e, loop, NULL);
     emit_end_if(e, branch, NULL);
 }
@@ -271,6 +287,9 @@ static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *su
         Point streamed = depth_point(m, m->product->streamed, i, point);
         emit_prefetches(g, &streamed);
     }
+    // Or LLVM would put the whole round's loads first, and run out of registers.
+    for (int i = 0; slot && i < rows * columns; i++)
+        sums[i] = emit_asm(g->e, "", "=v,0", ASM_SIDE_EFFECTS, sums[i]->type, REGS(sums[i]));
     Reg lefts[MAX_ROWS];
     for (int i = 0; i < rows; i++) lefts[i] = depth_vector(g, m, LEFT, i, point);
     for (int j = 0; j < columns; j++) {
@@ -329,7 +348,7 @@ static void emit_inner_products(Generator *g, Multiplication *m) {
     }
     clear(g, m, count, sums);
     sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along,
-               &(Sweep){multiply_vectors, m, step_of(g->schedule, m->dot)->unroll, count, sums});
+               &(Sweep){multiply_vectors, m, step_of(g->schedule, m->dot)->unroll, count, sums, false});
     write_inner_products(g, m, sums);
     emit_end_loop(e, row_loop, NULL);
     emit_end_loop(e, column_loop, NULL);

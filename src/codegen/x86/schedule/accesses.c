@@ -28,12 +28,14 @@ static Sym *at_last_place(Atom *atom, void *func) {
 }
 
 // A loop over one tensor's axis often indexes another's that is as long in practice, though not by
-// declaration.
+// declaration. And an index that may be outside is cheaper to read through where there is an inside.
 void assume_ranges(Func *func, Op *grid) {
     OpList ops = collect_ops(func, op_body(grid));
     FOR_EACH(op, ops) {
         for (int i = 0; is_access(*op) && i < access_source(*op)->shape.rank; i++) {
             Sym *index = index_sym(func, *op, i), *length = access_source(*op)->shape.lengths[i];
+            if ((*op)->code == OP_LOAD && sym_is_uniform(length) && !(index && prove_in_range(index, length)))
+                assume_at_least(length, 1);
             if (!index || prove_lt(index, length) || !prove_nonnegative(index)) continue;
             Sym *room = sym_simplify(sym_sub(length, sym_rewrite(index, at_last_place, func)));
             if (sym_is_uniform(room)) assume_at_least(room, 1);
@@ -144,6 +146,14 @@ static bool find_steps(Func *func, Op *access, int index, int axis, int lanes, i
     return first != NULL;
 }
 
+bool index_advance(Func *func, Op *access, int index, int axis, int lanes, int64_t lead, int64_t *advance) {
+    Sym *start = vector_start(func, access, axis, lanes);
+    Sym *first = index_along(func, access, index, axis, start);
+    Sym *later = index_along(func, access, index, axis, sym_offset(start, lead));
+    return first && later && sym_constant(sym_sub(sym_simplify(later), sym_simplify(first)), advance) &&
+           *advance > -MAX_STEP && *advance < MAX_STEP;
+}
+
 static int run_length(Func *func, Op *access, int index, int axis) {
     enum { LONGEST = 128 };
     int64_t slope;
@@ -198,6 +208,14 @@ const AccessPattern *access_pattern(Schedule *schedule, Op *access, int axis, in
     find_pattern(schedule, access, axis, lanes, &known->pattern);
     map_put(schedule->func->context, &schedule->patterns, access, known);
     return &known->pattern;
+}
+
+int repeats_along(Schedule *schedule, Op *access, int axis) {
+    const AccessPattern *pattern = access_pattern(schedule, access, axis, schedule->lanes);
+    int repeats = 0;
+    for (int i = 0; i < access_source(access)->shape.rank; i++)
+        repeats = (int)gcd_i64(repeats, pattern->runs[i][axis]);
+    return repeats ? repeats : 1;
 }
 
 // A row that is outside the tensor, or masked, is read from a row of zeros.

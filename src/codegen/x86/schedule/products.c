@@ -79,7 +79,7 @@ static void choose_block(const Func *func, Op *dot, bool is_thin, bool has_nibbl
             product->columns = (int)min_i64(columns, is_wide ? 6 : 2);
     } else if (product->form == PRODUCT_STREAM) {
         product->rows = (int)min_i64(rows, FEW_ROWS);
-        product->columns = 1;
+        product->columns = (int)min_i64(vectors, product->group);
     } else {
         product->columns = (int)(!is_wide       ? min_i64(vectors, 2)
                                  : vectors <= 5 ? vectors
@@ -149,6 +149,21 @@ static bool has_constant_table(Schedule *schedule, Value *value, int axis, int l
     return value->op->code == OP_MAP && find_lookup(schedule, value->op, axis, lanes).selector;
 }
 
+// The fewest places along `axis` that share an element, in any of the loads under `value` that move along it.
+static int shared_places(Schedule *schedule, Value *value, int axis, int *visits) {
+    enum { MAX_VISITS = 64 };
+    if (axis == NO_AXIS || !varies_along(value, axis)) return 0;
+    if (!is_inline(schedule, value) || ++*visits > MAX_VISITS) return 1;
+    Op *op = value->op;
+    if (is_access(op)) return repeats_along(schedule, op, axis);
+    int shared = 0;
+    for (int i = 0; i < op->operand_count; i++)
+        shared =
+            (int)gcd_i64(shared, shared_places(schedule, op->operands[i],
+                                               op->code == OP_REMAP ? op->source_axis[axis] : axis, visits));
+    return shared;
+}
+
 // One side is used once, and streams past. The other is used often, so it must be a plain read.
 static void prepare_skinny(Schedule *schedule, Op *dot, Product *product) {
     bool right_streams =
@@ -161,8 +176,11 @@ static void prepare_skinny(Schedule *schedule, Op *dot, Product *product) {
         (product->rows <= 2 || !has_constant_table(schedule, dot->operands[RIGHT], 0, product->stride)))
         step_of(schedule, dot)->unroll = 2 * CACHE_LINE / LOOKUP_LANES;
 
-    product->shuffles = product->stride >= LOOKUP_LANES &&
+    product->shuffles = product->form == PRODUCT_INNER && product->stride >= LOOKUP_LANES &&
                         plan_of(schedule, dot->operands[RIGHT])->has_nibbles && schedule->lanes == 16;
+    if (product->form == PRODUCT_STREAM)
+        product->shared_rows =
+            (int)clamp_i64(shared_places(schedule, dot->operands[RIGHT], 0, &(int){0}), 1, STREAMED_ROWS);
     if (plan_of(schedule, *reused)->cost > 1 || !is_good(schedule, *reused, depth_axis))
         *reused = insert_copy(schedule, dot, *reused, depth_axis);
     if (product->form == PRODUCT_INNER)

@@ -72,6 +72,7 @@ typedef struct Product {
     int rows, columns; // of a register block, in accumulators
     int fetched_rows;  // of the left side's next block, during each panel
     int stride;        // steps of k in each round of an inner product
+    int shared_rows;   // of a streamed right side, that come from one packed row in memory
     int streamed;      // the operand that a thin product uses once
     bool shuffles;     // both sides take k in the order in which a lookup finds it
 } Product;
@@ -157,8 +158,12 @@ typedef struct AccessPattern {
 
 void classify_pattern(Pattern *pattern, int lanes); // from its steps
 const AccessPattern *access_pattern(Schedule *schedule, Op *access, int axis, int lanes);
+// How many places along `axis` share an element, as the rows of a packed word do.
+int repeats_along(Schedule *schedule, Op *access, int axis);
 Sym *source_stride(Schedule *schedule, Value *source, int axis);
 Sym *index_sym(Func *func, Op *access, int index); // NULL if it depends on a tile's data
+// The constant by which an index changes over `lead` places from the start of any vector.
+bool index_advance(Func *func, Op *access, int index, int axis, int lanes, int64_t lead, int64_t *advance);
 bool index_is_in_range(Func *func, Op *access, int index);
 bool varies_along(Value *value, int axis);
 bool lane_slope(Func *func, Value *value, int axis, int64_t *slope); // of an i64 that is far from wrapping

@@ -9,15 +9,6 @@
 
 enum { BYTES_AHEAD = 4096, MAX_PREFETCHES = 4, MAX_VISITS = 64 };
 
-// How many places along `axis` share an element, as the rows of a packed word do.
-static int repeats_along(Schedule *schedule, Op *access, int axis) {
-    const AccessPattern *pattern = access_pattern(schedule, access, axis, schedule->lanes);
-    int repeats = 0;
-    for (int i = 0; i < access_source(access)->shape.rank; i++)
-        repeats = (int)gcd_i64(repeats, pattern->runs[i][axis]);
-    return repeats ? repeats : 1;
-}
-
 // The access's own offset in the form of a prefetch, if it has that form.
 static bool find_run(Schedule *schedule, Op *access, Prefetch *run) {
     Func *func = schedule->func;
