@@ -252,11 +252,9 @@ Reg emit_read(Generator *g, Op *access, const Point *point) {
     return choose_whole(g, place.counts, loaded, fill);
 }
 
-void emit_write(Generator *g, Op *store, const Point *point) {
+void emit_write(Generator *g, Op *store, const Point *point, Reg value) {
     DType dtype = access_source(store)->dtype;
-    Reg value = emit_to_memory(g->e, dtype, element_vector(g, access_value(store), point));
     Place place = locate(g, store, point);
-    emit_prefetches(g, point);
     if (point->axis == NO_AXIS) {
         emit_masked_store(g->e, value, place_address(g, &place, dtype), place.valid, ALIGNED(1));
         return;
@@ -265,7 +263,7 @@ void emit_write(Generator *g, Op *store, const Point *point) {
     remark_if_scattered(g, store, &place);
     const Pattern *pattern = &place.pattern->offset;
     if (!mask && step_of(g->schedule, store)->streams) {
-        int align = (int)min_i64(point->lanes * dtype_bytes(dtype), step_of(g->schedule, store)->streams);
+        int align = (int)min_i64(point->lanes * dtype_bytes(dtype), CACHE_LINE);
         emit_store(g->e, value, place_address(g, &place, dtype),
                    (Memory){.align = align, .nontemporal = true});
         return;

@@ -9,11 +9,25 @@ static void enter_domain(Generator *g, Domain *domain, Reg trip) {
     Emitter *e = g->e;
     Reg stride = domain->step ? sym_reg(g, domain->step) : emit_i64(e, domain->size);
     Reg position = emit_add(e, sym_reg(g, domain->low), emit_mul(e, trip, stride));
+    map_put(g->func->context, &g->regs, domain, (void *)trip);
     set_reg(g, domain->position, position);
     if (domain->length)
         set_reg(g, domain->length,
                 conceal(g, emit_smin(e, emit_sub(e, sym_reg(g, domain->high), position), stride)));
 }
+
+static Reg is_round(Generator *g, OpList loops, bool last) {
+    Reg all = emit_bool(g->e, true);
+    FOR_EACH(loop, loops) {
+        Domain *domain = (*loop)->loop.domains[0];
+        Reg wanted = last ? emit_add_int(g->e, sym_reg(g, domain_trips(domain)), -1) : emit_i64(g->e, 0);
+        all = emit_and(g->e, all, emit_compare(g->e, CMP_EQ, map_get(&g->regs, domain), wanted));
+    }
+    return all;
+}
+
+Reg is_first_round(Generator *g, OpList loops) { return is_round(g, loops, false); }
+Reg is_last_round(Generator *g, OpList loops) { return is_round(g, loops, true); }
 
 // Copies the tiles among `from`'s operands to the buffers of `control`'s results, and collects the scalars.
 static int pass_values(Generator *g, Op *from, Op *control, Reg *scalars) {
@@ -38,7 +52,7 @@ static void emit_ir_loop(Generator *g, Op *op) {
     Domain *domain = op->loop.domain_count ? op->loop.domains[0] : NULL;
     Op *yield = block_yield(op_body(op));
     Reg *carried = NEW_ARRAY(g->func->context, Reg, op->result_count);
-    int count = pass_values(g, op, op, carried);
+    int count = step_of(g->schedule, op)->skips_start ? 0 : pass_values(g, op, op, carried);
     Loop *loop =
         domain ? emit_for(e, emit_i64(e, 0), sym_reg(g, domain_trips(domain)), emit_i64(e, 1), count, carried)
                : emit_loop(e, count, carried);
@@ -90,7 +104,7 @@ static void emit_root(Generator *g, Op *op) {
 
 static void emit_block(Generator *g, Block *block) {
     FOR_EACH_OP(op, block) {
-        if (!is_root(g->schedule, op)) continue;
+        if (!is_root(g->schedule, op) || step_of(g->schedule, op)->product_before) continue;
         g->func->context->current = op->location;
         g->root = op;
         emit_root(g, op);

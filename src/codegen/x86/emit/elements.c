@@ -155,9 +155,13 @@ Reg element(Generator *g, Value *value, const Point *point) {
     Buffer *buffer = buffer_of(g, value);
     if (is_computed_here(g, value)) {
         reg = compute_element(g, value->op, &own);
-        if (buffer) write_buffer(g, buffer, &own, reg);
+        if (buffer && !plan_of(g->schedule, value)->is_transient) write_buffer(g, buffer, &own, reg);
     } else {
         reg = read_buffer(g, buffer, &own);
+        const Accumulation *accumulation = &step_of(g->schedule, g->root)->accumulation;
+        if (value == accumulation->sum)
+            reg = choose_whole(g, emit_not(g->e, is_first_round(g, accumulation->loops)), reg,
+                               emit_scalar(g->e, value->dtype, accumulation->start));
     }
     PUSH(g->func->context, g->known, (KnownElement){value, own, reg});
     return reg;

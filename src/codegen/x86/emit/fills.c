@@ -1,4 +1,4 @@
-// Fills buffers (plainly, packed for a product, or transposed), and stores tiles.
+// Fills buffers (plainly, packed for a product, or transposed).
 #include "codegen/x86/emit/generator.h"
 
 enum { MAX_SIDE = 16 };
@@ -19,7 +19,7 @@ static Reg source_at(Generator *g, const Fill *fill, const Point *point) {
     return emit_splat(g->e, x, point->lanes);
 }
 
-static void hoist_operands(Generator *g, Op *op, const Point *point) {
+void hoist_operands(Generator *g, Op *op, const Point *point) {
     Point inner = op->code == OP_REMAP ? remap_point(op, point) : *point;
     for (int i = is_access(op); i < op->operand_count; i++) hoist_elements(g, op->operands[i], &inner);
 }
@@ -198,19 +198,4 @@ void emit_copy(Generator *g, Value *source, Buffer *target) {
     if (plan->buffer && owner_of(plan->buffer) == owner_of(target)) return;
     bool overruns = (plan->buffer || !plan->has_access) && has_axis(plan->good_axes, target->inner);
     fill_plainly(g, &(Fill){.source = source, .target = target, .axis = target->inner, .overruns = overruns});
-}
-
-static void store_vector(Generator *g, const Point *point, int slot, Reg *carried, void *store) {
-    (void)slot, (void)carried;
-    emit_write(g, store, point);
-}
-
-void emit_tile_store(Generator *g, Op *store) {
-    const Shape *shape = &store->access.shape;
-    Point point = origin(g, step_of(g->schedule, store)->axis);
-    Nest nest = open_loops(g, shape, axes_but(point.axis), &point, 0, NULL);
-    hoist_operands(g, store, &point);
-    sweep_axis(g, shape->lengths[max_i64(point.axis, 0)], point,
-               &(Sweep){.body = store_vector, .data = store});
-    close_loops(g, &nest, NULL);
 }

@@ -36,7 +36,7 @@ typedef struct Generator {
     Schedule *schedule;
     bool is_wide; // AVX-512
     Reg slots, scratch, stack;
-    Map regs;                // of scalars and tensors by Value, and of launch values by Atom
+    Map regs; // of scalars and tensors by Value, of launch values by Atom, and of trips by Domain
     VEC(KnownElement) known; // cut back as each loop ends
     Op *root;
     Follower follower;
@@ -96,8 +96,8 @@ Place locate(Generator *g, Op *access, const Point *point);
 Place locate_readable(Generator *g, Op *load, const Point *point); // moves what it can from valid to counts
 Reg place_address(Generator *g, const Place *place, DType dtype);
 Reg emit_read(Generator *g, Op *access, const Point *point);
-void emit_write(Generator *g, Op *store, const Point *point);
-void emit_prefetches(Generator *g, const Point *point); // those of the current root
+void emit_write(Generator *g, Op *store, const Point *point, Reg value); // in its memory form
+void emit_prefetches(Generator *g, const Point *point);                  // those of the current root
 Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at);
 Reg read_buffer(Generator *g, Buffer *buffer, const Point *point);
 void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value);
@@ -124,11 +124,16 @@ typedef struct Sweep {
 } Sweep;
 
 void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep);
+void sweep_between(Generator *g, Reg low, Reg high, bool is_whole, Point point, const Sweep *sweep);
 
 // fills.c
 void emit_fill(Generator *g, Op *op);
 void emit_copy(Generator *g, Value *source, Buffer *target); // nothing if they share a place
+void hoist_operands(Generator *g, Op *op, const Point *point);
+
+// stores.c
 void emit_tile_store(Generator *g, Op *store);
+void emit_block_store(Generator *g, Op *store, const Reg *firsts, const Reg *ends); // of a matrix
 
 // folds.c
 void emit_reduce(Generator *g, Op *reduce);
@@ -149,4 +154,6 @@ void emit_print(Generator *g, Op *print);
 void emit_assert(Generator *g, Op *assertion);
 
 // control.c
+Reg is_first_round(Generator *g, OpList loops);
+Reg is_last_round(Generator *g, OpList loops);
 void emit_kernel(Generator *g);

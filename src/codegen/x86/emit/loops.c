@@ -58,3 +58,10 @@ void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep) {
     }
     if (!is_exact) sweep_range(g, whole, end, point, sweep, 1, !prove_multiple(length, point.lanes));
 }
+
+void sweep_between(Generator *g, Reg low, Reg high, bool is_whole, Point point, const Sweep *sweep) {
+    Emitter *e = g->e;
+    Reg whole = is_whole ? high : emit_add(e, low, emit_and_int(e, emit_sub(e, high, low), -point.lanes));
+    sweep_range(g, low, whole, point, sweep, 1, false);
+    if (!is_whole) sweep_range(g, whole, high, point, sweep, 1, true);
+}

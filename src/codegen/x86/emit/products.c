@@ -152,25 +152,40 @@ static void multiply_block(Generator *g, const Multiplication *m, Reg column, in
     write_with_addend(g, m->dot, count, points, sums);
 }
 
-// Runs `columns` vectors at a time from `first`, while the last of them has a column in it. Gives where it
-// stopped.
-static Reg multiply_panels(Generator *g, const Multiplication *m, Reg first, int columns) {
-    Emitter *e = g->e;
-    int64_t width = (int64_t)columns * m->product->lanes;
-    Reg next = first;
-    Loop *loop = emit_for(e, first, emit_add_int(e, m->column_count, m->product->lanes - width),
-                          emit_i64(e, width), 1, &next);
-    multiply_block(g, m, loop_index(loop), columns);
-    next = emit_add_int(e, loop_index(loop), width);
-    emit_end_loop(e, loop, &next);
-    return next;
-}
-
 static bool fills_its_panels(const Multiplication *m) {
     Sym *length = op_result(m->dot)->shape.lengths[1];
     int64_t count, lanes = m->product->lanes, width = m->product->columns * lanes;
     return width == lanes || prove_multiple(length, width) ||
            (sym_constant(length, &count) && round_up(count, lanes) % width == 0);
+}
+
+// A panel whose last vector has no column in it goes one vector at a time.
+static void multiply_panel(Generator *g, const Multiplication *m, Reg column) {
+    Emitter *e = g->e;
+    int columns = m->product->columns, lanes = m->product->lanes;
+    if (fills_its_panels(m)) {
+        multiply_block(g, m, column, columns);
+        return;
+    }
+    Branch *branch =
+        emit_if(e, emit_compare(e, CMP_LT, emit_add_int(e, column, (columns - 1L) * lanes), m->column_count));
+    multiply_block(g, m, column, columns);
+    emit_else(e, branch, 0, NULL);
+    Loop *loop = emit_for(e, column, m->column_count, emit_i64(e, lanes), 0, NULL);
+    multiply_block(g, m, loop_index(loop), 1);
+    emit_end_loop(e, loop, NULL);
+    emit_end_if(e, branch, NULL);
+}
+
+static void store_block(Generator *g, const Multiplication *m, Reg column, int64_t width) {
+    Emitter *e = g->e;
+    const Accumulation *accumulation = &step_of(g->schedule, m->dot)->accumulation;
+    if (!accumulation->store) return;
+    Branch *branch = emit_if(e, is_last_round(g, accumulation->loops));
+    Reg ends[] = {emit_smin(e, emit_add_int(e, m->rows[0], m->product->rows), m->row_count),
+                  emit_smin(e, emit_add_int(e, column, width), m->column_count)};
+    emit_block_store(g, accumulation->store, (Reg[]){m->rows[0], column}, ends);
+    emit_end_if(e, branch, NULL);
 }
 
 static void emit_blocks(Generator *g, Multiplication *m) {
@@ -179,8 +194,11 @@ static void emit_blocks(Generator *g, Multiplication *m) {
     clamp_indices(e, loop_index(loop), m->row_count, m->product->rows, m->rows);
     for (int i = 0; i < m->product->rows; i++)
         m->row_addresses[i] = conceal(g, row_address(g, m, m->rows[i]));
-    Reg rest = multiply_panels(g, m, emit_i64(e, 0), m->product->columns);
-    if (!fills_its_panels(m)) multiply_panels(g, m, rest, 1);
+    int64_t width = (int64_t)m->product->columns * m->product->lanes;
+    Loop *panels = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, width), 0, NULL);
+    multiply_panel(g, m, loop_index(panels));
+    store_block(g, m, loop_index(panels), width);
+    emit_end_loop(e, panels, NULL);
     emit_end_loop(e, loop, NULL);
 }
 

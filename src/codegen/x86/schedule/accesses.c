@@ -6,15 +6,33 @@
 
 enum { BLOCK_TAG = MAX_RANK, LANE_TAG, MAX_STEP = 1 << 20, MAX_DEPTH = 12 };
 
+// A vector can still be loaded whole at a small stride, as that of complex numbers or of pixels is.
+static bool assume_small_stride(Sym *stride) {
+    enum { LARGEST = 4 };
+    int64_t exact;
+    return assume_at_least(stride, 2) && assume_at_most(stride, LARGEST) && assume_exact(stride, &exact);
+}
+
+static void assume_strides_of(Op *access) {
+    Value *tensor = access_source(access);
+    int unit = NO_AXIS, others = 0;
+    for (int axis = tensor->shape.rank - 1; unit == NO_AXIS && axis >= 0; axis--)
+        if (long_axes_of(&access_indices(access)[axis]->shape) && assume_equal(tensor->strides[axis], 1))
+            unit = axis;
+    if (unit != NO_AXIS && sym_capacity(tensor->shape.lengths[unit]) >= SHORTEST_TRANSPOSED) return;
+    for (int axis = tensor->shape.rank - 1; axis >= 0; axis--) {
+        if (axis == unit || !long_axes_of(&access_indices(access)[axis]->shape)) continue;
+        if (others++ || !assume_small_stride(tensor->strides[axis])) return;
+        for (int after = axis + 1; after < tensor->shape.rank; after++)
+            assume_equal(tensor->strides[after], 1);
+    }
+}
+
 void assume_unit_strides(Func *func, Op *grid) {
     OpList ops = collect_ops(func, op_body(grid));
-    FOR_EACH(op, ops) {
-        if (!is_access(*op) || (*op)->code == OP_GATHER || !long_axes_of(&(*op)->access.shape)) continue;
-        Value *tensor = access_source(*op);
-        for (int axis = tensor->shape.rank - 1; axis >= 0; axis--)
-            if (long_axes_of(&access_indices(*op)[axis]->shape) && assume_equal(tensor->strides[axis], 1))
-                break;
-    }
+    FOR_EACH(op, ops)
+        if (is_access(*op) && (*op)->code != OP_GATHER && long_axes_of(&(*op)->access.shape))
+            assume_strides_of(*op);
 }
 
 // Puts each coordinate at the last place that its tiles can reach.
@@ -94,8 +112,7 @@ static Sym *index_along(Func *func, Op *access, int index, int axis, Sym *coordi
     return varying_part(func, access_indices(access)[index], axis, coordinates, 0);
 }
 
-// The constant by which an index changes with each step along the whole axis.
-static bool index_slope(Func *func, Op *access, int index, int axis, int64_t *slope) {
+bool index_slope(Func *func, Op *access, int index, int axis, int64_t *slope) {
     Sym *variable = sym_variable(func, axis, access->access.shape.lengths[axis]), *coefficient, *rest;
     Sym *sym = index_along(func, access, index, axis, variable);
     return sym && sym_split_linear(sym_simplify(sym), sym_as_atom(variable), &coefficient, &rest) &&

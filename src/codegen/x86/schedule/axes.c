@@ -2,7 +2,7 @@
 // transposing copy wherever a reader needs another axis than its operand offers.
 #include "codegen/x86/schedule/schedule.h"
 
-enum { SHORTEST_TRANSPOSED = 4, SMALL_BODY_COST = 6, SCAN_COST = 10, MAX_DEPTH = 6 };
+enum { SMALL_BODY_COST = 6, SCAN_COST = 10, MAX_DEPTH = 6 };
 
 static unsigned good_axes(Schedule *schedule, Value *value) { return plan_of(schedule, value)->good_axes; }
 

@@ -205,7 +205,8 @@ static void assign_offsets(Schedule *schedule, OpList ops) {
     int64_t end = 0;
     for (int i = 0; i < schedule->buffers.count; i++) {
         Buffer *buffer = schedule->buffers.items[i];
-        if (buffer->owner) continue;
+        if (plan_of(schedule, buffer->value)->is_transient) buffer->bytes = 0;
+        if (buffer->owner || !buffer->bytes) continue;
         buffer->offset = first_fit(schedule, i, buffer);
         end = max_i64(end, buffer->offset + buffer->bytes + OVERREAD_BYTES);
     }

@@ -2,9 +2,9 @@
 // would move a load past a write.
 #include "codegen/x86/schedule/schedule.h"
 
-enum { CHEAP_COST = 3, MAX_COST = 1000 };
+enum { MAX_COST = 1000 };
 
-static bool can_be_inline(const Op *op) {
+bool can_be_inline(const Op *op) {
     return op->code == OP_MAP || op->code == OP_REMAP || op->code == OP_IOTA || op->code == OP_LOAD ||
            op->code == OP_GATHER;
 }
@@ -134,57 +134,7 @@ static void walk_operands(const ReadWalk *walk, Op *op, bool is_pointwise) {
 
 void visit_reads(Schedule *schedule, Op *root, ReadVisitor visit, void *data) {
     schedule->visit += 2;
-    walk_operands(&(ReadWalk){schedule, root, visit, data}, root, true);
-}
-
-// Hosts
-
-typedef struct Search {
-    const Value *wanted;
-    bool found, is_pointwise;
-} Search;
-
-static void look_for(Value *stored, bool is_pointwise, void *data) {
-    Search *search = data;
-    if (stored != search->wanted) return;
-    search->found = true;
-    search->is_pointwise = is_pointwise;
-}
-
-static Search search_reads(Schedule *schedule, Op *op, const Value *wanted) {
-    Search search = {.wanted = wanted};
-    if (is_root(schedule, op)) visit_reads(schedule, op, look_for, &search);
-    for (int i = 0; i < op->block_count; i++)
-        FOR_EACH_OP(inner, op->blocks[i]) search.found |= search_reads(schedule, inner, wanted).found;
-    return search;
-}
-
-static bool is_plain_fill(Schedule *schedule, Op *op) {
-    if (!can_be_inline(op) || !is_tile(op_result(op))) return false;
-    const Buffer *buffer = plan_of(schedule, op_result(op))->buffer;
-    return buffer && !buffer->panel && !buffer->depth_unit && buffer->inner == step_of(schedule, op)->axis;
-}
-
-// A buffer whose first reader passes over each of its elements once is filled in that reader's loop.
-void choose_hosts(Schedule *schedule) {
-    OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
-    for (int i = ops.count - 1; i >= 0; i--) {
-        Op *fill = ops.items[i], *host = fill->next;
-        if (!is_plain_fill(schedule, fill) || must_be_stored(schedule, fill) ||
-            step_of(schedule, fill)->hosts)
-            continue;
-        Search search = {0};
-        while (host && !(search = search_reads(schedule, host, op_result(fill))).found) host = host->next;
-        if (!host || !search.is_pointwise || step_of(schedule, host)->axis != step_of(schedule, fill)->axis)
-            continue;
-        if (host->code != OP_REDUCE && host->code != OP_STORE && !is_plain_fill(schedule, host)) continue;
-        if (!prove_same_shape(loop_shape(host), &op_result(fill)->shape)) continue;
-        if (step_of(schedule, host)->axis == NO_AXIS) continue;
-        plan_of(schedule, op_result(fill))->host = host;
-        step_of(schedule, host)->hosts = true;
-        step_of(schedule, host)->overruns &= step_of(schedule, fill)->overruns;
-        step_of(schedule, host)->cost += step_of(schedule, fill)->cost;
-        if (step_of(schedule, fill)->cost > CHEAP_COST)
-            step_of(schedule, host)->unroll = (int)min_i64(step_of(schedule, host)->unroll, 2);
-    }
+    const ReadWalk walk = {schedule, root, visit, data};
+    FOR_EACH(store, step_of(schedule, root)->followers) walk_operands(&walk, *store, true);
+    walk_operands(&walk, root, true);
 }

@@ -13,9 +13,10 @@ Schedule *schedule_grid(Func *func, Op *grid) {
     remove_dead_code(func, op_body(grid));
     choose_homes(schedule);
     choose_axes(schedule, op_body(grid));
-    choose_hosts(schedule);
-    plan_traffic(schedule);
+    share_loops(schedule);
     place_buffers(schedule);
+    plan_accumulators(schedule);
+    plan_traffic(schedule);
     return schedule;
 }
 
@@ -39,7 +40,7 @@ Step *step_of(Schedule *schedule, Op *op) {
     Step *step = map_get(&schedule->steps, op);
     if (step) return step;
     step = NEW(schedule->func->context, Step);
-    *step = (Step){.axis = NO_AXIS, .unroll = 1};
+    *step = (Step){.axis = NO_AXIS, .unroll = 1, .woven = 1};
     map_put(schedule->func->context, &schedule->steps, op, step);
     return step;
 }
@@ -49,6 +50,7 @@ bool is_inline(Schedule *schedule, Value *value) {
 }
 
 bool is_root(Schedule *schedule, Op *op) {
+    if (op->code == OP_STORE) return !step_of(schedule, op)->leader;
     if (op->result_count != 1 || !is_tile(op_result(op))) return true;
     const Plan *plan = plan_of(schedule, op_result(op));
     return plan->is_stored && !plan->host && op->code != OP_ARRAY;
@@ -76,6 +78,8 @@ static double root_cycles(Schedule *schedule, Op *op) {
     if (op->code == OP_ALLOC) return 0;
     double work = 1;
     for (int i = 0; i < op->operand_count; i++) work += plan_of(schedule, op->operands[i])->cost / 2.0;
+    if (step_of(schedule, op)->hosts || step_of(schedule, op)->followers.count)
+        work = 1 + step_of(schedule, op)->cost / 2.0;
     if (op->code == OP_DOT) work = (double)capacity_of(op->operands[0], 1) / 2;
     return work * element_count(loop_shape(op)) /
            (step_of(schedule, op)->axis == NO_AXIS ? 1 : schedule->lanes);
@@ -108,7 +112,8 @@ static void print_buffer(Text *text, Schedule *schedule, Buffer *buffer) {
 
 void print_schedule(Text *text, Schedule *schedule) {
     print_op(text, schedule->grid, NULL);
-    FOR_EACH(buffer, schedule->buffers) print_buffer(text, schedule, *buffer);
+    FOR_EACH(buffer, schedule->buffers)
+        if (!plan_of(schedule, (*buffer)->value)->is_transient) print_buffer(text, schedule, *buffer);
     OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
     FOR_EACH(op, ops) {
         const Step *step = step_of(schedule, *op);
@@ -117,6 +122,12 @@ void print_schedule(Text *text, Schedule *schedule) {
         text_printf(text, "; %s %%%d: ", op_name(*op), subject->id);
         if ((*op)->code == OP_DOT)
             text_printf(text, "%s\n", describe_product(text->context, &step->product));
+        else if (step->product_before)
+            text_printf(text, "block by block, in the last round of dot %%%d\n",
+                        op_result(step->product_before)->id);
+        else if (step->followers.count)
+            text_printf(text, "vectors along axis %d, in one loop of %d stores\n", step->axis,
+                        step->followers.count + 1);
         else
             text_printf(text, "vectors along axis %d, %d at a time\n", step->axis, step->unroll);
     }

@@ -13,6 +13,8 @@
 enum { NO_AXIS = -1, MAX_LANES = 64, MAX_WINDOW_VECTORS = 8, CACHE_LINE = 64 };
 enum { STREAMED_ROWS = 8 }; // of a product's right side, that are read together
 enum { AMX_BLOCK = 32 };
+enum { SHORTEST_TRANSPOSED = 4 }; // an axis that is shorter is not worth running vectors along
+enum { CHEAP_COST = 3 };          // of a tile that is better recomputed than stored
 
 // When a buffer holds `content`. The operation at time t reads at 2t, and writes at 2t + 1.
 typedef struct Lifetime {
@@ -44,7 +46,8 @@ typedef struct Plan {
     bool has_nibbles; // there is a load of 4-bit elements under it
     bool has_access;  // an inline load or gather, which must stop at the tile's edge
     Buffer *buffer;
-    Op *host; // a later root that fills the buffer on its way, or NULL
+    Op *host;          // a later root that fills the buffer on its way, or NULL
+    bool is_transient; // only its host reads it, so the buffer is not written
     int visit;
 } Plan;
 
@@ -92,6 +95,14 @@ typedef struct GatheredRows {
     int across, rows;
 } GatheredRows;
 
+// What a product takes over from around the loops that add it up.
+typedef struct Accumulation {
+    OpList loops; // innermost first
+    Value *sum;   // if not NULL, it stands for `start` in the first round, and its buffer is not filled
+    Scalar start;
+    Op *store; // of each block in the last round, or NULL
+} Accumulation;
+
 // How one root runs.
 typedef struct Step {
     int axis;      // of its vectors; NO_AXIS for scalar code
@@ -101,9 +112,16 @@ typedef struct Step {
     int cost;      // for one vector
     VEC(Prefetch) prefetches;
     GatheredRows gathered;
-    bool is_fetched; // an access, a tile ahead
-    int streams;     // a store that bypasses the caches: the alignment of its rows
-    bool is_thin;    // a product that runs only when it has few rows
+    bool is_fetched;    // an access, a tile ahead
+    bool streams;       // a store that bypasses the caches
+    bool realigns;      // and whose vectors start wherever they are aligned
+    OpList followers;   // earlier stores that run in this one's loop
+    Op *leader;         // of such a store
+    int woven;          // stores, from this one, that take turns along one run
+    Op *product_before; // that runs this store
+    bool skips_start;   // a loop whose first values are not copied in
+    Accumulation accumulation;
+    bool is_thin; // a product that runs only when it has few rows
     Product product;
     Sym *offset; // in scratch, of a private tensor or a print record
     int time;
@@ -162,6 +180,8 @@ const AccessPattern *access_pattern(Schedule *schedule, Op *access, int axis, in
 int repeats_along(Schedule *schedule, Op *access, int axis);
 Sym *source_stride(Schedule *schedule, Value *source, int axis);
 Sym *index_sym(Func *func, Op *access, int index); // NULL if it depends on a tile's data
+// The constant by which an index changes with each step along the whole axis.
+bool index_slope(Func *func, Op *access, int index, int axis, int64_t *slope);
 // The constant by which an index changes over `lead` places from the start of any vector.
 bool index_advance(Func *func, Op *access, int index, int axis, int lanes, int64_t lead, int64_t *advance);
 bool index_is_in_range(Func *func, Op *access, int index);
@@ -176,11 +196,23 @@ Op *rows_in_place(Schedule *schedule, Value *value, int *axis);
 // homes.c: which tiles are stored.
 void measure_tile(Schedule *schedule, Value *value);
 void choose_homes(Schedule *schedule);
-void choose_hosts(Schedule *schedule);
+bool can_be_inline(const Op *op);
 
 // Visits each stored tile that `root` reads. A pointwise read is at the place that the root then writes.
 typedef void (*ReadVisitor)(Value *stored, bool is_pointwise, void *data);
 void visit_reads(Schedule *schedule, Op *root, ReadVisitor visit, void *data);
+
+// overlaps.c
+bool accesses_are_apart(Func *func, Op *a, Op *b);
+bool accesses_coincide(Func *func, Op *a, Op *b); // at each point, in a place that no other point has
+bool access_distance(Func *func, Op *a, Op *b, int64_t *distance); // in elements, the same at every point
+bool access_is_whole(Func *func, Op *access);                      // with no mask, and nothing outside
+
+// shared_loops.c
+void share_loops(Schedule *schedule);
+
+// accumulators.c
+void plan_accumulators(Schedule *schedule);
 
 // axes.c: the axis of each root's vectors and of each buffer.
 void choose_axes(Schedule *schedule, Block *block);

@@ -43,6 +43,8 @@ static bool runs_along(const Prefetch *run, int axis) {
 static void add_prefetch(Schedule *schedule, Op *root, Prefetch run, Sym *ahead) {
     Step *step = step_of(schedule, root);
     run.start = sym_add(run.start, ahead);
+    FOR_EACH(other, step->prefetches)
+        if (other->tensor == run.tensor && other->start == run.start) return;
     if (step->prefetches.count < MAX_PREFETCHES) PUSH(schedule->func->context, step->prefetches, run);
 }
 
@@ -104,7 +106,9 @@ static void prefetch_rows_under(RowWalk *walk, Op *op, const int *places) {
                          : is_access(op)      ? 0
                                               : op->operand_count);
          i++)
-        if (is_inline(walk->schedule, op->operands[i]) && walk->visits++ < MAX_VISITS)
+        if ((is_inline(walk->schedule, op->operands[i]) ||
+             plan_of(walk->schedule, op->operands[i])->host == walk->root) &&
+            walk->visits++ < MAX_VISITS)
             prefetch_rows_under(walk, op->operands[i]->op, inner);
 }
 
@@ -143,11 +147,16 @@ static void plan_rows(Schedule *schedule, Op *root) {
     int axis = step_of(schedule, root)->axis;
     const Buffer *buffer =
         root->result_count && root->code != OP_REDUCE ? plan_of(schedule, op_result(root))->buffer : NULL;
-    if (buffer && buffer->inner != axis)
+    if (buffer && buffer->inner != axis) {
         prefetch_rows(schedule, root, root, axis, buffer->inner, schedule->lanes);
-    else
-        prefetch_rows(schedule, root, root, axis, last_axis(long_axes_of(loop_shape(root)) & ~(1u << axis)),
-                      buffer ? buffer->group : 1);
+        return;
+    }
+    Op *dot = step_of(schedule, root)->product_before;
+    int across = last_axis(long_axes_of(loop_shape(root)) & ~(1u << axis));
+    int rows = buffer ? buffer->group : dot ? step_of(schedule, dot)->product.rows : 1;
+    FOR_EACH(store, step_of(schedule, root)->followers)
+        prefetch_rows(schedule, root, *store, axis, across, rows);
+    prefetch_rows(schedule, root, root, axis, across, rows);
 }
 
 // Tiles ahead
@@ -206,12 +215,14 @@ static void plan_next_tile(Schedule *schedule, Op *access) {
             sym_any_leaf(axis < 0 ? run.start : run.slopes[axis], is_computed, schedule->grid))
             return;
 
-    add_prefetch(schedule, root, run, run.writes && root != access ? sym_int(schedule->func, 0) : ahead);
+    add_prefetch(schedule, root, run,
+                 run.writes && root != access && root != step_of(schedule, access)->leader
+                     ? sym_int(schedule->func, 0)
+                     : ahead);
     step_of(schedule, access)->is_fetched = true;
 }
 
-// The alignment of each vector of a store, if it is `bytes`.
-static int alignment_of(Schedule *schedule, Op *store, const Prefetch *run, int bytes) {
+static bool has_aligned_rows(Schedule *schedule, Op *store, const Prefetch *run, int bytes) {
     int64_t unit = bytes / dtype_bytes(run->tensor->dtype);
     bool is_aligned = assume_aligned(schedule->func, run->tensor, bytes);
     for (int i = 0; is_aligned && i < run->tensor->shape.rank; i++)
@@ -219,29 +230,52 @@ static int alignment_of(Schedule *schedule, Op *store, const Prefetch *run, int 
                      assume_multiple(run->tensor->strides[i], unit);
     for (int i = 0; is_aligned && i < store->access.shape.rank; i++)
         is_aligned = i == step_of(schedule, store)->axis || prove_multiple(run->slopes[i], unit);
-    return is_aligned && prove_multiple(run->start, unit) ? bytes : 0;
+    return is_aligned && prove_multiple(run->start, unit);
+}
+
+// Whether a vector of `op` may start anywhere along `axis`, and not only at a multiple of its lanes.
+static bool can_start_anywhere(Schedule *schedule, Op *root, Op *op, int axis, int *visits) {
+    int64_t slope;
+    if (++*visits > MAX_VISITS) return false;
+    for (int i = 0; is_access(op) && i < access_source(op)->shape.rank; i++)
+        if (!index_slope(schedule->func, op, i, axis, &slope)) return false;
+    if (op->code == OP_REMAP) axis = op->source_axis[axis];
+    for (int i = is_access(op);
+         axis != NO_AXIS && i < (is_access(op) ? ACCESS_FIRST_INDEX : op->operand_count); i++) {
+        Value *operand = op->operands[i];
+        const Plan *plan = plan_of(schedule, operand);
+        if (!varies_along(operand, axis) || (plan->is_stored && plan->host != root)) continue;
+        if (plan->has_nibbles || (plan->is_stored && !plan->is_transient) ||
+            !can_start_anywhere(schedule, root, operand->op, axis, visits))
+            return false;
+    }
+    return true;
 }
 
 // A result that is larger than the caches would only push everything else out of them. A line that is written
 // in part is slow, so rows that start in the middle of one must be long.
-static int streaming_alignment(Schedule *schedule, Op *store) {
+static void plan_streaming(Schedule *schedule, Op *store) {
     enum {
         LEAST_BYTES = 16 << 20,
-        LEAST_ALIGNMENT = 16,
+        LEAST_VECTOR_BYTES = 16,
         SHORT_ROW_BYTES = 2 * CACHE_LINE,
         LONG_ROW_BYTES = 4096
     };
+    Step *step = step_of(schedule, store);
     Value *tensor = access_source(store);
     Prefetch run;
-    int axis = step_of(schedule, store)->axis, bytes = dtype_bytes(tensor->dtype);
+    int bytes = dtype_bytes(tensor->dtype);
     if (tensor_root(tensor)->origin != ORIGIN_OUTPUT || !find_run(schedule, store, &run) ||
-        !runs_along(&run, axis))
-        return 0;
-    int64_t row_bytes = sym_capacity(store->access.shape.lengths[axis]) * bytes;
-    if (row_bytes < SHORT_ROW_BYTES || bytes * schedule->lanes < LEAST_ALIGNMENT) return 0;
-    if (!assume_at_least(shape_size(schedule->func, &tensor->shape), LEAST_BYTES / bytes)) return 0;
-    if (alignment_of(schedule, store, &run, CACHE_LINE)) return CACHE_LINE;
-    return row_bytes >= LONG_ROW_BYTES ? alignment_of(schedule, store, &run, LEAST_ALIGNMENT) : 0;
+        !runs_along(&run, step->axis))
+        return;
+    int64_t row_bytes = sym_capacity(store->access.shape.lengths[step->axis]) * bytes;
+    if (row_bytes < SHORT_ROW_BYTES || bytes * schedule->lanes < LEAST_VECTOR_BYTES) return;
+    if (!assume_at_least(shape_size(schedule->func, &tensor->shape), LEAST_BYTES / bytes)) return;
+    step->streams = has_aligned_rows(schedule, store, &run, CACHE_LINE);
+    bool is_alone = !step->leader && !step->followers.count && !step->product_before;
+    if (step->streams || row_bytes < LONG_ROW_BYTES || !is_alone) return;
+    step->streams = step->realigns = can_start_anywhere(schedule, store, store, step->axis, &(int){0}) &&
+                                     assume_aligned(schedule->func, tensor, bytes);
 }
 
 void plan_traffic(Schedule *schedule) {
@@ -249,8 +283,8 @@ void plan_traffic(Schedule *schedule) {
     FOR_EACH(place, ops) {
         Op *op = *place;
         Step *step = step_of(schedule, op);
-        if (op->code == OP_STORE) step->streams = streaming_alignment(schedule, op);
-        schedule->streams |= step->streams > 0;
+        if (op->code == OP_STORE) plan_streaming(schedule, op);
+        schedule->streams |= step->streams;
         if (op->code == OP_LOAD || (op->code == OP_STORE && !step->streams)) plan_next_tile(schedule, op);
     }
     FOR_EACH(op, ops) {
