@@ -270,6 +270,31 @@ class Exact(Reads):
             return Expression(f"scan(_then, {pair}, axis={place}, reverse={p.chance(0.3)})[1]", ANY)
         return Expression(f"reduce(_then, {pair}, (1, 0), axis={place})[1]", ANY)
 
+    def factor(self, dtype, axes, inner, depth, bound):
+        p = self.program
+        if p.is_dense and dtype in ("f16", "bf16", "f32") and len(axes) == 2 and p.chance(0.2):
+            return p.bind(limited(self.dequantised(dtype, axes, inner), dtype, bound), dtype, axes)
+        if p.is_dense and p.chance(0.85):
+            loaded = self.load(dtype, axes, 1)
+            return limited(loaded, dtype, bound) if dtype in FLOATS else loaded
+        return self.bounded(dtype, axes, p.pick([0, 0, depth - 1]), bound)
+
+    def layer(self, dtype, axes):
+        """A product or two, and what a model does to the result."""
+        p = self.program
+        total = "i32" if dtype == "i32" else "f32"
+        terms = [
+            (p.chance(0.85) and self.accumulation(total, axes, 1)) or self.product(total, axes, 1)
+            for _ in range(p.pick([1, 1, 1, 2]))
+        ]
+        x = terms[0]
+        if len(terms) == 2 or p.chance(0.5):
+            other = terms[-1] if len(terms) == 2 else self.operand(total, axes, 0, 1000)
+            x = Expression(f"maximum({x}, {other})", max(x.bound, other.bound))
+        # Rounding an exact sum is exact too, but f16 would overflow.
+        x = Expression(f"clip({x}, -60000, 60000)", 60000) if dtype == "f16" else x
+        return Expression(f"{x}.to({dtype})", x.bound)
+
     def product_over(self, dtype, axes, inner, depth, terms):
         p = self.program
         kinds = {"f32": ["f32", "bf16", "bf16", "f16", "tf32"], "i32": ["i8", "i8", "u8", "i32", "i16"]}
@@ -280,7 +305,7 @@ class Exact(Reads):
         batch = axes[:-2] if p.chance(0.5) else ()
         left = (*axes[:-1], inner) if len(axes) > 1 else (*axes, inner)
         right = (*batch, inner, axes[-1]) if len(axes) > 1 else (inner,)
-        a, b = (self.bounded(operand, side, p.pick([0, 0, depth - 1]), bound) for side in (left, right))
+        a, b = (self.factor(operand, side, inner, depth, bound) for side in (left, right))
         text = f"({a} @ {b})"
         if p.chance(0.15):
             letters = dict(zip((*axes, inner), "abcdefg", strict=False))
@@ -304,18 +329,21 @@ class Exact(Reads):
         multiplies = p.favours_products or p.chance(0.6)
         dimension = p.dimension(4 * (p.room_for_terms(axes) if multiplies else p.room(axes)))
         terms = p.dimensions[dimension] + 16
-        size = p.pick([None, None, None, 16, 32, 64, 24, 5])
+        size = p.pick([None, None, None, 32, 64, 128] if p.is_dense else [None, None, None, 16, 32, 64, 24, 5])
         start = self.bounded(dtype, axes, 0, 100) if not axes or p.chance(0.2) else None
         total = p.bind(
             start or Expression(f"zeros({shape_text(axes)}, {dtype})", 0), dtype, axes, shared=False
         )
         limit = p.pick(
-            [dimension] * 4 + [f"{dimension} - 1", f"1, {dimension}", f"min({self.uniform()}, {dimension})"]
+            [dimension] * (20 if p.is_dense else 4) + [f"{dimension} - 1", f"1, {dimension}", f"min({self.uniform()}, {dimension})"]
         )
         name = p.fresh("k")
         with p.block(f"for {name} in tiles({limit}{f', size={size}' if size else ''}):"):
             inner = p.span(name, dimension, size)
-            if multiplies:
+            if multiplies and p.is_dense and p.chance(0.2):
+                scale = Expression(expand(f"sign({self.load(dtype, axes[:1], 0)})", axes[:1], axes), 1)
+                p.emit(f"{total} += {self.product_over(dtype, axes, inner, depth, terms)} * {scale}")
+            elif multiplies:
                 p.emit(f"{total} += {self.product_over(dtype, axes, inner, depth, terms)}")
             elif p.chance(0.7):
                 x = self.bounded(dtype, (*axes, inner), depth - 1, EXACT_LIMIT // terms)

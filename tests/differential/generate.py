@@ -11,7 +11,7 @@ from .program import ANY, FLOATS, Axis, Expression, Name, Program
 from .reads import expand
 from .smooth import Smooth
 
-KINDS = ["grid", "formula", "mixed"]
+KINDS = {"grid": 3, "formula": 3, "mixed": 3, "layer": 1.5}
 HINTS = {
     "warps": [1, 2, 4, 8],
     "stages": [1, 2, 3, 4],
@@ -28,15 +28,21 @@ class Generator:
     def __init__(self, seed, kind):
         self.program = p = Program(seed)
         self.exact = Exact(p)
-        self.kind = kind or p.pick(KINDS)
-        self.is_smooth = p.chance(0.2 if self.kind == "grid" else 0.4)
-        p.favours_products = p.chance(0.3)
+        self.kind = kind or p.weighted(KINDS)
+        self.is_smooth = p.chance(0.2 if self.kind in ("grid", "layer") else 0.4)
+        p.is_dense = self.kind == "layer"
+        p.favours_products = p.is_dense or p.chance(0.3)
+        p.most_elements = 100_000 if p.is_dense else p.most_elements
         self.rounds_weights = self.is_smooth and p.chance(0.8 if p.favours_products else 0.2)
         self.block_sizes = set()  # of the current grid: two axes of one tile never have one length
         p.allows_empty = not self.is_smooth
 
     def result_dimensions(self, least):
         p, axes = self.program, []
+        if p.is_dense:
+            for most in [5] * p.chance(0.15) + [384, 256]:
+                axes.append(p.whole(p.dimension(most, unlike=[axis.length for axis in axes])))
+            return tuple(axis.dimension for axis in axes)
         least = 2 if p.favours_products else least
         for _ in range(max(p.pick([0, 1, 1, 2, 2, 2, 2, 2, 3, 3]), least)):
             axes.append(
@@ -51,6 +57,9 @@ class Generator:
 
     def body(self, dtype, axes, is_smooth):
         depth = self.program.pick([1, 1, 2, 2, 3] if self.program.favours_products else [1, 2, 2, 3, 3, 4])
+        depth = 1 if self.program.is_dense else depth
+        if self.program.is_dense and not is_smooth and len(axes) > 1:
+            return self.exact.layer(dtype, tuple(axes))
         if not is_smooth:
             return self.exact.value(dtype, axes, depth)
         # The offset keeps the tolerance, which is relative, away from a result that cancels to 0.
@@ -63,15 +72,16 @@ class Generator:
         p.emit(f"{name} = {x}")
         return Name(name, dtype, dimensions, x.bound)
 
-    def partition(self, dimension):
+    def partition(self, dimension, is_batch):
         """One way to cover a dimension: a loop's name and range, and an axis or a scalar index."""
         p = self.program
         name, length = p.fresh("m"), p.dimensions[dimension]
-        form = p.weighted({"picked": 5, "sized": 3, "multiple": 0.5, "rows": 1.5, "blocks": 1.5, "whole": 2})
-        size = p.pick([1, 3, 4, 8, 16, 16, 24, 32, 64, 64, 128])
+        forms = {"picked": 5, "sized": 3, "multiple": 0.5, "rows": 1.5, "blocks": 1.5, "whole": 2}
+        form = p.weighted(forms | {"picked": 25, "sized": 10} if p.is_dense else forms)
+        size = p.pick([16, 64, 64, 128, 128, 192] if p.is_dense else [1, 3, 4, 8, 16, 16, 24, 32, 64, 64, 128])
         if form == "whole":
             return None, None, p.whole(dimension)
-        if form == "rows" and length <= 130:
+        if (form == "rows" and length <= 130 and not p.is_dense) or (p.is_dense and is_batch):
             return name, dimension, name
         if form == "blocks" and size > 1 and str(size) not in self.block_sizes:
             self.block_sizes.add(str(size))
@@ -87,11 +97,11 @@ class Generator:
         """Enters a grid, and loops inside it, that cover the dimensions. Gives an index for each."""
         p = self.program
         self.block_sizes = set()
-        parts = [self.partition(dimension) for dimension in dimensions]
+        parts = [self.partition(each, place < len(dimensions) - 2) for place, each in enumerate(dimensions)]
         looped = [part for part in parts if part[0]]
         inner = [looped.pop()] if len(looped) > 1 and p.chance(0.2) else []
         names, ranges = zip(*[part[:2] for part in looped] or [(p.fresh("g"), "1")], strict=True)
-        hints = "".join(f", {hint}={p.pick(values)}" for hint, values in HINTS.items() if p.chance(0.08))
+        hints = "".join(f", {hint}={p.pick(values)}" for hint, values in HINTS.items() if p.chance(0.15 if p.is_dense else 0.08))
         rows = 1
         for dimension, part in zip(dimensions, parts, strict=True):
             rows *= 1 if isinstance(part[2], Axis) else max(p.dimensions[dimension], 1)
@@ -164,14 +174,13 @@ class Generator:
     def source(self):
         p = self.program
         results = []
-        stages = p.pick([2, 2, 3] if self.kind == "mixed" else [1, 1, 1, 2])
+        stages = p.pick({"mixed": [2, 2, 3], "layer": [1]}.get(self.kind, [1, 1, 1, 2]))
         for stage in range(stages):
             is_last = stage == stages - 1
             is_smooth = self.is_smooth and is_last
-            is_grid = self.kind == "grid" or (self.kind == "mixed" and p.chance(0.5))
-            made = (self.grid if is_grid else self.formula)(
-                "f32" if is_smooth else self.exact.some_type(), is_smooth
-            )
+            is_grid = p.chance({"grid": 1, "formula": 0, "mixed": 0.5, "layer": 0.7}[self.kind])
+            dtype = p.pick(["f32", "f32", "bf16", "bf16", "f16", "i32"]) if p.is_dense else self.exact.some_type()
+            made = (self.grid if is_grid else self.formula)("f32" if is_smooth else dtype, is_smooth)
             if made.axes and (made.dtype not in FLOATS or made.bound < 2**23):
                 p.tensors.append(made)
             if made.name[0] == "y" and (is_last or p.chance(0.4)):

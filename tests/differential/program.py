@@ -14,6 +14,7 @@ ANY = math.inf  # the bound of an integer that may have wrapped
 
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 31, 32, 33, 48, 64, 64, 65, 100, 128, 128, 130, 192, 256, 257]
 PRODUCT_LENGTHS = [1, 16, 40, 64, 64, 72, 128, 128, 136, 192, 200, 256, 256, 264, 320, 520]
+DENSE_LENGTHS = [1, 5, 16, 64, 64, 72, 128, 128, 128, 192, 200, 256, 256, 384, 512]
 LONG_LENGTHS = [1000, 1024, 4100, 40000]
 ELEMENT_BUDGETS = {10_000: 4, 40_000: 4, 150_000: 2}
 
@@ -81,6 +82,7 @@ class Program:
         self.in_grid = False
         self.allows_empty = True
         self.favours_products = False  # of a size and a form that the back ends' fast paths take
+        self.is_dense = False  # little but such products, as in a model's layers
         self.named = 0
 
     def chance(self, probability):
@@ -119,9 +121,10 @@ class Program:
 
     def dimension(self, most, unlike=()):
         known = [name for name, length in self.dimensions.items() if length <= most and name not in unlike]
-        if known and self.chance(0.3 if self.favours_products else 0.6):
+        if known and self.chance(0.1 if self.is_dense else 0.3 if self.favours_products else 0.6):
             return self.pick(known)
         lengths = PRODUCT_LENGTHS if self.favours_products else LENGTHS + LONG_LENGTHS * self.chance(0.3)
+        lengths = DENSE_LENGTHS if self.is_dense else lengths
         name = self.fresh("D")
         empty = self.allows_empty and self.chance(0.015)
         self.dimensions[name] = 0 if empty else self.pick(length for length in lengths if length <= most)

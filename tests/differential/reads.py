@@ -47,7 +47,7 @@ class Reads:
 
     def vector_index(self, axis, dimension, depth):
         p = self.program
-        if p.chance(0.9 if p.favours_products else 0.7):
+        if p.chance(0.96 if p.is_dense else 0.9 if p.favours_products else 0.7):
             return ":" if axis.length == dimension else axis.index
         at, small = axis.positions, p.pick([1, 2, 3, 4, 8, 16, 32])
         if not axis.is_span and p.chance(0.5):
@@ -85,14 +85,14 @@ class Reads:
     def load(self, dtype, axes, depth):
         p = self.program
         slots = list(axes)
-        if p.chance(0.2):
+        if p.chance(0.6 if p.is_dense and len(axes) == 2 else 0.2):
             p.random.shuffle(slots)
         own_axes = list(slots)
         if not slots or p.chance(0.15):
             slots.insert(p.random.randint(0, len(slots)), None)
         tensor = self.tensor_for(dtype, [axis.dimension if axis else p.dimension(8) for axis in slots])
         text = self.read_of(tensor, slots, depth)
-        if text.endswith("]") and dtype != "bool" and p.chance(0.15):
+        if text.endswith("]") and dtype != "bool" and p.chance(0.03 if p.is_dense else 0.15):
             mask = f", where={self.value('bool', tuple(own_axes), depth - 1)}" if p.chance(0.6) else ""
             text = f"load({text}, fill={p.pick([0, 1, 3])}{mask})"
         return Expression(expand(text, own_axes, axes), max(tensor.bound, 3))
@@ -113,6 +113,23 @@ class Reads:
         return Expression(
             f"(bitcast({tensor.name}, {packed})[{indices}] * 2).to({dtype})", 30 if dtype[0] != "u" else ANY
         )
+
+    def dequantised(self, dtype, axes, inner):
+        """Narrow levels, less a zero, times a scale for each group along the `inner` axis."""
+        p = self.program
+        (outer,) = (axis for axis in axes if axis != inner)
+        stored = p.pick([(outer, inner), (outer, inner), (inner, outer)])
+        place = ", ".join(axis.index for axis in stored)
+        dimensions = [axis.dimension for axis in stored]
+        if packed := p.pick([None, "u4", "u4", "i4", "f4e2m1"]):
+            levels = f"bitcast({p.tensor_parameter('u8', dimensions).name}, {packed})[{place}]"
+        else:
+            levels = f"{p.tensor_parameter(p.pick(['f8e4m3', 'f8e5m2', 'bf16']), dimensions).name}[{place}]"
+        groups = f"{inner.positions} // {p.pick([8, 32, 32, 64, 128])}"
+        scales = p.tensor_parameter(p.pick([dtype, "f32"]), [outer.dimension, inner.dimension]).name
+        factor = expand(f"{scales}.at[{outer.positions}[:, None], {groups}]", (outer, inner), stored)
+        zero = " * 2" if packed == "f4e2m1" else p.pick(["", " - 8"])
+        return Expression(expand(f"(({levels}{zero}) * {factor}).to({dtype})", stored, axes), 64)
 
     def earlier_result(self, dtype, axes, depth):
         """A tensor that an earlier stage made."""

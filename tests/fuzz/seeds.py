@@ -1,12 +1,13 @@
 """Writes a first corpus for each fuzz target under the folder that is given."""
 
 import ast
+import json
 import sys
 from pathlib import Path
 
 import numpy as np
 from differential.generate import generate
-from harness import tile_files
+from harness import TESTS, tile_files
 from safetensors.numpy import save_file
 
 
@@ -27,10 +28,16 @@ def small_sources():
 
 
 def main(corpus):
-    for name in ("source", "tensor_file"):
+    for name in ("source", "tensor_file", "tuning_file", "cache_file", "experiment_log"):
         (corpus / name).mkdir(parents=True, exist_ok=True)
     for i, source in enumerate(small_sources()):
         (corpus / f"source/seed{i}").write_text(source, encoding="utf-8")
+    for i, path in enumerate(sorted(TESTS.glob("formats/*/*.tuning"))):
+        (corpus / f"tuning_file/seed{i}").write_bytes(path.read_bytes())
+    for i, path in enumerate(sorted(TESTS.glob("formats/*/*.jsonl"))):
+        experiments = [json.loads(line) | {"sources": None} for line in path.read_text().splitlines()]
+        (corpus / f"experiment_log/seed{i}").write_text("\n".join(map(json.dumps, experiments[:2])))
+    (corpus / "cache_file/whole").write_bytes(bytes(2))
     for i, dtype in enumerate(["?", "u1", ">i2", "<f4", ">f8"]):
         array = np.arange(6).reshape(2, 3).astype(dtype, order="CF"[i % 2])
         np.save(corpus / f"tensor_file/seed{i}.npy", array)
