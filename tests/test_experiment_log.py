@@ -128,7 +128,15 @@ def test_reports(log):
     assert titles.count("1: a <first> | try & more") == 3 and titles.count("2: ") == 1
 
 
-@pytest.mark.parametrize("text", ["notes\n", '{"version": 2, "id": 1}\n', '{"version": 1, "id": 1, "na'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "notes\n",
+        '{"version": 2, "id": 1}\n',
+        '{"version": 1, "id": 1, "na',
+        '{"version": 1, "id": 1, "cases": [{"median_us": null}]}\n',
+    ],
+)
 def test_a_damaged_log_is_left_alone(write_tile, text):
     log = Log(write_tile)
     log.path.write_text(text)

@@ -10,7 +10,7 @@ import traceback
 
 import numpy as np
 import pytest
-from harness import ROOT, target_options
+from harness import BUILD, ROOT, target_options
 
 import tilecc
 
@@ -44,6 +44,26 @@ def mark(x: inout[u8[N]], places: i64[P]):
 
 def product(a: f32[M, K], b: f32[K, N]) -> f32[M, N]:
     return a @ b + sum(a, axis=1, keepdims=True)
+"""
+
+WHOLE = """
+def linear(x: T[M, K], w: T[N, K]) -> f32[M, N]:
+    return x @ w.T
+
+def outer(x: T[M, K], w: T[N, K]) -> T[M, N]:
+    return x @ w.T
+
+def centred(x: T[M, N]) -> T[M, N]:
+    return x - max(x, axis=1, keepdims=True)
+
+def running(x: T[M, N]) -> T[M, N]:
+    return cumsum(x, axis=1)
+
+def transposed(x: T[M, N]) -> T[N, M]:
+    return x.T
+
+def columns(x: T[M, N]) -> f32[N]:
+    return sum(x, axis=0)
 """
 
 
@@ -140,6 +160,27 @@ def test_small_views_with_huge_strides(huge_zeros, strides):
     )
 
 
+@pytest.mark.parametrize("rows", [2**19 + 8, 2**20 + 8])
+def test_the_fast_paths_of_a_gpu_past_32_bits(rows):
+    """Every element is read or written, so this is too much for a CPU's tests."""
+    target_options("cuda")
+    torch, ops = pytest.importorskip("torch"), tilecc.compile(WHOLE)
+    x, w = (
+        torch.empty((length, 4096), dtype=torch.bfloat16, device="cuda").random_(-2, 3)
+        for length in (rows, 128)
+    )
+    ends = torch.tensor([0, 2**19 - 1, 2**19, rows - 9, rows - 8, rows - 1], device="cuda")
+    some = x[ends].double()
+    assert torch.equal(ops.linear(x, w)[ends].double(), some @ w.double().T)
+    assert torch.equal(
+        ops.outer(x[:, :64], x[:4096, :64])[ends], (some[:, :64] @ x[:4096, :64].double().T).to(x.dtype)
+    )
+    assert torch.equal(ops.centred(x)[ends].double(), some - some.amax(1, keepdim=True))
+    assert torch.equal(ops.running(x)[ends], some.cumsum(1).to(x.dtype))
+    assert torch.equal(ops.transposed(x)[:, ends].T.double(), some)
+    assert torch.equal(ops.columns(x), sum(part.sum(0, dtype=torch.float32) for part in x.split(2**16)))
+
+
 def add_one_is_right(kernel, length=1 << 20):
     return np.array_equal(kernel(np.arange(length, dtype=np.float32)), np.arange(length) + 1)
 
@@ -225,3 +266,22 @@ def test_an_invalid_hint_is_a_status(hint):
     with pytest.raises(tilecc.CompileError, match=hint.partition("=")[0]):
         module.hinted(np.ones(4, np.float32))
     assert add_one_is_right(module.add_one)
+
+
+def test_a_real_gpu_refuses_and_goes_on():
+    """tests/unit/driver_errors_test.c fails every call of a simulated driver in turn."""
+    target_options("cuda")
+    torch, library = pytest.importorskip("torch"), ctypes.CDLL(str(BUILD / "lib/libtile.so"))
+    x = torch.arange(1000.0, device="cuda")
+    with pytest.raises(tilecc.DeviceError):
+        tilecc.compile(
+            ADD_ONE, target="sm_120" if torch.cuda.get_device_capability() < (12, 0) else "sm_90a"
+        ).add_one(x)
+    library.tile_memory_allocate.restype, library.tile_status_message.restype = (
+        ctypes.c_void_p,
+        ctypes.c_char_p,
+    )
+    first_gpu, memory = ctypes.c_int64(2), ctypes.c_void_p()
+    status = library.tile_memory_allocate(first_gpu, ctypes.c_size_t(2**50), ctypes.byref(memory))
+    assert b"out of memory" in library.tile_status_message(ctypes.c_void_p(status))
+    assert torch.equal(tilecc.compile(ADD_ONE).add_one(x), x + 1)

@@ -164,6 +164,13 @@ def test_a_tuning_serves_its_size_class_in_any_order(revealing, lengths):
     assert [shown(kernel, n) for n in lengths] == [2 if 65 <= n <= 128 else 1 for n in lengths]
 
 
+@pytest.mark.parametrize("ending", ["\r\n", "\r", "  \n \n"])
+def test_a_file_that_an_editor_saved(revealing, ending):
+    path = revealing.with_suffix(".tuning")
+    path.write_bytes(path.read_text().replace("\n", ending).encode("utf-8-sig"))
+    assert shown(tile.load(revealing).reveal, 100) == 2
+
+
 def test_the_cache_follows_the_file(revealing):
     assert shown(tile.load(revealing).reveal, 100) == 2
     revealing.with_suffix(".tuning").unlink()

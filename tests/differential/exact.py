@@ -329,13 +329,16 @@ class Exact(Reads):
         multiplies = p.favours_products or p.chance(0.6)
         dimension = p.dimension(4 * (p.room_for_terms(axes) if multiplies else p.room(axes)))
         terms = p.dimensions[dimension] + 16
-        size = p.pick([None, None, None, 32, 64, 128] if p.is_dense else [None, None, None, 16, 32, 64, 24, 5])
+        size = p.pick(
+            [None, None, None, 32, 64, 128] if p.is_dense else [None, None, None, 16, 32, 64, 24, 5]
+        )
         start = self.bounded(dtype, axes, 0, 100) if not axes or p.chance(0.2) else None
         total = p.bind(
             start or Expression(f"zeros({shape_text(axes)}, {dtype})", 0), dtype, axes, shared=False
         )
         limit = p.pick(
-            [dimension] * (20 if p.is_dense else 4) + [f"{dimension} - 1", f"1, {dimension}", f"min({self.uniform()}, {dimension})"]
+            [dimension] * (20 if p.is_dense else 4)
+            + [f"{dimension} - 1", f"1, {dimension}", f"min({self.uniform()}, {dimension})"]
         )
         name = p.fresh("k")
         with p.block(f"for {name} in tiles({limit}{f', size={size}' if size else ''}):"):

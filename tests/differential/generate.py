@@ -78,7 +78,9 @@ class Generator:
         name, length = p.fresh("m"), p.dimensions[dimension]
         forms = {"picked": 5, "sized": 3, "multiple": 0.5, "rows": 1.5, "blocks": 1.5, "whole": 2}
         form = p.weighted(forms | {"picked": 25, "sized": 10} if p.is_dense else forms)
-        size = p.pick([16, 64, 64, 128, 128, 192] if p.is_dense else [1, 3, 4, 8, 16, 16, 24, 32, 64, 64, 128])
+        size = p.pick(
+            [16, 64, 64, 128, 128, 192] if p.is_dense else [1, 3, 4, 8, 16, 16, 24, 32, 64, 64, 128]
+        )
         if form == "whole":
             return None, None, p.whole(dimension)
         if (form == "rows" and length <= 130 and not p.is_dense) or (p.is_dense and is_batch):
@@ -101,7 +103,11 @@ class Generator:
         looped = [part for part in parts if part[0]]
         inner = [looped.pop()] if len(looped) > 1 and p.chance(0.2) else []
         names, ranges = zip(*[part[:2] for part in looped] or [(p.fresh("g"), "1")], strict=True)
-        hints = "".join(f", {hint}={p.pick(values)}" for hint, values in HINTS.items() if p.chance(0.15 if p.is_dense else 0.08))
+        hints = "".join(
+            f", {hint}={p.pick(values)}"
+            for hint, values in HINTS.items()
+            if p.chance(0.15 if p.is_dense else 0.08)
+        )
         rows = 1
         for dimension, part in zip(dimensions, parts, strict=True):
             rows *= 1 if isinstance(part[2], Axis) else max(p.dimensions[dimension], 1)
@@ -179,7 +185,9 @@ class Generator:
             is_last = stage == stages - 1
             is_smooth = self.is_smooth and is_last
             is_grid = p.chance({"grid": 1, "formula": 0, "mixed": 0.5, "layer": 0.7}[self.kind])
-            dtype = p.pick(["f32", "f32", "bf16", "bf16", "f16", "i32"]) if p.is_dense else self.exact.some_type()
+            dtype = (
+                p.pick(["f32", "f32", "bf16", "bf16", "f16", "i32"]) if p.is_dense else self.exact.some_type()
+            )
             made = (self.grid if is_grid else self.formula)("f32" if is_smooth else dtype, is_smooth)
             if made.axes and (made.dtype not in FLOATS or made.bound < 2**23):
                 p.tensors.append(made)

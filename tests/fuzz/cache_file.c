@@ -1,6 +1,7 @@
 // Whatever bytes stand in a cache file, a lookup gives the plan that was stored, or misses.
 //
-// An input is a change to the real file: its first two bytes are XORed with the size, and the rest with the contents.
+// An input is a change to the real file: its first two bytes are XORed with the size, and the rest with the
+// contents.
 #include "libtile/cache.h"
 #include "support/files.h"
 

@@ -1,4 +1,5 @@
-// Any bytes, taken as an experiment log, give experiments or an error. Experiments can be judged and reported.
+// Any bytes, taken as an experiment log, give experiments or an error. Experiments can be judged and
+// reported.
 #include "tilecc/log/log.h"
 
 #include <stdlib.h>

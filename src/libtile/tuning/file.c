@@ -65,9 +65,14 @@ static const char *parse_line(Context *context, char *line, Tuning *tuning) {
     return NULL;
 }
 
+// People edit these files, so any line ending will do, and so will spaces before it.
 static char *next_line(char **text) {
-    char *line = strsep(text, "\n");
-    if (line) line[strcspn(line, "\r")] = '\0';
+    char *line = *text;
+    if (!line) return NULL;
+    char *end = line + strcspn(line, "\r\n");
+    *text = *end ? end + 1 + (strncmp(end, "\r\n", 2) == 0) : NULL;
+    while (end > line && end[-1] == ' ') end--;
+    *end = '\0';
     return line;
 }
 
@@ -99,7 +104,7 @@ static const char *read_text(Context *context, const char *path, const char **te
     int error = path ? file_read(path, LARGEST_FILE, &data, &size) : ENOENT;
     if (error) return error == ENOENT ? NULL : strerror(error);
     context_defer(context, free, data);
-    *text = data;
+    *text = data + (strncmp(data, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
     return strlen(data) == size ? NULL : "it is not text";
 }
 

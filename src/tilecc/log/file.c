@@ -27,6 +27,14 @@ cJSON *array_in(const cJSON *object, const char *key) {
 
 static void delete_json(void *json) { cJSON_Delete(json); }
 
+static bool is_timed(const cJSON *experiment) {
+    const cJSON *each;
+    cJSON_ArrayForEach(each, array_in(experiment, "cases")) if (!cJSON_IsNumber(
+                                                                    cJSON_GetObjectItemCaseSensitive(
+                                                                        each, "median_us"))) return false;
+    return true;
+}
+
 static cJSON *read_experiments(Context *context, const char *path, bool must_exist) {
     cJSON *experiments = cJSON_CreateArray();
     context_defer(context, delete_json, experiments);
@@ -48,7 +56,7 @@ static cJSON *read_experiments(Context *context, const char *path, bool must_exi
                 context, NO_LOCATION,
                 "line %d of '%s' has version %g, and this release reads only version %d: use a later release",
                 number, path, version, LOG_VERSION);
-        if (!version || id < 1 || id >= INT32_MAX)
+        if (!version || id < 1 || id >= INT32_MAX || !is_timed(experiment))
             report_fatal(context, NO_LOCATION, "line %d of '%s' is not an experiment", number, path);
     }
     return experiments;
