@@ -92,3 +92,13 @@ def test_amx_products_natively_or_on_models(write_tile):
 @pytest.mark.skipif(has_flag("amx_tile"), reason="this CPU has AMX")
 def test_code_for_a_missing_feature_is_refused(write_tile):
     assert "which this CPU lacks" in tilecc("test", write_tile(AMX_PROGRAM), "-t", "amx", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("kernel", "size", "is_held"),
+    [("sparse_rows", "N=96", True), ("sparse_rows", "N=4096", False), ("lanes_that_mix", "N=40", False)],
+)
+def test_a_loop_over_a_short_row_keeps_it_in_registers(kernel, size, is_held):
+    path = ROOT / "tests/values/held_loops.tile"
+    schedule = tilecc(path, "-k", kernel, "-D", size, "-t", "avx512", "--emit", "schedule").stdout
+    assert ("in registers, 6 vectors" in schedule) == is_held

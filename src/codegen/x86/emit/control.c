@@ -5,7 +5,7 @@
 
 static void emit_block(Generator *g, Block *block);
 
-static void enter_domain(Generator *g, Domain *domain, Reg trip) {
+void enter_domain(Generator *g, Domain *domain, Reg trip) {
     Emitter *e = g->e;
     Reg stride = domain->step ? sym_reg(g, domain->step) : emit_i64(e, domain->size);
     Reg position = emit_add(e, sym_reg(g, domain->low), emit_mul(e, trip, stride));
@@ -53,6 +53,10 @@ static void emit_ir_loop(Generator *g, Op *op) {
     Op *yield = block_yield(op_body(op));
     Reg *carried = NEW_ARRAY(g->func->context, Reg, op->result_count);
     int count = step_of(g->schedule, op)->skips_start ? 0 : pass_values(g, op, op, carried);
+    if (step_of(g->schedule, op)->held.is_held) {
+        emit_held_loop(g, op);
+        return;
+    }
     Loop *loop =
         domain ? emit_for(e, emit_i64(e, 0), sym_reg(g, domain_trips(domain)), emit_i64(e, 1), count, carried)
                : emit_loop(e, count, carried);

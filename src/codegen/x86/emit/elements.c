@@ -152,8 +152,8 @@ Reg element(Generator *g, Value *value, const Point *point) {
     Point own = own_point(g, value, point);
     Reg reg = g->table_key && plan_of(g->schedule, value)->has_nibbles ? NULL : recall(g, value, &own);
     if (reg) return reg;
-    Buffer *buffer = buffer_of(g, value);
-    if (is_computed_here(g, value)) {
+    Buffer *buffer = g->held && value_is_inside(value, g->held) ? NULL : buffer_of(g, value);
+    if (!buffer || is_computed_here(g, value)) {
         reg = compute_element(g, value->op, &own);
         if (buffer && !plan_of(g->schedule, value)->is_transient) write_buffer(g, buffer, &own, reg);
     } else {

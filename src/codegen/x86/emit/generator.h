@@ -39,6 +39,7 @@ typedef struct Generator {
     Map regs; // of scalars and tensors by Value, of launch values by Atom, and of trips by Domain
     VEC(KnownElement) known; // cut back as each loop ends
     Op *root;
+    Op *held; // the loop being emitted, if its tiles are in registers
     Follower follower;
     Value *table_key; // while a lookup's table is computed, the tile that stands for 0 to 15
 } Generator;
@@ -153,7 +154,11 @@ void emit_atomic(Generator *g, Op *atomic);
 void emit_print(Generator *g, Op *print);
 void emit_assert(Generator *g, Op *assertion);
 
+// held_loops.c
+void emit_held_loop(Generator *g, Op *loop); // from its results' buffers, and back into them
+
 // control.c
 Reg is_first_round(Generator *g, OpList loops);
 Reg is_last_round(Generator *g, OpList loops);
+void enter_domain(Generator *g, Domain *domain, Reg trip);
 void emit_kernel(Generator *g);

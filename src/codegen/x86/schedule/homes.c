@@ -25,10 +25,12 @@ static int map_cost(const Op *op) {
     return fn <= FN_POW || (fn >= FN_SQRT && fn <= FN_ATAN2) ? 10 : 1;
 }
 
+int own_cost(const Op *op) { return op->code == OP_MAP ? map_cost(op) : is_access(op); }
+
 void measure_tile(Schedule *schedule, Value *value) {
     Op *op = value->op;
     Plan *plan = plan_of(schedule, value);
-    int cost = op->code == OP_MAP ? map_cost(op) : is_access(op);
+    int cost = own_cost(op);
     plan->has_access = is_access(op);
     plan->has_nibbles = op->code == OP_LOAD && dtype_bits(value->dtype) == 4;
     for (int i = is_access(op); i < (is_access(op) ? ACCESS_FIRST_INDEX : op->operand_count); i++) {

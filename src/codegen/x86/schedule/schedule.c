@@ -14,6 +14,7 @@ Schedule *schedule_grid(Func *func, Op *grid) {
     choose_homes(schedule);
     choose_axes(schedule, op_body(grid));
     share_loops(schedule);
+    hold_loops(schedule, op_body(grid));
     place_buffers(schedule);
     plan_accumulators(schedule);
     plan_traffic(schedule);
@@ -128,6 +129,8 @@ void print_schedule(Text *text, Schedule *schedule) {
         else if (step->followers.count)
             text_printf(text, "vectors along axis %d, in one loop of %d stores\n", step->axis,
                         step->followers.count + 1);
+        else if (step->held.is_held)
+            text_printf(text, "in registers, %d vectors along axis %d at a time\n", step->unroll, step->axis);
         else
             text_printf(text, "vectors along axis %d, %d at a time\n", step->axis, step->unroll);
     }

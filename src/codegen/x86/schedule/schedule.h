@@ -103,6 +103,13 @@ typedef struct Accumulation {
     Op *store; // of each block in the last round, or NULL
 } Accumulation;
 
+// A loop whose tiles stay in registers.
+typedef struct HeldLoop {
+    bool is_held;
+    int vectors;    // in its one row, if that is known
+    OpList fetched; // loads for a later trip, which are only prefetched
+} HeldLoop;
+
 // How one root runs.
 typedef struct Step {
     int axis;      // of its vectors; NO_AXIS for scalar code
@@ -123,6 +130,7 @@ typedef struct Step {
     Accumulation accumulation;
     bool is_thin; // a product that runs only when it has few rows
     Product product;
+    HeldLoop held;
     Sym *offset; // in scratch, of a private tensor or a print record
     int time;
 } Step;
@@ -194,6 +202,7 @@ void assume_ranges(Func *func, Op *grid);
 Op *rows_in_place(Schedule *schedule, Value *value, int *axis);
 
 // homes.c: which tiles are stored.
+int own_cost(const Op *op); // of one that can be inline, for one vector
 void measure_tile(Schedule *schedule, Value *value);
 void choose_homes(Schedule *schedule);
 bool can_be_inline(const Op *op);
@@ -220,6 +229,9 @@ void plan_inline(Schedule *schedule, Value *value);
 void make_good(Schedule *schedule, Op *reader, Value **operand, int axis);
 Builder builder_near(Schedule *schedule, Value *value, Op *reader);
 Value *insert_copy(Schedule *schedule, Op *reader, Value *value, int inner);
+
+// held_loops.c
+void hold_loops(Schedule *schedule, Block *block);
 
 // lookups.c
 enum { LOOKUP_KEYS = 16, LOOKUP_SELECTORS = 256, LOOKUP_LANES = 32 };

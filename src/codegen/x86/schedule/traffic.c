@@ -182,7 +182,8 @@ static bool is_computed(Atom *leaf, void *grid) {
 }
 
 static bool is_pass(Schedule *schedule, Op *op) {
-    return is_root(schedule, op) && op->code != OP_DOT && step_of(schedule, op)->axis != NO_AXIS;
+    return is_root(schedule, op) && op->code != OP_DOT && op->code != OP_LOOP &&
+           step_of(schedule, op)->axis != NO_AXIS;
 }
 
 static Op *busiest_pass(Schedule *schedule, Op *access, int *count) {

@@ -1,0 +1,115 @@
+// Runs a loop with its tiles in registers, a block of vectors at a time: see schedule/held_loops.c. Every
+// tile that is made inside it is inline, and those that it carries are known elements.
+#include "codegen/x86/emit/generator.h"
+
+typedef struct VectorBlock {
+    int count;
+    Point *points;
+} VectorBlock;
+
+static void bind_tiles(Generator *g, const VectorBlock *block, int count, Value *const *tiles,
+                       const Reg *regs) {
+    for (int i = 0; i < count; i++)
+        for (int slot = 0; slot < block->count; slot++)
+            PUSH(g->func->context, g->known,
+                 (KnownElement){tiles[i], own_point(g, tiles[i], &block->points[slot]), *regs++});
+}
+
+static Reg *evaluate_tiles(Generator *g, const VectorBlock *block, int count, Value *const *tiles) {
+    Reg *regs = NEW_ARRAY(g->func->context, Reg, count * block->count);
+    for (int slot = 0; slot < block->count; slot++) {
+        const Point *point = &block->points[slot];
+        if (slot)
+            g->follower = (Follower){point->at[point->axis], block->points->at[point->axis],
+                                     (int64_t)slot * point->lanes};
+        for (int i = 0; i < count; i++) regs[i * block->count + slot] = element_vector(g, tiles[i], point);
+    }
+    g->follower = (Follower){0};
+    return regs;
+}
+
+static void fetch_rows(Generator *g, Op *loop, const VectorBlock *block) {
+    FOR_EACH(load, step_of(g->schedule, loop)->held.fetched) {
+        DType dtype = op_result(*load)->dtype;
+        Point first = scalar_point(block->points);
+        Place place = locate(g, *load, &first);
+        Reg address = place_address(g, &place, dtype);
+        int bytes = block->count * block->points->lanes * dtype_bits(dtype) / 8;
+        for (int byte = 0; byte < bytes; byte += CACHE_LINE)
+            emit_prefetch(g, emit_offset_int(g->e, address, byte), false);
+    }
+}
+
+// `regs` has the first values, and is left with the last.
+static void run_loop(Generator *g, Op *loop, const VectorBlock *block, Reg *regs) {
+    Emitter *e = g->e;
+    Domain *domain = loop->loop.domains[0];
+    int known = g->known.count, count = loop->result_count * block->count;
+    Loop *trips = emit_for(e, emit_i64(e, 0), sym_reg(g, domain_trips(domain)), emit_i64(e, 1), count, regs);
+    enter_domain(g, domain, loop_index(trips));
+    bind_tiles(g, block, loop->result_count, op_body(loop)->arguments, regs);
+    Point scalar = origin(g, NO_AXIS);
+    FOR_EACH_OP(op, op_body(loop)) {
+        if (op->code == OP_LOOP) {
+            Reg *inner = evaluate_tiles(g, block, op->result_count, op->operands);
+            run_loop(g, op, block, inner);
+            bind_tiles(g, block, op->result_count, op->results, inner);
+        } else if (op->result_count && !is_tile(op_result(op))) {
+            set_reg(g, op_result(op), compute_element(g, op, &scalar));
+        }
+    }
+    fetch_rows(g, loop, block);
+    const Reg *next = evaluate_tiles(g, block, loop->result_count, block_yield(op_body(loop))->operands);
+    for (int i = 0; i < count; i++) regs[i] = next[i];
+    emit_end_loop(e, trips, regs);
+    g->known.count = known;
+}
+
+// The last vector stops at `end`, unless that is NULL.
+static void run_block(Generator *g, Op *loop, Point point, Reg start, int count, Reg end) {
+    VectorBlock block = {count, NEW_ARRAY(g->func->context, Point, count)};
+    for (int slot = 0; slot < count; slot++) {
+        point.at[point.axis] = emit_add_int(g->e, start, (int64_t)slot * point.lanes);
+        if (end && slot == count - 1)
+            point.mask = lanes_below(g, emit_sub(g->e, end, point.at[point.axis]), point.lanes);
+        block.points[slot] = point;
+    }
+    int known = g->known.count;
+    Reg *regs = evaluate_tiles(g, &block, loop->result_count, loop->results);
+    run_loop(g, loop, &block, regs);
+    for (int i = 0; i < loop->result_count * count; i++)
+        write_buffer(g, buffer_of(g, loop->results[i / count]), &block.points[i % count], regs[i]);
+    g->known.count = known;
+}
+
+static void run_blocks(Generator *g, Op *loop, const Point *point, Reg low, Reg high, int count, Reg end) {
+    Loop *blocks = emit_for(g->e, low, high, emit_i64(g->e, (int64_t)count * point->lanes), 0, NULL);
+    run_block(g, loop, *point, loop_index(blocks), count, end);
+    emit_end_loop(g->e, blocks, NULL);
+}
+
+void emit_held_loop(Generator *g, Op *loop) {
+    Emitter *e = g->e;
+    const Step *step = step_of(g->schedule, loop);
+    const Shape *shape = &op_result(loop)->shape;
+    Point point = origin(g, step->axis);
+    g->known.count = 0;
+    g->held = loop;
+    Nest nest = open_loops(g, shape, axes_but(step->axis), &point, 0, NULL);
+    Sym *length = shape->lengths[step->axis];
+    Reg end = emit_length(g, length), edge = prove_multiple(length, point.lanes) ? NULL : end;
+    for (int first = 0; first < step->held.vectors; first += step->unroll) {
+        int count = (int)min_i64(step->unroll, step->held.vectors - first);
+        run_block(g, loop, point, emit_i64(e, (int64_t)first * point.lanes), count,
+                  first + count == step->held.vectors ? edge : NULL);
+    }
+    if (!step->held.vectors) {
+        int64_t width = (int64_t)step->unroll * point.lanes;
+        Reg whole = sym_capacity(length) < width ? emit_i64(e, 0) : emit_and_int(e, end, -width);
+        if (sym_capacity(length) >= width)
+            run_blocks(g, loop, &point, emit_i64(e, 0), whole, step->unroll, NULL);
+        if (!prove_multiple(length, width)) run_blocks(g, loop, &point, whole, end, 1, edge);
+    }
+    close_loops(g, &nest, NULL);
+    g->held = NULL;
+}
