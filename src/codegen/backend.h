@@ -90,6 +90,7 @@ typedef struct Backend {
     SizePicker pick_sizes;
     // Stops after `stage`. It may rewrite what is inside the grids.
     Program *(*compile)(Func *func, Stage stage);
+    void (*prepare)(Func *func); // optional: see lower_program
 } Backend;
 
 extern const Backend x86_backend, nvidia_backend, amd_backend;

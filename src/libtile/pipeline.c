@@ -19,7 +19,9 @@ void tile_tool_tile(Func *func) {
     tile_program(func);
 }
 
-void tile_tool_lower(Func *func) { lower_program(func, backend_of(func)->pick_sizes); }
+void tile_tool_lower(Func *func) {
+    lower_program(func, backend_of(func)->prepare, backend_of(func)->pick_sizes);
+}
 
 Program *tile_tool_generate(Func *func, Stage stage) { return backend_of(func)->compile(func, stage); }
 

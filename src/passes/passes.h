@@ -20,5 +20,6 @@ typedef void (*SizePicker)(Func *func, Op *grid);
 // prints as Tile source.
 void tile_program(Func *func);
 
-// Takes the result of tile_program to lowered form.
-void lower_program(Func *func, SizePicker pick_sizes);
+// Takes the result of tile_program to lowered form. `prepare`, if given, may rewrite it before any size is
+// picked.
+void lower_program(Func *func, void (*prepare)(Func *), SizePicker pick_sizes);

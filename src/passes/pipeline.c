@@ -28,11 +28,15 @@ void tile_program(Func *func) {
     RUN(simplify);
 }
 
-void lower_program(Func *func, SizePicker pick_sizes) {
+void lower_program(Func *func, void (*prepare)(Func *), SizePicker pick_sizes) {
     RUN(lower_reshapes);
     RUN(reduce_picks);
     RUN(lower_orderings);
     RUN(simplify);
+    if (prepare) {
+        RUN(prepare);
+        RUN(simplify);
+    }
     list_picked_domains(func);
     OpList grids = collect_grids(func);
     FOR_EACH(grid, grids) (func->options->size_seed ? pick_seeded_sizes : pick_sizes)(func, *grid);

@@ -56,7 +56,7 @@ static Func *compile(const Job *job, const Trial *trial, const Bindings *argumen
         }
     }
     tile_program(func);
-    lower_program(func, NULL);
+    lower_program(func, NULL, NULL);
     if (job->prints_ir) {
         Text text = {.context = trial->context};
         print_func(&text, func, NULL);

@@ -111,4 +111,4 @@ static Program *compile(Func *func, Stage stage) {
     return program;
 }
 
-const Backend amd_backend = {pick_sizes, compile};
+const Backend amd_backend = {.pick_sizes = pick_sizes, .compile = compile};

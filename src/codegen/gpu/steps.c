@@ -88,15 +88,25 @@ Value *build_buffer(Builder *b, DType dtype, int rank, const int *extents, int i
     return tensor;
 }
 
+Value *build_dense_buffer(Builder *b, DType dtype, int bits, const int *extents, int inner_axis,
+                          int swizzle) {
+    Value *tensor = build_buffer(b, dtype, 2, extents, inner_axis, swizzle);
+    tensor->strides[!inner_axis] = tensor->shape.lengths[inner_axis];
+    buffer_of(tensor)->bytes = (int64_t)extents[0] * extents[1] * bits / 8;
+    buffer_of(tensor)->is_packed = bits < 8;
+    return tensor;
+}
+
 int element_bits(const Value *tensor) {
-    return buffer_of(tensor) ? 8 * dtype_bytes(tensor->dtype) : dtype_bits(tensor->dtype);
+    return buffer_of(tensor) && !buffer_of(tensor)->is_packed ? 8 * dtype_bytes(tensor->dtype)
+                                                              : dtype_bits(tensor->dtype);
 }
 
 Sym *element_offset(Func *func, Value *tensor, Sym *const *indices) {
     const Buffer *buffer = buffer_of(tensor);
     if (buffer && buffer->swizzle) {
         Sym *inner = indices[buffer->inner_axis], *outer = indices[1 - buffer->inner_axis];
-        Sym *width = sym_int(func, buffer->swizzle / dtype_bytes(tensor->dtype));
+        Sym *width = sym_int(func, 8 * buffer->swizzle / element_bits(tensor));
         Sym *row = sym_add(
             sym_mul(sym_floor_div(inner, width), tensor->shape.lengths[1 - buffer->inner_axis]), outer);
         return sym_add(sym_mul(row, width), sym_mod(inner, width));

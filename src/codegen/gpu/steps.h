@@ -28,7 +28,7 @@ static inline Op *defined_by_step(const Value *value, const Step *step) {
 Op *build_step(Builder *b, const Step *step, const void *data, int operand_count, Value *const *operands);
 void step_set_syms(Func *func, Op *op, int count, Sym *const *syms);
 
-// Memory that a block owns. Every element takes at least a byte.
+// Memory that a block owns. Unless it is packed, every element takes at least a byte.
 typedef struct Buffer {
     int64_t bytes, offset; // shared memory only
     int alignment;
@@ -37,6 +37,7 @@ typedef struct Buffer {
     // A matrix for tensor cores: panels that are `swizzle` bytes wide along `inner_axis`, one after another.
     // In each, the 16-byte pieces of a row are permuted by the row's number.
     int swizzle, inner_axis;
+    bool is_packed;    // with 4-bit elements two to a byte
     bool read_async;   // by a unit that needs a proxy fence after ordinary writes
     bool is_meeting;   // of a fold
     int64_t mailbox;   // above 0: where in it a cluster's one meeting counts what has arrived
@@ -48,6 +49,8 @@ typedef struct Buffer {
 extern const Step step_buffer;
 Buffer *buffer_of(const Value *tensor); // NULL for memory from outside the grid
 Value *build_buffer(Builder *b, DType dtype, int rank, const int *extents, int inner_axis, int swizzle);
+// A matrix with no padding between its rows, and elements of `bits`.
+Value *build_dense_buffer(Builder *b, DType dtype, int bits, const int *extents, int inner_axis, int swizzle);
 int element_bits(const Value *tensor);
 Sym *element_offset(Func *func, Value *tensor, Sym *const *indices); // in elements, before any swizzle
 
@@ -102,6 +105,7 @@ typedef struct Product {
     Factor factors[2];
     const Layout *result;
     const MatrixInstruction *instruction; // for step_matrix_product
+    bool is_chained;                      // its left factor comes from another product
     bool adds_apart;                      // its accumulator is too narrow to take the addend
 } Product;
 

@@ -39,6 +39,10 @@ typedef struct Vendor {
     // want, or 0. The second fills `product` and says whether it serves.
     int (*group_warps)(Schedule *s, OpList dots);
     bool (*plan_group_product)(Schedule *s, Op *dot, Product *product);
+    // Optional: the rows of such a product's instruction, or 0 if there is none for these types.
+    int (*group_rows)(Func *func, DType left, DType right);
+    // Optional: gives parts of the grid's inner loop to several blocks.
+    void (*split_inner_loop)(Schedule *s);
     // Optional: rewrites arithmetic into forms that only the vendor's own hooks emit.
     void (*narrow_arithmetic)(Schedule *s);
     // Optional: replaces factors that are plain loads with buffers that are filled ahead of their use.

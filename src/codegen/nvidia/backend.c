@@ -47,8 +47,8 @@ static void begin_kernel(Generator *g) {
         emit_add_attribute(g->e, "nvvm.minctasm", context_format(g->context, "%d", blocks));
     if (s->cluster > 1)
         emit_add_attribute(g->e, "nvvm.cluster_dim", context_format(g->context, "%d,1,1", s->cluster));
+    if (is_spread(s) || s->walk.parts) open_mailboxes(g);
     initialise_rings(g);
-    if (is_spread(s)) open_mailboxes(g);
 }
 
 static void begin_role(Generator *g) {
@@ -104,11 +104,13 @@ static const Vendor nvidia = {
     .product_model = product_model,
     .group_warps = choose_warpgroups,
     .plan_group_product = plan_group_product,
+    .group_rows = group_rows,
+    .split_inner_loop = split_inner_loop,
     .prefetch_factors = prefetch_factors,
     .split_roles = split_off_producer,
     .refine = refine,
     .review = check_turns,
-    .claim_shared = claim_rings,
+    .claim_shared = claim_shared,
     .thread_index = thread_index,
     .block_index = block_index,
     .begin_kernel = begin_kernel,
@@ -131,4 +133,9 @@ static const Vendor nvidia = {
 static void pick_sizes(Func *func, Op *grid) { gpu_pick_sizes(&nvidia, func, grid); }
 static Program *compile(Func *func, Stage stage) { return gpu_compile(&nvidia, func, stage); }
 
-const Backend nvidia_backend = {pick_sizes, compile};
+static void prepare(Func *func) {
+    pack_factors(&nvidia, func);
+    orient_products(&nvidia, func);
+}
+
+const Backend nvidia_backend = {pick_sizes, compile, prepare};

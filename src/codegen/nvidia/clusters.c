@@ -23,6 +23,11 @@ void cluster_barrier(Generator *g) {
     emit_ptx(g, "barrier.cluster.arrive;\nbarrier.cluster.wait;", "", 0, NULL);
 }
 
+static void open_mailbox(Generator *g, int64_t offset) {
+    emit_ptx(g, "mbarrier.init.shared.b64 [$0], 1;", "r",
+             REGS(shared_address(g, emit_offset_int(g->e, g->shared, offset))));
+}
+
 void open_mailboxes(Generator *g) {
     Emitter *e = g->e;
     OpList ops = collect_ops(g->func, op_body(g->s->grid));
@@ -30,14 +35,13 @@ void open_mailboxes(Generator *g) {
     FOR_EACH(op, ops) {
         const Buffer *buffer = is_step(*op, &step_buffer) ? buffer_of(op_result(*op)) : NULL;
         if (buffer && buffer->mailbox && !buffer->in_scratch)
-            emit_ptx(
-                g, "mbarrier.init.shared.b64 [$0], 1;", "r",
-                REGS(shared_address(g, emit_offset_int(e, g->shared, buffer->offset + buffer->mailbox))));
+            open_mailbox(g, buffer->offset + buffer->mailbox);
     }
+    FOR_EACH(meeting, pipeline_of(g->s)->meetings) open_mailbox(g, (*meeting)->mailbox);
     emit_ptx(g, "fence.mbarrier_init.release.cluster;", "", 0, NULL);
     emit_end_if(e, branch, NULL);
-    // A block's shared memory may be written only once the block has started.
-    cluster_rendezvous(g);
+    // A block's shared memory may be written only once the block has started. A meeting waits for itself.
+    if (is_spread(g->s)) cluster_rendezvous(g);
 }
 
 void store_in_block(Generator *g, Reg value, Reg pointer, Reg mailbox, int rank) {

@@ -47,17 +47,19 @@ static bool adds_no_wave(Schedule *s, int paired) {
 // them instead.
 static bool is_bound_by_copies(Schedule *s, OpList ops) {
     FOR_EACH(op, ops)
-        if (has_product(*op) && product_of(*op)->factors[0].in_registers) return false;
+        if (has_product(*op) && product_of(*op)->is_chained) return false;
     FOR_EACH(op, ops)
         if (has_product(*op) && product_of(*op)->adds_apart) return true;
     FOR_EACH(transfer, pipeline_of(s)->transfers)
-        if ((*transfer)->map && !has_rows_of(access_source((*transfer)->source), LINE_BYTES)) return true;
+        if ((*transfer)->map && !(*transfer)->is_box &&
+            !has_rows_of(access_source((*transfer)->source), LINE_BYTES))
+            return true;
     return false;
 }
 
 void share_between_blocks(Schedule *s, OpList ops) {
     Pipeline *pipeline = pipeline_of(s);
-    if (!pipeline->has_group_products || s->hints.cluster == 1 || !can_repeat(ops)) return;
+    if (!pipeline->has_group_products || s->hints.cluster == 1 || s->walk.parts || !can_repeat(ops)) return;
     if (s->hints.cluster < 2 && !is_bound_by_copies(s, ops)) return;
     int count = s->grid->loop.domain_count;
     Reach *reaches = NEW_ARRAY(s->context, Reach, count);

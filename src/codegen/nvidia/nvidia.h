@@ -6,7 +6,7 @@
 
 #include "codegen/gpu/emit/generator.h"
 
-enum { WARP = 32, WARPGROUP = 128, TAG_WARP = TAG_ITERATION + 1 };
+enum { WARP = 32, WARPGROUP = 128, SLOT_ALIGNMENT = 1024, TAG_WARP = TAG_ITERATION + 1 };
 
 static inline bool is_hopper(const Func *func) {
     return func->target->architecture == 90 && func->target->name[5] == 'a';
@@ -16,8 +16,8 @@ static inline bool is_hopper(const Func *func) {
 typedef struct Ring {
     int index;
     int stages, least_stages;
-    int64_t slot_bytes, tma_bytes;
-    bool has_async_copies, has_stores, read_by_threads, in_loop;
+    int64_t slot_bytes;
+    bool has_tma, has_async_copies, has_stores, read_by_threads, in_loop;
     bool is_shared;           // both blocks of a pair write its slots, so both must have released them
     int64_t offset, barriers; // in shared memory
     Reg counters;             // the role's own: see rings.c
@@ -30,10 +30,12 @@ typedef struct Slot {
     Ring *ring;
 } Slot;
 
-// A factor that the producer brings: a load that it copies, or arithmetic on loads that it computes.
+// What the producer brings: a load that it copies, or arithmetic on loads that it computes. It is a factor,
+// or an ingredient of one.
 typedef struct Transfer {
     Op *source;
-    bool is_computed;
+    bool is_computed; // or is a load that only threads can perform
+    bool is_box;      // around an ingredient, with the slot's shape
     Value *slot;
     const TensorMap *map;       // NULL for cp.async
     Sym *start[5];              // the box's coordinates, innermost first
@@ -44,11 +46,17 @@ typedef struct Transfer {
     Op *wait;
 } Transfer;
 
+// Where in shared memory the parts of a split sum arrive, and the barrier that counts them.
+typedef struct Meeting {
+    int64_t offset, mailbox;
+} Meeting;
+
 typedef struct Pipeline {
+    VEC(Meeting *) meetings;
     VEC(Ring *) rings;
     VEC(Transfer *) transfers;
     VEC(const TensorMap *) maps;
-    bool has_group_products, has_bulk_stores, takes_turns;
+    bool has_group_products, computes_factors, has_bulk_stores, takes_turns;
 } Pipeline;
 
 Pipeline *pipeline_of(Schedule *s);
@@ -63,9 +71,11 @@ Reach find_reach(Func *func, OpList ops, const Domain *unknown);
 bool is_barred_sym(Reach *reach, const Sym *a);
 bool has_barred_control(Reach *reach, const Op *op);
 bool is_under_barred_control(Reach *reach, const Op *op);
+bool can_produce(Reach *reach, const Op *source);
 
 // Steps whose data is a Ring. The producer acquires a slot, fills it and commits. The computing role waits
-// for it, and releases slots in the same order, if its operand is true.
+// for it, and releases slots in the same order, if its operand is true. The Sym of a wait or an acquire
+// is the bytes that the TMA brings.
 extern const Step step_acquire, step_commit, step_wait, step_release;
 extern const Step step_slot;          // () -> tensor, with a Slot: its part of the ring's current slot
 extern const Step step_tma_load;      // (slot), with a TensorMap and the box's coordinates
@@ -86,10 +96,15 @@ const MatrixInstruction *nvidia_matrix_instruction(Func *func, DType left, DType
 int choose_warpgroups(Schedule *s, OpList dots);
 bool plan_group_product(Schedule *s, Op *dot, Product *product);
 void narrow_products(Schedule *s);
+int group_rows(Func *func, DType left, DType right);
+void split_inner_loop(Schedule *s);
+void place_meetings(Schedule *s, int64_t start);
 void prefetch_factors(Schedule *s);
+void prefetch_ingredients(Schedule *s, Reach *reach, OpList ops, Op *product);
+Transfer *add_transfer(Schedule *s, Transfer *wanted); // NULL if the producer cannot bring it
 void share_between_blocks(Schedule *s, OpList ops);
 void split_off_producer(Schedule *s);
-bool claim_rings(Schedule *s, int64_t spare);
+bool claim_shared(Schedule *s, int64_t spare);
 void await_products(Schedule *s);
 void check_turns(Schedule *s);
 void store_by_tma(Schedule *s);

@@ -161,35 +161,120 @@ static bool widen_whole_words(Generator *g, DType to, int count, const Reg *in, 
     return true;
 }
 
+// One byte's two codes. Their bits move to the low end of each half's exponent, where they stand for their
+// values times a power of two, subnormals included, which one multiplication then takes out.
+static bool widen_byte_of_nibbles(Generator *g, DType to, int count, const Reg *in, Reg *out) {
+    Emitter *e = g->e;
+    Reg *bytes = new_registers(g, count), *factors = new_registers(g, count);
+    for (int i = 0; i < count; i++) {
+        int index = -1;
+        bytes[i] = word_of_piece(g, in[i], &index);
+        if (!bytes[i] || bytes[i]->type->bits != 8 || index != i % 2 || bytes[i] != bytes[i - index])
+            return false;
+    }
+    DType half = to == DT_F16 ? DT_F16 : DT_BF16;
+    int64_t shift = half == DT_F16 ? 9 : 6;
+    for (int i = 0; i < count; i += 2) {
+        Reg codes =
+            emit_and_int(e, emit_mul_int(e, emit_zext(e, bytes[i], type_int(e, 32)), 0x1001), 0x000F000F);
+        // In f16 the two copies of a code would overlap.
+        Reg spread = half == DT_F16 ? emit_or(e, emit_shl_int(e, codes, 12),
+                                              emit_shl_int(e, emit_and_int(e, codes, 0x00070007), shift))
+                                    : emit_mul_int(e, codes, (1 << 12) + (1 << shift));
+        Reg word = emit_and_int(e, spread, (int32_t)((0x8000 | 7 << shift) * 0x10001u));
+        unpack_words(g, half, 16, 2, &word, out + i);
+        factors[i] = factors[i + 1] =
+            emit_scalar(e, half, scalar_from_double(half, half == DT_F16 ? 0x1p14 : 0x1p126));
+    }
+    compute_pairs(g, FN_MUL, half, count, (Reg *[]){out, factors}, out);
+    if (to == DT_F32) widen_bf16(g, count, out, out);
+    return true;
+}
+
+// A power's code is a bf16's exponent, but 0 stands for a subnormal, and 255 for the NaN that inf * 0 gives.
+static void widen_powers(Generator *g, int count, const Reg *in, Reg *out) {
+    Emitter *e = g->e;
+    Map words = {0};
+    for (int i = 0; i < count; i++) {
+        Reg word = map_get(&words, in[i]), pair[2];
+        if (!word) {
+            word = emit_umax(e, emit_mul_int(e, emit_zext(e, in[i], type_int(e, 32)), 0x00800080),
+                             emit_i32(e, 0x00400040));
+            word = emit_asm(e, "fma.rn.bf16x2 $0, $1, $2, $1;", "=r,r,r", ASM_PURE, word->type,
+                            REGS(word, emit_i32(e, 0)));
+            map_put(g->context, &words, in[i], (void *)word);
+        }
+        unpack_words(g, DT_BF16, 16, 2, &word, pair);
+        out[i] = pair[i % 2];
+    }
+}
+
+// A byte's low seven bits go into the mantissa of a base, and its top bit picks what is taken off again.
+static void widen_byte_integers(Generator *g, DType from, DType half, int count, const Reg *in, Reg *out) {
+    Emitter *e = g->e;
+    Reg *taken = new_registers(g, count);
+    int64_t base = integer_base(half) * 0x10001;
+    for (int i = 0; i < count; i += 2) {
+        Reg pair;
+        pack_words(g, from, 8, 2, in + i, &pair);
+        Reg bytes = permute(e, emit_zext(e, pair, type_int(e, 32)), emit_i32(e, 0), emit_i32(e, 0x4140));
+        Reg low = emit_or_int(e, emit_and_int(e, bytes, from == DT_I8 ? 0x007F007F : 0x00FF00FF), base),
+            top = emit_or_int(e, emit_and_int(e, bytes, from == DT_I8 ? 0x00800080 : 0), base);
+        unpack_words(g, half, 16, 2, &low, out + i);
+        unpack_words(g, half, 16, 2, &top, taken + i);
+    }
+    compute_pairs(g, FN_SUB, half, count, (Reg *[]){out, taken}, out);
+}
+
 static bool convert(Generator *g, DType from, DType to, int count, const Reg *in, Reg *out) {
     if (from == DT_BF16 && to == DT_F32) {
         widen_bf16(g, count, in, out);
         return true;
     }
+    if (from == DT_F8E8M0 && to == DT_BF16) {
+        widen_powers(g, count, in, out);
+        return true;
+    }
     if (count % 2) return false;
+    if ((from == DT_I8 && to == DT_BF16) || ((from == DT_I8 || from == DT_U8) && to == DT_F16)) {
+        widen_byte_integers(g, from, to, count, in, out);
+        return true;
+    }
     if (from == DT_F32) return narrow_pairs(g, to, count, in, out);
     if (from == DT_F4E2M1 && (to == DT_F32 || to == DT_F16 || to == DT_BF16))
-        return widen_whole_words(g, to, count, in, out);
+        return widen_whole_words(g, to, count, in, out) || widen_byte_of_nibbles(g, to, count, in, out);
     bool from_byte = (from == DT_F8E4M3 || from == DT_F8E5M2) && g->func->target->architecture >= 89;
-    if (!from_byte || (to != DT_F32 && to != DT_F16)) return false;
-    widen_byte_pairs(g, from, to, count, in, out);
-    return true;
+    if (!from_byte || (to != DT_F32 && to != DT_F16 && to != DT_BF16)) return false;
+    widen_byte_pairs(g, from, to == DT_F16 ? DT_F16 : DT_F32, count, in, out);
+    return to != DT_BF16 || narrow_pairs(g, to, count, out, out);
 }
 
-// The word and the place in it of each element of `x`, if all are 4-bit fields at constant places.
-static bool find_nibbles(Generator *g, const Value *x, const Layout *layout, Reg *words, int *places) {
+// Whether every count of a shift is a multiple of 4 within a word.
+static bool counts_nibbles(const Value *counts) {
+    const Op *outer = defined_by(counts, OP_REMAP) ? counts->op : defined_by_fn(counts, FN_CONVERT),
+             *index = defined_by_step(counts, &step_index);
+    Scalar constant;
+    if (value_constant(counts, &constant)) return !(constant & ~(Scalar)28);
+    if (outer) return counts_nibbles(outer->operands[0]);
+    Sym *sym = index ? index->machine.syms[0] : NULL;
+    return sym && prove_multiple(sym, 4) && sym_interval(sym).low >= 0 && sym_interval(sym).high < 32;
+}
+
+// The word of each element of `x` and its first bit there, if all are 4-bit fields.
+static bool find_nibbles(Generator *g, const Value *x, const Layout *layout, Reg *words, Reg *places) {
     const Op *mask = defined_by_fn(x, FN_AND), *convert = defined_by_fn(x, FN_CONVERT),
              *shift = mask ? defined_by_fn(mask->operands[0], FN_SHR) : NULL;
     Scalar constant;
-    bool is_field = shift && value_constant(mask->operands[1], &constant) && constant == 15;
+    bool is_field = shift && value_constant(mask->operands[1], &constant) && constant == 15 &&
+                    dtype_bits(x->dtype) == 32 && counts_nibbles(shift->operands[1]);
     if (!is_field && !(convert && convert->operands[0]->dtype == DT_U4)) return false;
     const Reg *sources = registers_in(g, (is_field ? shift : convert)->operands[0], layout),
               *counts = is_field ? registers_in(g, shift->operands[1], layout) : NULL;
-    for (int reg = 0; reg < layout_register_count(layout); reg++) {
-        if (counts && (!counts[reg]->is_constant || counts[reg]->bits & ~(uint64_t)28)) return false;
-        if (counts) places[reg] = (int)counts[reg]->bits / 4;
-        words[reg] = counts ? sources[reg] : word_of_piece(g, sources[reg], &places[reg]);
-        if (!words[reg] || words[reg]->type->bits != 32) return false;
+    for (int reg = 0, index = 0; reg < layout_register_count(layout); reg++) {
+        words[reg] = counts ? sources[reg] : word_of_piece(g, sources[reg], &index);
+        if (!words[reg]) return false;
+        words[reg] = emit_zext(g->e, words[reg], type_int(g->e, 32));
+        places[reg] = counts ? emit_and_int(g->e, counts[reg], 28) : emit_i32(g->e, 4 * (int64_t)index);
     }
     return true;
 }
@@ -200,16 +285,17 @@ static bool base_plus_nibbles(Generator *g, const Op *bitcast, const Layout *lay
     DType half = op_result(bitcast)->dtype;
     const Op *convert = defined_by_fn(bitcast->operands[0], FN_CONVERT),
              *sum = convert ? defined_by_fn(convert->operands[0], FN_OR) : NULL;
-    int count = layout_register_count(layout), *places = NEW_ARRAY(g->context, int, count);
-    Reg *words = new_registers(g, count);
+    int count = layout_register_count(layout);
+    Reg *words = new_registers(g, count), *places = new_registers(g, count);
     Scalar base;
     if (count % 2 || !sum || !value_constant(sum->operands[1], &base) || base > 0xFFFF ||
         !find_nibbles(g, sum->operands[0], layout, words, places))
         return false;
     for (int i = 0; i < count; i += 2) {
-        Reg low = emit_lshr_int(e, words[i], 4 * (int64_t)(places[i] % 2)),
-            high = emit_lshr_int(e, words[i + 1], 4 * (int64_t)(places[i + 1] % 2));
-        Reg bytes = permute(e, low, high, emit_i32(e, places[i] / 2 | (4 + places[i + 1] / 2) << 8));
+        Reg low = emit_lshr(e, words[i], emit_and_int(e, places[i], 4)),
+            high = emit_lshr(e, words[i + 1], emit_and_int(e, places[i + 1], 4));
+        Reg second = emit_shl_int(e, emit_or_int(e, emit_lshr_int(e, places[i + 1], 3), 4), 8);
+        Reg bytes = permute(e, low, high, emit_or(e, emit_lshr_int(e, places[i], 3), second));
         Reg word = emit_asm(e, "lop3.b32 $0, $1, 0x000F000F, $2, 0xEA;", "=r,r,r", ASM_PURE, bytes->type,
                             REGS(bytes, emit_i32(e, (int32_t)(base * 0x10001))));
         unpack_words(g, half, 16, 2, &word, out + i);

@@ -1,21 +1,13 @@
-// Moves the work behind factors into rings, and gives it to a producer role.
-//
-// The producer is a copy of the computing role with everything removed but the control flow and arithmetic
-// that its loads need. Both meet each ring in the same order, so they cannot wait for each other in a cycle.
+// Moves the work behind factors into rings, which a producer fills ahead of their use.
 #include "codegen/nvidia/nvidia.h"
 #include "support/integers.h"
 
-enum { MAX_STAGES = 8, BARRIER_BYTES = 16, SLOT_ALIGNMENT = 1024, MAX_COMPUTED_BYTES = 32 << 10 };
-
-static bool can_produce(Reach *reach, const Op *source) {
-    return !reach->barred[op_result(source)->id] && !is_under_barred_control(reach, source);
-}
+enum { MAX_COMPUTED_BYTES = 32 << 10 };
 
 // Computing a factor takes registers, which a chain of products cannot spare.
 static bool can_compute_factors(OpList ops) {
     FOR_EACH(op, ops)
-        if (has_product(*op) &&
-            (!is_step(*op, &step_group_product) || product_of(*op)->factors[0].in_registers))
+        if (has_product(*op) && (!is_step(*op, &step_group_product) || product_of(*op)->is_chained))
             return false;
     return true;
 }
@@ -28,32 +20,42 @@ static bool same_format(const Value *a, const Value *b) {
 
 static bool choose_copy(Schedule *s, Transfer *transfer) {
     const Buffer *buffer = buffer_of(transfer->slot);
-    int natural = natural_inner_axis(op_result(transfer->source));
-    if (transfer->is_computed)
-        return (natural < 0 || natural == buffer->inner_axis) && buffer->bytes <= MAX_COMPUTED_BYTES &&
-               s->threads <= 2 * WARPGROUP;
     const Access *access = access_of(transfer->source);
+    int bits = element_bits(transfer->slot), inner = buffer->inner_axis, box[2];
     Scalar fill;
     if (!value_constant(access_value(transfer->source), &fill) || fill ||
-        element_bits(access_source(transfer->source)) < 8)
+        element_bits(access_source(transfer->source)) != bits || access->inner_axis != inner)
         return false;
-    int bytes = dtype_bytes(transfer->slot->dtype), inner = buffer->inner_axis, box[2];
-    if (natural != inner) return false;
-    box[inner] = buffer->swizzle / bytes;
+    box[inner] = buffer->swizzle ? 8 * buffer->swizzle / bits : extent_of(transfer->slot, inner);
     box[!inner] = extent_of(transfer->slot, !inner);
     transfer->map = tensor_map_for(s, transfer->source, inner, box, buffer->swizzle, transfer->start);
-    return transfer->map || (access->width * bytes >= 4 && !access->is_ragged);
+    return transfer->map || (access->width * bits >= 32 && !access->is_ragged);
+}
+
+static bool can_compute(Schedule *s, const Transfer *transfer) {
+    const Buffer *buffer = buffer_of(transfer->slot);
+    int natural = natural_inner_axis(op_result(transfer->source));
+    return pipeline_of(s)->computes_factors && is_in_loop(s, transfer->source) &&
+           buffer->bytes <= MAX_COMPUTED_BYTES &&
+           (natural < 0 || natural == buffer->inner_axis || transfer->is_box);
+}
+
+Transfer *add_transfer(Schedule *s, Transfer *wanted) {
+    wanted->is_computed = !has_access(wanted->source) || !choose_copy(s, wanted);
+    if (wanted->is_computed && !can_compute(s, wanted)) return NULL;
+    Transfer *transfer = context_copy(s->context, wanted, sizeof *wanted);
+    PUSH(s->context, pipeline_of(s)->transfers, transfer);
+    return transfer;
 }
 
 static Transfer *transfer_for(Schedule *s, Op *product, int side, Op *source, bool transposed) {
     Pipeline *pipeline = pipeline_of(s);
-    Op *user = product;
-    while (user->parent != source->parent) user = op_parent(user);
+    Op *user = ancestor_in(source->parent, product);
     Builder b = builder_before(s->func, user);
-    Transfer wanted = {
-        source, !has_access(source),
-        build_factor_buffer(&b, product_of(product), side, transposed, natural_inner_axis(op_result(source))),
-        .first_user = user, .last_user = user};
+    Transfer wanted = {source,
+                       .slot = build_factor_buffer(&b, product_of(product), side, transposed,
+                                                   natural_inner_axis(op_result(source))),
+                       .first_user = user, .last_user = user};
     op_remove(wanted.slot->op);
     FOR_EACH(known, pipeline->transfers) {
         if ((*known)->source != source || !same_format((*known)->slot, wanted.slot)) continue;
@@ -61,9 +63,7 @@ static Transfer *transfer_for(Schedule *s, Op *product, int side, Op *source, bo
         buffer_of((*known)->slot)->read_async |= buffer_of(wanted.slot)->read_async;
         return *known;
     }
-    if (!choose_copy(s, &wanted)) return NULL;
-    PUSH(s->context, pipeline->transfers, context_copy(s->context, &wanted, sizeof wanted));
-    return pipeline->transfers.items[pipeline->transfers.count - 1];
+    return add_transfer(s, &wanted);
 }
 
 static bool are_nested(const Op *a, const Op *b) {
@@ -75,7 +75,7 @@ static Ring *ring_for(Schedule *s, const Ring *wanted, const Op *user) {
     Pipeline *pipeline = pipeline_of(s);
     FOR_EACH(known, pipeline->rings) {
         Ring *ring = *known;
-        bool is_free = ring->slot_bytes == wanted->slot_bytes && ring->tma_bytes == wanted->tma_bytes &&
+        bool is_free = ring->slot_bytes >= wanted->slot_bytes && ring->has_tma == wanted->has_tma &&
                        ring->has_async_copies == wanted->has_async_copies &&
                        ring->has_stores == wanted->has_stores && ring->is_shared == wanted->is_shared;
         FOR_EACH(other, pipeline->transfers)
@@ -116,12 +116,14 @@ static bool travel_together(const Transfer *a, const Transfer *b) {
 static void form_ring(Schedule *s, const Transfer *first) {
     Pipeline *pipeline = pipeline_of(s);
     Ring wanted = {.least_stages = 1, .in_loop = is_in_loop(s, first->source)};
+    int64_t tma_bytes = 0;
     FOR_EACH(item, pipeline->transfers) {
         if (!travel_together(first, *item)) continue;
         Buffer *buffer = buffer_of((*item)->slot);
         buffer->offset = wanted.slot_bytes;
         wanted.slot_bytes += round_up(buffer->bytes, SLOT_ALIGNMENT);
-        wanted.tma_bytes += (*item)->map ? buffer->bytes : 0;
+        tma_bytes += (*item)->map ? buffer->bytes : 0;
+        wanted.has_tma |= (*item)->map != NULL;
         wanted.has_async_copies |= !(*item)->map && !(*item)->is_computed;
         wanted.has_stores |= (*item)->is_computed;
         wanted.is_shared |= (*item)->is_shared;
@@ -130,6 +132,7 @@ static void form_ring(Schedule *s, const Transfer *first) {
     Builder before = builder_before(s->func, first->first_user),
             after = builder_after(s->func, first->last_user);
     Op *wait = build_step(&before, &step_wait, ring, 0, NULL);
+    step_set_syms(s->func, wait, 1, (Sym *[]){sym_int(s->func, tma_bytes)});
     build_step(&after, &step_release, ring, 1, (Value *[]){build_bool(&before, true)});
     FOR_EACH(item, pipeline->transfers) {
         Transfer *transfer = *item;
@@ -149,20 +152,63 @@ static void form_ring(Schedule *s, const Transfer *first) {
     }
 }
 
+static bool precedes(const Op *a, const Op *b) {
+    while (a && a != b) a = a->next;
+    return a;
+}
+
+static bool is_ready_at(Func *func, Op *op, const Op *place) {
+    ValueList inputs = captured_values(func, op);
+    FOR_EACH(input, inputs)
+        if ((*input)->origin == ORIGIN_RESULT && (*input)->op->code != OP_CONST &&
+            precedes(place, (*input)->op))
+            return false;
+    return true;
+}
+
+// With copies of its constants, which may lie between.
+static void move_before(Func *func, Op *op, Op *place) {
+    Builder b = builder_before(func, place);
+    for (int i = 0; i < op->operand_count; i++)
+        if (defined_by(op->operands[i], OP_CONST))
+            op->operands[i] = build_const(&b, op->operands[i]->dtype, op->operands[i]->op->constant);
+    op_remove(op);
+    op_insert(op, place->parent, place);
+}
+
+// What one product needs takes one slot, from the first use of any of it.
+static void join_transfers(Schedule *s) {
+    FOR_EACH(first, pipeline_of(s)->transfers)
+        FOR_EACH(item, pipeline_of(s)->transfers) {
+            Transfer *transfer = *item;
+            Op *place = (*first)->first_user;
+            if (!(*first)->is_box || transfer->last_user != (*first)->last_user ||
+                !precedes(place, transfer->first_user))
+                continue;
+            if (precedes(place, transfer->source)) {
+                if (!is_ready_at(s->func, transfer->source, place)) continue;
+                move_before(s->func, transfer->source, place);
+            }
+            transfer->first_user = place;
+        }
+}
+
 void prefetch_factors(Schedule *s) {
     Pipeline *pipeline = pipeline_of(s);
     OpList ops = collect_ops(s->func, op_body(s->grid));
     Reach reach = find_reach(s->func, ops, NULL);
-    bool computes = can_compute_factors(ops);
+    pipeline->computes_factors = can_compute_factors(ops) && s->threads <= 2 * WARPGROUP;
     FOR_EACH(item, ops) {
         Op *op = *item;
         // Outside a loop, only the TMA makes a producer worth its threads.
         if (!has_product(op) || (!is_step(op, &step_group_product) && !is_in_loop(s, op))) continue;
+        if (is_step(op, &step_group_product) && product_of(op)->factors[0].in_registers &&
+            !product_of(op)->is_chained)
+            prefetch_ingredients(s, &reach, ops, op);
         for (int side = 0; side < 2; side++) {
             bool transposed;
             Value *source = factor_source(op->operands[side], &transposed);
-            bool is_wanted = defined_by_step(source, &step_load) ||
-                             (computes && defined_by(source, OP_MAP) && is_in_loop(s, source->op));
+            bool is_wanted = defined_by_step(source, &step_load) || defined_by(source, OP_MAP);
             if (!is_wanted || product_of(op)->factors[side].in_registers || !can_produce(&reach, source->op))
                 continue;
             Transfer *transfer = transfer_for(s, op, side, source->op, transposed);
@@ -173,145 +219,8 @@ void prefetch_factors(Schedule *s) {
             op->operands[side] = transfer->slot;
         }
     }
-    share_between_blocks(s, ops);
+    join_transfers(s);
+    share_between_blocks(s, collect_ops(s->func, op_body(s->grid)));
     FOR_EACH(transfer, pipeline->transfers)
         if (!(*transfer)->wait) form_ring(s, *transfer);
-}
-
-static void build_copy(Schedule *s, Builder *b, const Transfer *transfer, Mapping *mapping) {
-    Func *func = s->func;
-    Value *slot = mapped_value(mapping, transfer->slot),
-          *source = mapped_value(mapping, op_result(transfer->source));
-    if (transfer->is_computed) {
-        note(s, "prefetch a computed factor: through the producer's registers");
-        write_factor(b, slot, source, transfer->contracted_axes);
-        return;
-    }
-    Value *tensor = tensor_root(access_source(transfer->source));
-    note(s, "prefetch %s: %s", tensor->name ? tensor->name : "workspace",
-         transfer->is_shared ? "TMA, multicast"
-         : transfer->map     ? "TMA"
-                             : "cp.async");
-    if (!transfer->map && is_hopper(func) && s->hints.tma >= 0)
-        add_miss(
-            s->context, &s->kernel->misses, transfer->source->location,
-            "this factor is not loaded by the TMA",
-            "index it with spans or slices, with no mask, from rows that start at multiples of 16 bytes");
-    if (transfer->map) {
-        Op *op = build_step(b, transfer->is_shared ? &step_tma_multicast : &step_tma_load, transfer->map, 1,
-                            &slot);
-        step_set_syms(func, op, transfer->map->rank, transfer->start);
-        op_apply_mapping(op, mapping);
-        return;
-    }
-    Op *op = clone_op(b, source->op, &(Mapping){.func = func});
-    op->machine.info = &step_async_copy.info;
-    op_add_operand(func, op, slot);
-    Access *access = access_edit(func, op);
-    for (int axis = 0; axis < 2; axis++) access->cover[axis] = extent_of(slot, axis);
-}
-
-static bool holds_ring_step(Func *func, Op *op) {
-    OpList inner = collect_ops(func, op_body(op));
-    FOR_EACH(item, inner)
-        if (is_step(*item, &step_wait)) return true;
-    return false;
-}
-
-// Turns the computing role's copy into the producer.
-static void strip_to_producer(Schedule *s, Op *role, Mapping *mapping) {
-    Func *func = s->func;
-    Pipeline *pipeline = pipeline_of(s);
-    OpList ops = collect_ops(func, op_body(role));
-    Reach reach = find_reach(func, ops, NULL);
-    FOR_EACH(item, ops) {
-        Op *op = *item;
-        bool is_effect = !op->block_count && op->code != OP_YIELD && !is_step(op, &step_wait) &&
-                         (op_traits(op) & TRAIT_WRITES);
-        if (is_effect ||
-            (op->code == OP_LOOP && has_barred_control(&reach, op) && !holds_ring_step(func, op)))
-            op_remove(op);
-    }
-    FOR_EACH(item, pipeline->transfers) {
-        Op *last = mapped_value(mapping, (*item)->slot)->op, *wait = last;
-        while (is_step(wait, &step_slot)) wait = wait->previous;
-        while (is_step(last->next, &step_slot)) last = last->next;
-        Builder b = builder_after(func, last);
-        if (is_step(wait, &step_wait)) b.before = build_step(&b, &step_commit, wait->machine.data, 0, NULL);
-        wait->machine.info = &step_acquire.info;
-        build_copy(s, &b, *item, mapping);
-    }
-}
-
-// A block starts with equal shares of the 65,536 registers; the producer then gives most of its own away.
-static void share_registers(Role *compute, Role *producer, bool computes) {
-    int groups = compute->threads / WARPGROUP, pool = 512 / (groups + 1) / 8 * 8 * (groups + 1);
-    if (groups < 2) return;
-    int wanted = producer->is_one_thread ? 24 : computes ? 120 : 72;
-    compute->registers = (int)min_i64(240, (int64_t)(pool - wanted) / groups / 8 * 8);
-    producer->registers = pool - groups * compute->registers;
-}
-
-void split_off_producer(Schedule *s) {
-    Pipeline *pipeline = pipeline_of(s);
-    if (!pipeline->transfers.count) return;
-    Op *compute = op_body(s->grid)->first;
-    Role producer = {.name = "producer",
-                     .first_thread = s->threads,
-                     .threads = WARPGROUP,
-                     .is_one_thread = true,
-                     .is_helper = true};
-    bool computes = false;
-    FOR_EACH(ring, pipeline->rings) {
-        computes |= (*ring)->has_stores;
-        producer.is_one_thread &= !(*ring)->has_async_copies && !(*ring)->has_stores;
-    }
-    if (pipeline->has_group_products) share_registers(role_of(compute), &producer, computes);
-    if (producer.is_one_thread && !producer.registers) producer.threads = WARP;
-    Op *role = add_role(s, producer);
-    Builder b = builder_before(s->func, block_yield(op_body(role)));
-    Mapping mapping = {.func = s->func};
-    clone_block_ops(&b, op_body(compute), &mapping);
-    strip_to_producer(s, role, &mapping);
-    s->blocks_per_core = 1;
-}
-
-bool claim_rings(Schedule *s, int64_t spare) {
-    Pipeline *pipeline = pipeline_of(s);
-    if (!pipeline->rings.count) return true;
-    int64_t start = round_up(s->shared_bytes, SLOT_ALIGNMENT);
-    spare -= start - s->shared_bytes;
-    FOR_EACH(ring, pipeline->rings) {
-        (*ring)->stages = (*ring)->least_stages;
-        spare -= (*ring)->stages * ((*ring)->slot_bytes + BARRIER_BYTES);
-    }
-    if (spare < 0) return false;
-    // Loops get depth first, but a second slot for the others, which spans iterations, comes early if it is
-    // small.
-    int64_t trip_bytes = 0;
-    FOR_EACH(ring, pipeline->rings) trip_bytes += (*ring)->in_loop ? (*ring)->slot_bytes : 0;
-    int most = s->hints.stages > 0 ? (int)min_i64(s->hints.stages, 2 * (int64_t)MAX_STAGES) : MAX_STAGES;
-    for (int depth = 1; depth <= most + 1; depth++)
-        FOR_EACH(item, pipeline->rings) {
-            Ring *ring = *item;
-            // A slot that is released a trip late does not count against the hint.
-            int wanted = ring->in_loop
-                             ? (int)min_i64(depth, most + (s->hints.stages > 0 ? ring->least_stages - 1 : 0))
-                         : depth >= (ring->slot_bytes <= trip_bytes ? 3 : 5) || depth > most ? 2
-                                                                                             : 1;
-            if (ring->stages >= wanted || spare < ring->slot_bytes + BARRIER_BYTES) continue;
-            ring->stages++;
-            spare -= ring->slot_bytes + BARRIER_BYTES;
-        }
-    FOR_EACH(ring, pipeline->rings) {
-        (*ring)->offset = start;
-        start += (*ring)->stages * (*ring)->slot_bytes;
-        note(s, "ring %d: %d stages of %d bytes", (*ring)->index, (*ring)->stages, (int)(*ring)->slot_bytes);
-    }
-    FOR_EACH(ring, pipeline->rings) {
-        (*ring)->barriers = start;
-        start += (int64_t)(*ring)->stages * BARRIER_BYTES;
-    }
-    s->shared_bytes = start;
-    return true;
 }

@@ -74,3 +74,7 @@ bool is_under_barred_control(Reach *reach, const Op *op) {
         if (has_barred_control(reach, outer)) return true;
     return false;
 }
+
+bool can_produce(Reach *reach, const Op *source) {
+    return !reach->barred[op_result(source)->id] && !is_under_barred_control(reach, source);
+}

@@ -40,7 +40,7 @@ void initialise_rings(Generator *g) {
             emit_ptx(g, "prefetch.tensormap [$0];", "l", REGS(tensor_map_address(g, (*transfer)->map)));
     FOR_EACH(item, pipeline->rings) {
         const Ring *ring = *item;
-        int arrivals[] = {(ring->tma_bytes > 0) + (ring->has_async_copies + ring->has_stores) * WARPGROUP,
+        int arrivals[] = {ring->has_tma + (ring->has_async_copies + ring->has_stores) * WARPGROUP,
                           g->s->threads / WARP * (ring->is_shared ? 2 : 1)};
         for (int i = 0; i < 2 * ring->stages; i++)
             emit_ptx(g, "mbarrier.init.shared.b64 [$0], $1;", "r,r",
@@ -48,9 +48,9 @@ void initialise_rings(Generator *g) {
                           emit_i32(e, arrivals[i % 2])));
     }
     if (is_hopper(g->func)) emit_ptx(g, "fence.proxy.async.shared::cta;", "", 0, NULL);
-    if (g->s->cluster > 1) emit_ptx(g, "fence.mbarrier_init.release.cluster;", "", 0, NULL);
+    if (g->s->walk.paired >= 0) emit_ptx(g, "fence.mbarrier_init.release.cluster;", "", 0, NULL);
     emit_end_if(e, branch, NULL);
-    if (g->s->cluster > 1)
+    if (g->s->walk.paired >= 0)
         cluster_rendezvous(g);
     else
         emit_ptx(g, "bar.sync 0;", "", 0, NULL);
@@ -95,9 +95,9 @@ static void end_issuing(Generator *g, Branch *branch) {
 static void generate_acquire(Generator *g, Op *op) {
     Ring *ring = ring_of(op);
     wait_for_next_slot(g, ring, SIGNAL_EMPTY);
-    if (!ring->tma_bytes) return;
+    if (!ring->has_tma) return;
     Branch *branch = begin_issuing(g);
-    expect_bytes(g, barrier_address(g, ring, ring->slot, SIGNAL_FULL), ring->tma_bytes,
+    expect_bytes(g, barrier_address(g, ring, ring->slot, SIGNAL_FULL), op->machine.syms[0]->constant,
                  emit_bool(g->e, true));
     end_issuing(g, branch);
 }
@@ -147,7 +147,7 @@ static void generate_tma_load(Generator *g, Op *op) {
     const TensorMap *map = op->machine.data;
     const Slot *slot = (const Slot *)buffer_of(op->operands[0]);
     int sharers = is_step(op, &step_tma_multicast) ? 2 : 1;
-    int64_t box_bytes = (int64_t)map->box[1] * map->swizzle_bytes;
+    int64_t box_bytes = (int64_t)map->box[1] * map->box[0] * map->element_bytes;
     const char *text = context_format(g->context,
                                       "cp.async.bulk.tensor.%dd.shared::cluster.global.mbarrier::complete_tx:"
                                       ":bytes%s [$0], [$1, {%.*s}], [$2]%s;",
@@ -179,7 +179,7 @@ static void generate_async_copy(Generator *g, Op *op) {
     for (int axis = 0; axis < 2; axis++)
         syms[2 + axis] = sym_sub(sym_offset(slot->shape.lengths[axis], -1), syms[axis]);
     Addresses from = addresses_of(g, op), to = addresses_in(g, slot, COUNT_OF(syms), syms, from.layout);
-    int width = vector_width(op), bytes = width * dtype_bytes(slot->dtype), registers[16];
+    int width = vector_width(op), bytes = width * element_bits(slot) / 8, registers[32];
     const char *text =
         context_format(g->context, "@$3 cp.async.%s.shared.global.L2::128B [$0], [$1], %d, $2;",
                        bytes == 16 ? "cg" : "ca", bytes);

@@ -7,7 +7,7 @@ static bool fits_in_map(Value *tensor, int axis, bool is_inner) {
     Sym *length = tensor->shape.lengths[axis], *stride = tensor->strides[axis];
     if (sym_capacity(length) > SMALL_EXTENT || !assume_at_least(length, 1)) return false;
     if (is_inner) return prove_equal(stride, sym_int(stride->func, 1));
-    return prove_multiple(sym_scale(stride, dtype_bytes(tensor->dtype)), 16) && assume_at_least(stride, 1) &&
+    return prove_multiple(sym_scale(stride, dtype_bits(tensor->dtype)), 128) && assume_at_least(stride, 1) &&
            assume_at_most(stride, INT32_MAX);
 }
 
@@ -37,10 +37,11 @@ const TensorMap *tensor_map_for(Schedule *s, const Op *access, int inner_axis, c
     if (!is_hopper(func) || s->hints.tma < 0 || buffer_of(tensor) || rank > MAX_MAP_RANK ||
         access_of(access)->has_mask)
         return NULL;
-    if (dtype_bits(tensor->dtype) < 8 || (address && !prove_multiple(sym_value(func, address), 16)))
-        return NULL;
+    if (address && !prove_multiple(sym_value(func, address), 16)) return NULL;
+    // To the TMA, two 4-bit elements are one byte.
+    int bits = dtype_bits(tensor->dtype), together = bits < 8 ? 2 : 1;
     if (!access_as_box(func, access, first, tensor_axis) || tensor_axis[0] < 0 || tensor_axis[1] < 0 ||
-        box[!inner_axis] > MAX_BOX)
+        box[!inner_axis] > MAX_BOX || box[inner_axis] > MAX_BOX * together)
         return NULL;
     order[0] = tensor_axis[inner_axis];
     order[1] = tensor_axis[!inner_axis];
@@ -51,13 +52,18 @@ const TensorMap *tensor_map_for(Schedule *s, const Op *access, int inner_axis, c
                      .element_bytes = dtype_bytes(tensor->dtype),
                      .rank = rank,
                      .swizzle_bytes = swizzle};
-    if (!prove_multiple(sym_scale(first[order[0]], map.element_bytes), 16)) return NULL;
+    if (!prove_multiple(sym_scale(first[order[0]], bits), 128) ||
+        !prove_multiple(tensor->shape.lengths[order[0]], together))
+        return NULL;
     for (int i = 0; i < rank; i++) {
         if (!fits_in_map(tensor, order[i], i == 0)) return NULL;
-        start[i] = first[order[i]];
-        map.lengths[i] = tensor->shape.lengths[order[i]];
-        map.byte_strides[i] = sym_simplify(sym_scale(tensor->strides[order[i]], map.element_bytes));
-        map.box[i] = i < 2 ? box[i ? !inner_axis : inner_axis] : 1;
+        Sym *divisor = sym_int(func, i ? 1 : together);
+        start[i] = sym_floor_div(first[order[i]], divisor);
+        map.lengths[i] = sym_floor_div(tensor->shape.lengths[order[i]], divisor);
+        map.byte_strides[i] =
+            i ? sym_simplify(sym_floor_div(sym_scale(tensor->strides[order[i]], bits), sym_int(func, 8)))
+              : sym_int(func, map.element_bytes);
+        map.box[i] = i > 1 ? 1 : i ? box[!inner_axis] : box[inner_axis] / together;
     }
     return intern_map(s, &map);
 }

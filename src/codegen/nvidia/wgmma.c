@@ -8,10 +8,14 @@
 
 enum { GROUP_ROWS = 64, STEP_BYTES = 32, MAX_GROUP_ACCUMULATORS = 192 };
 
+int group_rows(Func *func, DType left, DType right) {
+    return is_hopper(func) && nvidia_matrix_instruction(func, left, right) ? GROUP_ROWS : 0;
+}
+
 // Tiny products are quicker from registers than through a buffer and a fence.
 static bool suits_warpgroup(Func *func, const Op *dot) {
     const Value *left = dot->operands[0], *right = dot->operands[1];
-    if (!is_hopper(func) || !nvidia_matrix_instruction(func, left->dtype, right->dtype)) return false;
+    if (!group_rows(func, left->dtype, right->dtype)) return false;
     return extent_of(left, 0) > 32 || element_capacity(&right->shape) >= 2048;
 }
 
@@ -72,7 +76,10 @@ bool plan_group_product(Schedule *s, Op *dot, Product *product) {
     product->adds_apart = dtype_is_float(dtype) && dtype_bits(dtype) == 8;
     for (int side = 0; side < 2; side++) product->factors[side].any_major = dtype_bits(dtype) == 16;
     if (groups[1] > 1) product->factors[1].max_swizzle = (int)gcd_i64(128, 2 * (int64_t)columns);
-    if (depends_on_product(s->func, dot->operands[0])) {
+    bool is_held = !s->has_chain && s->ambition <= AMBITION_LEAN && needs_threads(s->func, dot, 0) &&
+                   accumulators + rows * product->k * dtype_bytes(dtype) / 4 / WARPGROUP <=
+                       (total <= 2 ? MAX_GROUP_ACCUMULATORS : 64);
+    if (product->is_chained || is_held) {
         product->factors[0].in_registers = true;
         product->factors[0].layout = group_layout(s->context, unit->left, rows, product->k, groups, false);
     }

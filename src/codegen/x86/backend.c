@@ -50,4 +50,4 @@ static Program *compile(Func *func, Stage stage) {
     return program;
 }
 
-const Backend x86_backend = {pick_cpu_sizes, compile};
+const Backend x86_backend = {.pick_sizes = pick_cpu_sizes, .compile = compile};

@@ -82,24 +82,39 @@ static Reg nibble_offset(Generator *g, const Addresses *a, int reg, int64_t *byt
     layout_offsets(a->layout, reg, offsets);
     Sym *step, *shared = spread_at(&a->offset, offsets, &step);
     *bytes = floor_div(step->constant, 2);
-    return emit_add(g->e, generate_sym(g, sym_offset(sym_add(shared, step), -2 * *bytes), 64),
+    return emit_add(g->e,
+                    generate_sym(g, sym_offset(sym_add(shared, step), -2 * *bytes), pointer_bits(a->base)),
                     gathered_offset(g, a, reg));
+}
+
+// A swizzle repeats every eight rows and moves whole 16-byte pieces, so little of a step goes through it.
+static int64_t swizzled_part(Sym *start, int64_t step, int swizzle) {
+    int64_t part = floor_mod(step, 8 * (int64_t)swizzle);
+    Interval in_piece = sym_interval(sym_simplify(sym_mod(start, sym_int(start->func, 16))));
+    return in_piece.high + part % 16 < 16 ? part - part % 16 : part;
 }
 
 Reg address_at(Generator *g, Addresses *a, int reg) {
     Emitter *e = g->e;
     int64_t bytes = element_bits(a->tensor) / 8;
-    if (!bytes) {
+    if (!bytes && !buffer_of(a->tensor)) {
         Reg nibbles = nibble_offset(g, a, reg, &bytes);
         return emit_offset_int(e, emit_offset(e, a->base, emit_ashr_int(e, nibbles, 1)), bytes);
     }
     int offsets[MAX_RANK], bits = pointer_bits(a->base),
                            swizzle = buffer_of(a->tensor) ? buffer_of(a->tensor)->swizzle : 0;
     layout_offsets(a->layout, reg, offsets);
-    Sym *step, *shared = sym_scale(spread_at(&a->offset, offsets, &step), bytes);
-    step = sym_scale(step, bytes);
-    // A swizzle repeats every eight rows, so only the step's remainder goes through it.
-    int64_t within = swizzle ? floor_mod(step->constant, 8 * (int64_t)swizzle) : 0;
+    Sym *step, *shared = spread_at(&a->offset, offsets, &step);
+    if (bytes) {
+        shared = sym_scale(shared, bytes);
+        step = sym_scale(step, bytes);
+    } else {
+        int64_t whole = floor_div(step->constant, 2);
+        shared =
+            sym_simplify(sym_floor_div(sym_offset(sym_add(shared, step), -2 * whole), sym_int(g->func, 2)));
+        step = sym_int(g->func, whole);
+    }
+    int64_t within = swizzle ? swizzled_part(shared, step->constant, swizzle) : 0;
     shared = sym_offset(shared, within);
     Reg pointer = map_get(&a->pointers, shared);
     // What differs between threads comes first: in a loop, it tends to be the part that stays the same.

@@ -133,6 +133,23 @@ Op *build_buffer_access(Builder *b, const Step *step, Value *tensor, Shape shape
     return op;
 }
 
+Op *build_load_at(Builder *b, Value *tensor, Shape shape, Sym *const *indices) {
+    Func *func = b->func;
+    Access *access = NEW(func->context, Access);
+    access->is_read_only = !buffer_of(tensor);
+    Op *op = build_access_step(b, &step_load, access, tensor, shape, NULL);
+    Sym *coordinates[MAX_RANK];
+    shape_coordinates(func, &shape, coordinates);
+    step_set_syms(func, op, tensor->shape.rank, indices);
+    // Lanes past the tile's length are not spared these, so nothing that holds only within it may drop one.
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+        if (!prove_nonnegative(indices[axis])) access_add_condition(func, op, indices[axis]);
+        access_add_condition(func, op, sym_sub(sym_offset(tensor->shape.lengths[axis], -1), indices[axis]));
+    }
+    find_vectors(func, op, access, coordinates);
+    return op;
+}
+
 static Value *build_copy_in_buffer(Builder *b, Value *value, int inner_axis) {
     int extents[MAX_RANK], rank = value->shape.rank;
     for (int axis = 0; axis < rank; axis++) extents[axis] = extent_of(value, axis);

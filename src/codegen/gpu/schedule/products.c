@@ -5,30 +5,6 @@
 
 enum { MAX_BLOCK_ELEMENTS = 1 << 15, MAX_CLUSTER = 8, LONG_PROGRAM = 1000 };
 
-Value *factor_source(Value *factor, bool *transposed) {
-    const Op *remap = defined_by(factor, OP_REMAP);
-    *transposed = remap && remap->operands[0]->shape.rank == 2 && remap->source_axis[0] == 1 &&
-                  remap->source_axis[1] == 0;
-    return *transposed ? remap->operands[0] : factor;
-}
-
-static bool reaches_product(Context *context, Value *value, Map *seen) {
-    if (!is_tile(value) || map_get(seen, value)) return false;
-    map_put(context, seen, value, value);
-    Op *op = value->origin == ORIGIN_RESULT ? value->op : NULL;
-    if (!op || op->block_count) {
-        Op *owner = op ? op : value->block->parent;
-        bool carries = owner->code == OP_LOOP || owner->code == OP_IF;
-        return carries && reaches_product(context, block_yield(op_body(owner))->operands[value->index], seen);
-    }
-    if (op->code == OP_DOT || has_product(op)) return true;
-    for (int i = 0; op->code == OP_MAP && i < op->operand_count; i++)
-        if (reaches_product(context, op->operands[i], seen)) return true;
-    return false;
-}
-
-bool depends_on_product(Func *func, Value *value) { return reaches_product(func->context, value, &(Map){0}); }
-
 // The narrowest type that holds every value of the factors and has an instruction; else the widened one.
 static void convert_factors(Schedule *s, Op *dot) {
     DType left = dot->operands[0]->dtype, right = dot->operands[1]->dtype;
@@ -138,9 +114,8 @@ static void plan_matrix_product(Schedule *s, Op *dot, Product *product, bool by_
     product->n = (int)round_up(extents[1], covered[1]);
     product->k = (int)round_up(extent_of(dot->operands[0], 1), instruction->k);
     // No result is laid out like a factor that lanes must repeat.
-    product->factors[0].in_registers =
-        !layout_is_replicated(&instruction->left) &&
-        (depends_on_product(s->func, dot->operands[0]) || (by_rows && is_resident(s, dot)));
+    product->factors[0].in_registers = !layout_is_replicated(&instruction->left) &&
+                                       (product->is_chained || (by_rows && is_resident(s, dot)));
     product->k_step =
         product->factors[0].in_registers ? product->k : (int)gcd_i64(product->k, 2 * (int64_t)instruction->k);
     const Layout *layouts[3] = {
@@ -200,6 +175,7 @@ static Value *build_product(Schedule *s, Builder *b, Op *dot, bool by_rows) {
     for (int side = 0; side < 2; side++)
         product->factors[side] =
             (Factor){.dtype = dot->operands[side]->dtype, .any_major = true, .max_swizzle = 128};
+    product->is_chained = depends_on_product(s->func, dot->operands[0]);
     product->instruction =
         s->vendor->matrix_instruction(s->func, product->factors[0].dtype, product->factors[1].dtype);
     bool by_group = s->vendor->plan_group_product && s->ambition < AMBITION_SPILL &&
@@ -232,6 +208,7 @@ void plan_products(Schedule *s) {
         by_rows |= depends_on_product(s->func, (*op)->operands[0]);
         PUSH(s->context, dots, *op);
     }
+    s->has_chain = has_chained_products(s->func, dots);
     s->threads = choose_warps(s, ops, dots) * s->lanes;
     FOR_EACH(dot, dots) {
         Builder b = builder_before(s->func, *dot);

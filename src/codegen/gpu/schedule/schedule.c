@@ -43,6 +43,7 @@ static void clean(Schedule *s) { remove_dead_code(s->func, op_body(s->grid)); }
 
 static bool try_schedule(Schedule *s) {
     const Vendor *vendor = s->vendor;
+    if (vendor->split_inner_loop) vendor->split_inner_loop(s);
     split_loops(s->func, s->grid, SPLIT_FOR_FOLDS);
     clean(s);
     plan_products(s);

@@ -1,15 +1,13 @@
 // Turns one grid into scheduled IR (gpu/steps.h). Every decision is made here; emission makes none.
 #pragma once
 
-#include "codegen/gpu/vendor.h"
-#include "ir/prover.h"
-#include "ir/rewrite.h"
-#include "ir/specialize.h"
+#include "codegen/gpu/factors/factors.h"
 
 // The order in which blocks take the grid's iterations. The last domain runs fastest.
 typedef struct Walk {
     Sym *iterations, *blocks; // a cluster counts as one block
     int paired; // the domain along which the two blocks of a cluster take neighbouring iterations, or -1
+    int parts;  // above 0: the blocks of a cluster take one iteration, and each a part of its inner loop
     bool loops; // a block takes several iterations
     int band;   // above 1: the last two domains run down bands of this many rows, which share operands in L2
     int uneven; // the domain along which the work grows, or -1
@@ -30,6 +28,7 @@ struct Schedule {
     Hints hints;
     Ambition ambition;
     int lanes;
+    bool has_chain;      // a product feeds another
     int threads;         // of the role that computes
     int total_threads;   // of a block
     int cluster;         // blocks: a pair, or those that the computing role is spread over
@@ -67,11 +66,18 @@ void verify_schedule(Schedule *s);
 
 // Whether one iteration takes a whole cluster. Its buffers are then in scratch memory, but for those of
 // folds.
-static inline bool is_spread(const Schedule *s) { return s->cluster > 1 && s->walk.paired < 0; }
+static inline bool is_spread(const Schedule *s) {
+    return s->cluster > 1 && s->walk.paired < 0 && !s->walk.parts;
+}
 
 static inline bool is_in_loop(const Schedule *s, const Op *op) {
     const Op *loop = enclosing_op(op, OP_LOOP);
     return loop && op_is_inside(loop, s->grid);
+}
+
+static inline Op *ancestor_in(const Block *block, Op *op) {
+    while (op->parent != block) op = op_parent(op);
+    return op;
 }
 
 // Shapes
@@ -88,6 +94,8 @@ int contiguous_axis(Func *func, const Op *op);
 // An access of all of `tensor`, a buffer, from `start` (NULL for the origin), with `shape` as its result's.
 Op *build_buffer_access(Builder *b, const Step *step, Value *tensor, Shape shape, Sym *const *start,
                         Value *value);
+// A load with an index for each of the tensor's axes. Past the tensor it gives 0.
+Op *build_load_at(Builder *b, Value *tensor, Shape shape, Sym *const *indices);
 void access_add_condition(Func *func, Op *op, Sym *nonnegative);
 Access *access_edit(Func *func, Op *op); // its own copy
 // Whether each axis of the access runs along its own axis of the tensor, one element at a time. If so, gives
@@ -98,16 +106,11 @@ Value *build_relayout(Builder *b, Value *value, const Layout *layout);
 
 // Products
 
-// The value under a factor's transposition, if it has one.
-Value *factor_source(Value *factor, bool *transposed);
 // A buffer for factor `side` of `product`, with its source's axes. `inner_axis` is the preferred one, or -1.
 Value *build_factor_buffer(Builder *b, const Product *product, int side, bool transposed, int inner_axis);
 int natural_inner_axis(const Value *value); // of the loads behind it, or -1
 // With zeros past its length along the contracted axes.
 void write_factor(Builder *b, Value *buffer, Value *source, unsigned contracted_axes);
-// Of the factor's source.
-static inline int contracted_axis(int side, bool transposed) { return (side == 0) != transposed; }
-bool depends_on_product(Func *func, Value *value);
 
 enum { STREAMED_ROWS = 16, STREAMED_WARPS = 4 };
 bool has_computed_weights(const Vendor *vendor, Func *func, const Op *dot);

@@ -24,7 +24,7 @@ static int choose_band(const Schedule *s, OpList ops) {
     if (s->hints.swizzle > 0) return (int)min_i64(s->hints.swizzle, 1024);
     FOR_EACH(op, ops) {
         if (!has_product(*op) || !enclosing_op(*op, OP_LOOP)) continue;
-        if (product_of(*op)->factors[0].in_registers) return 1;
+        if (product_of(*op)->is_chained) return 1;
     }
     FOR_EACH(op, ops)
         if (has_product(*op))
@@ -44,7 +44,10 @@ void plan_walk(Schedule *s) {
     Func *func = s->func;
     Walk *walk = &s->walk;
     OpList ops = collect_ops(func, op_body(s->grid));
-    *walk = (Walk){.iterations = count_iterations(s, walk->paired), .paired = walk->paired, .uneven = -1};
+    *walk = (Walk){.iterations = count_iterations(s, walk->paired),
+                   .paired = walk->paired,
+                   .parts = walk->parts,
+                   .uneven = -1};
     for (int i = 0; i < s->grid->loop.domain_count; i++)
         if (work_grows_along(func, ops, s->grid->loop.domains[i])) walk->uneven = i;
     walk->band = walk->uneven < 0 ? choose_band(s, ops) : 1;
@@ -53,7 +56,9 @@ void plan_walk(Schedule *s) {
     // Scratch memory is sized by the number of blocks, which must therefore stay small.
     bool must_loop = !assume_at_most(sym_scale(walk->iterations, s->cluster), SMALL_EXTENT) ||
                      !sym_equals(s->scratch_bytes, 0);
-    walk->loops = must_loop || s->hints.persistent > 0 || (s->blocks_per_core && s->hints.persistent == 0);
+    bool may_loop = s->hints.persistent > 0 || (s->blocks_per_core && s->hints.persistent == 0);
+    REQUIRE(s->context, !must_loop || !walk->parts);
+    walk->loops = must_loop || (may_loop && !walk->parts);
     walk->blocks = walk->iterations;
     if (!walk->loops) return;
     int per_core = s->blocks_per_core       ? s->blocks_per_core

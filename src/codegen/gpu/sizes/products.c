@@ -14,7 +14,7 @@ enum {
     BYTES_PER_CYCLE = 125, // the cost of operand traffic that overlaps the product, fitted on an H100
     OUTPUTS_PER_CYCLE = 24,
     COMPUTED_PER_CYCLE = 32, // elements of a factor that pass through registers
-
+    SPLIT_TILE = 64,
 };
 
 typedef struct Candidate {
@@ -27,6 +27,8 @@ typedef struct Search {
     Sizer *z;
     OpList dots;
     ProductModel model;
+    bool by_groups;        // the products are a group's, and none feeds another
+    int64_t least_columns; // that a tile should have
     int count;
     Domain *domains[MAX_FREE_DOMAINS];
     unsigned roles[MAX_FREE_DOMAINS]; // a bit for m, n and k
@@ -88,6 +90,7 @@ typedef struct Price {
 typedef struct DotFacts {
     bool is_chained[2], is_plain[2], in_loop[2];
     bool straddles_lines[2];
+    int64_t held_bits; // above 0: the left factor is made in registers, from this much of each slot
 } DotFacts;
 
 static void price_dot(const Search *search, const Op *dot, const DotFacts *facts, Price *price) {
@@ -114,11 +117,11 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
             price->registers += elements * element / 4;
             continue;
         }
-        price->shared_bytes += elements * element *
-                               (facts->in_loop[side] && !facts->is_chained[side]
-                                    ? min_i64(model->stages, search->dots.count > 1 ? 2 : INT32_MAX)
-                                    : 1);
-        if (facts->in_loop[side]) cycles += elements * element / BYTES_PER_CYCLE;
+        int64_t bytes = side == 0 && facts->held_bits ? elements * facts->held_bits / 8 : elements * element;
+        // A product that is awaited at once holds one slot fewer.
+        int64_t stages = search->dots.count > 1 ? 2 : model->stages - (facts->held_bits > 0);
+        price->shared_bytes += bytes * (facts->in_loop[side] && !facts->is_chained[side] ? stages : 1);
+        if (facts->in_loop[side]) cycles += bytes / BYTES_PER_CYCLE;
     }
     // Rows that straddle cache lines can make the copies the bound. A pair of blocks shares the larger
     // factor.
@@ -199,6 +202,7 @@ static void enumerate(Search *search, const DotFacts *facts, int index) {
         bool is_useful = roles == ROLE_K  ? ladder[i] == k || ladder[i] == 2 * k || !i
                          : roles & ROLE_M ? ladder[i] >= search->model.rows && ladder[i] != 192
                                           : !(roles & ROLE_K) || ladder[i] != 192;
+        if (roles == ROLE_N && ladder[i] < min_i64(search->least_columns, extent)) continue;
         if (!is_useful || size == previous || previous >= extent) continue;
         if (!size_is_allowed(domain, size))
             size = max_i64(domain->multiple, domain->max_size / domain->multiple * domain->multiple);
@@ -236,6 +240,8 @@ static DotFacts *survey_dots(const Search *search) {
             facts[i].is_plain[side] = is_plain_load(func, source);
             facts[i].straddles_lines[side] = facts[i].is_plain[side] && search->model.cycles_per_line &&
                                              !has_rows_of(access_source(source->op), LINE_BYTES);
+            if (!side && search->by_groups && needs_threads(func, dot, 0))
+                facts[i].held_bits = loaded_bits(func, source);
             facts[i].in_loop[side] = !loop || value_is_inside(source, loop);
         }
     return facts;
@@ -273,22 +279,98 @@ static bool size_for_streaming(const Search *search) {
     return true;
 }
 
+// Few columns by a factor that is made in registers, such as a few tokens by quantised weights. Its
+// arithmetic and its product take turns, so several blocks of one group share a multiprocessor.
+static bool size_for_few_columns(const Search *search) {
+    enum { MOST_COLUMNS = 32, BLOCKS = 4, ROW_BITS = 1024, MAX_DEPTH = 256 };
+    Func *func = search->z->func;
+    const Op *dot = search->dots.items[0];
+    unsigned roles = 0;
+    if (!search->by_groups || !needs_threads(func, dot, 0)) return false;
+    Sym *columns = dot_length(dot, 1);
+    for (int i = 0; i < search->count; i++) {
+        const Domain *domain = search->domains[i];
+        if (!is_power_of_two(search->roles[i]) || roles & search->roles[i] || domain->max_size) return false;
+        if (search->roles[i] == ROLE_N) columns = sym_sub(domain->high, domain->low);
+        roles |= search->roles[i];
+    }
+    if (!(roles & ROLE_M) || !(roles & ROLE_K) || !assume_at_most(columns, MOST_COLUMNS)) return false;
+    int64_t bits = loaded_bits(func, factor_source(dot->operands[0], &(bool){false})),
+            width = assume_class(columns, 2, (int64_t[]){MOST_COLUMNS / 2, MOST_COLUMNS}),
+            deepest = (int64_t)MOST_COLUMNS * MAX_DEPTH / width / dtype_bytes(dot->operands[0]->dtype) /
+                      search->dots.count;
+    int64_t depth = clamp_i64(min_i64(ROW_BITS / bits, deepest), 32, MAX_DEPTH);
+    for (int i = 0; i < search->count; i++) {
+        Domain *domain = search->domains[i];
+        int64_t size = search->roles[i] == ROLE_M   ? search->model.rows
+                       : search->roles[i] == ROLE_N ? width
+                                                    : min_i64((int64_t)1 << floor_log2(depth),
+                                                              next_power_of_two(nominal_extent(domain)));
+        domain_set_size(func, domain, round_up(size, domain->multiple));
+    }
+    Hints *hints = &search->z->grid->loop.hints;
+    if (!hints->occupancy) hints->occupancy = BLOCKS;
+    return true;
+}
+
+static void size_by_price(Search *search) {
+    Func *func = search->z->func;
+    // With one element, an axis would not count as contiguous.
+    for (int i = 0; i < search->count; i++)
+        domain_set_size(func, search->domains[i], round_up(2, search->domains[i]->multiple));
+    enumerate(search, survey_dots(search), 0);
+
+    const Candidate *best = search->candidates.items;
+    FOR_EACH(candidate, search->candidates)
+        if (candidate->example < best->example) best = candidate;
+    FOR_EACH(rival, search->candidates)
+        guard_at_most(sym_sub(best->cost, rival->cost), rival < best ? -1 : 0);
+    for (int i = 0; i < search->count; i++) domain_set_size(func, search->domains[i], best->sizes[i]);
+}
+
+// The blocks among which to split the inner loop, while that leaves each a long run and adds no wave.
+static int count_useful_parts(const Sizer *z) {
+    enum { LEAST_DEPTH = 1024, MOST_PARTS = 8 };
+    Func *func = z->func;
+    const Op *loop = z->vendor->split_inner_loop ? find_divisible_loop(func, z->grid) : NULL;
+    if (!loop || loop->loop.domains[0]->step ||
+        hints_merge(func->options->hints, z->grid->loop.hints).split == 1)
+        return 1;
+    Sym *iterations = sym_int(func, 1),
+        *depth = sym_sub(loop->loop.domains[0]->high, loop->loop.domains[0]->low);
+    for (int i = 0; i < z->grid->loop.domain_count; i++)
+        iterations = sym_mul(iterations, domain_trips(z->grid->loop.domains[i]));
+    int64_t parts = 2;
+    for (; parts <= MOST_PARTS; parts *= 2) {
+        // A cluster lies within a group of multiprocessors, and large ones leave an eighth unused.
+        Sym *idle = sym_sub(sym_scale(sym_value(func, func->cores), parts > 2 ? 7 : 8),
+                            sym_scale(iterations, 8 * parts));
+        Sym *margin = sym_min(idle, sym_offset(depth, -LEAST_DEPTH * parts));
+        int64_t example;
+        if (!sym_example(margin, &example)) break;
+        guard_at_most(example < 0 ? margin : sym_scale(margin, -1), example < 0 ? -1 : 0);
+        if (example < 0) break;
+    }
+    return (int)parts / 2;
+}
+
 void size_products(Sizer *z) {
     Func *func = z->func;
-    Search search = {.z = z};
-    FOR_EACH(op, z->ops)
-        if ((*op)->code == OP_DOT) PUSH(func->context, search.dots, *op);
+    Search search = {.z = z, .dots = collect_dots(func, z->grid)};
+    if (!search.dots.count) return;
     take_free_domains(&search);
-    if (!search.count || size_for_streaming(&search)) return;
-    search.model = z->vendor->product_model(func, search.dots.items[0]->operands[0]->dtype);
-    // With one element, an axis would not count as contiguous.
+    Value *const *factors = search.dots.items[0]->operands;
+    search.model = z->vendor->product_model(func, factors[0]->dtype);
+    search.by_groups = z->vendor->group_rows &&
+                       z->vendor->group_rows(func, factors[0]->dtype, factors[1]->dtype) &&
+                       !has_chained_products(func, search.dots);
     for (int i = 0; i < search.count; i++)
-        domain_set_size(func, search.domains[i], round_up(2, search.domains[i]->multiple));
-    enumerate(&search, survey_dots(&search), 0);
-
-    const Candidate *best = search.candidates.items;
-    FOR_EACH(candidate, search.candidates)
-        if (candidate->example < best->example) best = candidate;
-    FOR_EACH(rival, search.candidates) guard_at_most(sym_sub(best->cost, rival->cost), rival < best ? -1 : 0);
-    for (int i = 0; i < search.count; i++) domain_set_size(func, search.domains[i], best->sizes[i]);
+        domain_set_size(func, search.domains[i], round_up(SPLIT_TILE, search.domains[i]->multiple));
+    // Blocks that share the inner loop fill the machine with less traffic than narrow tiles do.
+    if (search.by_groups && count_useful_parts(z) > 1) search.least_columns = SPLIT_TILE;
+    for (int i = 0; i < search.count; i++)
+        domain_set_size(func, search.domains[i], search.domains[i]->multiple);
+    if (search.count && !size_for_streaming(&search) && !size_for_few_columns(&search))
+        size_by_price(&search);
+    if (search.by_groups && !z->grid->loop.hints.split) z->grid->loop.hints.split = count_useful_parts(z);
 }
