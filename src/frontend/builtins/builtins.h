@@ -31,6 +31,7 @@ extern const Builtin CREATE_BUILTINS[], ELEMENTWISE_BUILTINS[], REDUCE_BUILTINS[
 Object *native_object(Elaborator *e,
                       const char *name); // a function, a type or a constant; NULL if there is none
 void consider_builtins(Elaborator *e, Suggestion *suggestion);
+const char *recipe_for(Elaborator *e, const char *name); // a fix for a function that Tile lacks, or NULL
 bool is_method(const Object *function);
 bool takes_place(const Builtin *builtin);
 Object *call_builtin(Elaborator *e, const Builtin *builtin, Arguments arguments, const Expr *expr);

@@ -27,6 +27,14 @@ static Object *run_extreme(const Call *call) {
     Elaborator *e = call->e;
     bool is_max = call->builtin->variant == COMBINE_MAX, is_tuple = call->arguments[0]->kind == OBJECT_TUPLE;
     if (call->rest.count == 0 && !is_tuple) return run_reduction(call);
+    // Only the function could mean a comparison: `x.max(1)` names an axis, as `x.sum(1)` does.
+    bool is_method_call = call->expr && call->expr->left->kind == EXPR_ATTRIBUTE;
+    if (is_method_call && call->rest.count == 1 && !call->arguments[1] && rank_of(call->arguments[0])) {
+        Call along = *call;
+        along.arguments[1] =
+            call->rest.items[0].object->kind == OBJECT_NONE ? NULL : call->rest.items[0].object;
+        return run_reduction(&along);
+    }
     Objects items = {0};
     append_items(e, &items, call->arguments[0]);
     FOR_EACH(argument, call->rest) PUSH(e->context, items, argument->object);

@@ -201,7 +201,8 @@ static Object *evaluate_method(Elaborator *e, const Expr *attribute, Arguments *
     if (!is_numeric(receiver) || !method || !is_method(method)) {
         Suggestion suggestion = {.wanted = attribute->name};
         consider_builtins(e, &suggestion);
-        const char *fix = is_numeric(receiver) ? suggested_fix(e, &suggestion) : NULL;
+        const char *fix = is_numeric(receiver) ? recipe_for(e, attribute->name) : NULL;
+        if (is_numeric(receiver) && !fix) fix = suggested_fix(e, &suggestion);
         if (method && method->kind == OBJECT_DTYPE)
             fix = context_format(e->context, "write `.to(%s)`", dtype_name(method->dtype));
         reject_with_fix(e, fix, "%s has no method `%s`", describe(e, receiver), attribute->name);

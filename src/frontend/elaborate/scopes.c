@@ -122,6 +122,8 @@ static const char *fix_for_unknown_name(Elaborator *e, const char *name) {
     static const char *const modules[] = {"np", "numpy", "torch", "math", "tl", "ct"};
     for (int i = 0; i < COUNT_OF(modules); i++)
         if (strcmp(name, modules[i]) == 0) return "the built-in functions need no prefix: write `exp(x)`";
+    const char *recipe = recipe_for(e, name);
+    if (recipe) return recipe;
     Suggestion suggestion = {.wanted = name};
     FOR_EACH(variable, e->frame->variable_list)
         if ((*variable)->object) consider_name(&suggestion, (*variable)->name);
