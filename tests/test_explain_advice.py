@@ -58,3 +58,41 @@ def test_a_missed_fast_path_has_its_line_and_remedy(write_tile, chip, axes, stat
         each for each in explained(write_tile(source), "-t", chip)["remarks"] if cause in each["message"]
     ]
     assert remarks and remarks[0]["line"] in (3, 4) and remarks[0]["fix"]
+
+
+LOOKUP = """
+@bench(N=2**20, T=%s, ids=randint(0, 256, (N,)))
+def f(table: T[256], ids: i32[N]) -> T[N]:
+    return table[ids]
+"""
+
+
+def test_a_lookup_gets_only_advice_that_it_can_follow(write_tile):
+    assert explained(write_tile(LOOKUP % "f32"), "-t", "avx512")["remarks"] == []
+    [remark] = explained(write_tile(LOOKUP % "u8"), "-t", "avx512")["remarks"]
+    assert "32 bits" in remark["fix"]
+
+
+def test_a_tiny_grid_beside_a_large_one_gets_no_remark(write_tile):
+    source = """def f(x: f32[M, N], y: inout[f32[M, N]], z: inout[f32[64]]):
+    for m in grid(tiles(64)):
+        z[m] = x[m, 0]
+    for m, n in grid(tiles(M), tiles(N)):
+        y[m, n] = x[m, n]
+"""
+    assert explained(write_tile(SIZES + source), "-t", "avx512")["remarks"] == []
+
+
+@pytest.mark.parametrize("chip", ["avx512", "sm_90a"])
+def test_a_small_private_tensor_is_no_traffic(write_tile, chip):
+    source = """def f(x: u8[M, N]) -> i32[M, 256]:
+    y = empty((M, 256), i32)
+    for m in grid(M):
+        counts = zeros((256,), i32)
+        for n in range(N):
+            counts[x[m, n]] += 1
+        y[m, :] = counts
+    return y
+"""
+    kernel = explained(write_tile(SIZES + source), "-t", chip)
+    assert (kernel["bytes_read"], kernel["bytes_written"]) == (2048**2, 2048 * 256 * 4)

@@ -87,9 +87,22 @@ static bool is_private(Value *tensor) {
     return defined_by(root, OP_ALLOC) && enclosing_op(root->op, OP_GRID);
 }
 
+// A small tensor of the program's own surely stays in shared memory, or in a CPU's cache.
+static bool is_on_chip(Counter *counter, Value *tensor) {
+    const Target *target = counter->func->target;
+    const Value *root = tensor_root(tensor);
+    if (!is_private(tensor) || root->op->message) return false;
+    if (target->kind == TARGET_CPU)
+        return bytes_of(counter, &root->shape, root->dtype) <= (double)target->l2_bytes / 2;
+    int64_t bytes = dtype_bytes(root->dtype);
+    for (int axis = 0; axis < root->shape.rank; axis++)
+        bytes = saturating_mul(bytes, sym_capacity(root->shape.lengths[axis]));
+    return bytes <= target->shared_bytes / 16;
+}
+
 static void count_operation(Counter *counter, Op *op, double weight) {
     Traffic *traffic = counter->current;
-    if (op->code == OP_LOAD || op->code == OP_STORE || op->code == OP_ATOMIC) {
+    if (is_access(op) && op->code != OP_GATHER && !is_on_chip(counter, access_source(op))) {
         double *tally = map_get(&counter->tallies, op);
         if (!tally)
             map_put(counter->func->context, &counter->tallies, op,

@@ -60,22 +60,22 @@ static double tensor_bytes(const Bindings *bindings) {
     return total;
 }
 
-// The products alone where there are any, which is how such rates are quoted.
-static double count_flops(const Attempt *attempt, const Target *target) {
+static Traffic count_work(const Attempt *attempt, const Target *target) {
     const Trial *trial = attempt->trial;
     Func *func = elaborate(trial->context, trial->test.entry, &attempt->arguments, target,
                            &trial->command->options, NULL);
-    if (!func) return 0;
+    if (!func) return (Traffic){0};
     tile_tool_tile(func);
     tile_tool_lower(func);
-    Traffic total = count_traffic(func).total;
-    return total.matrix_flops ? total.matrix_flops : total.flops;
+    return count_traffic(func).total;
 }
 
 static void record(const Attempt *attempt, const char *path, const Target *target, Timing timing) {
     const Trial *trial = attempt->trial;
     double gigabytes = (tensor_bytes(&attempt->arguments) + tensor_bytes(&attempt->launch->outputs)) * 1e-9;
-    double gigaflops = count_flops(attempt, target) * 1e-9;
+    Traffic work = count_work(attempt, target);
+    // The products alone where there are any, which is how such rates are quoted.
+    double gigaflops = (work.matrix_flops ? work.matrix_flops : work.flops) * 1e-9;
     cJSON *result = cJSON_CreateObject();
     cJSON_AddItemToArray(command_array(trial->command, "results"), result);
     cJSON_AddStringToObject(result, "name", trial->signature->name);
@@ -88,8 +88,10 @@ static void record(const Attempt *attempt, const char *path, const Target *targe
     cJSON_AddNumberToObject(result, "spread_us", (timing.high - timing.low) * 1e6);
     cJSON_AddNumberToObject(result, "gb_per_s", gigabytes / timing.median);
     cJSON_AddNumberToObject(result, "gflop_per_s", gigaflops / timing.median);
-    command_say(trial->command, "%10.1f us %8.1f GB/s %10.1f GFLOP/s  %s", timing.median * 1e6,
-                gigabytes / timing.median, gigaflops / timing.median, trial->title);
+    cJSON_AddBoolToObject(result, "is_estimate", work.is_estimate);
+    command_say(trial->command, "%10.1f us %8.1f GB/s %10.1f GFLOP/s  %s%s", timing.median * 1e6,
+                gigabytes / timing.median, gigaflops / timing.median, trial->title,
+                work.is_estimate ? "  (its FLOPs depend on its data, and are only a guess)" : "");
 }
 
 static void measure(void *data) {

@@ -13,6 +13,8 @@
 
 enum { LONGEST_FORMULA = 24 };
 
+static const double NOTABLE_SHARE = 0.002; // of the work, below which a grid's slow paths cost nothing
+
 typedef struct Explainer {
     Command *command;
     Context *context;
@@ -162,8 +164,11 @@ static void explain_totals(const Explainer *x, const TrafficReport *report, cons
     }
     explain_roofline(x->func, total, x->json, text);
     if (total->is_estimate)
-        text_printf(text, "  (estimates: some counts depend on the contents of tensors)\n");
+        text_printf(text, "  (these counts depend on the contents of tensors: a loop with such a bound "
+                          "counts as one trip)\n");
 }
+
+static double work_of(const Traffic *traffic) { return traffic->bytes_requested + traffic->flops; }
 
 static void explain_entry(Command *command, const Definition *entry) {
     Context *context = command->context;
@@ -199,6 +204,8 @@ static void explain_entry(Command *command, const Definition *entry) {
     for (int i = 0; i < grids.count; i++) {
         explain_kernel(program->kernels.items[i], cJSON_GetArrayItem(objects, i), &texts[i]);
         text_printf(&text, "%s", texts[i].data);
+        if (work_of(&report.grids[i]) < NOTABLE_SHARE * work_of(&report.total) && !report.total.is_estimate)
+            continue;
         FOR_EACH(miss, program->kernels.items[i]->misses)
             add_miss(context, &misses, miss->location, miss->cause, miss->remedy);
     }

@@ -93,7 +93,8 @@ Shape to_shape(Elaborator *e, Object *x, Location location) {
 
 int64_t to_constant(Elaborator *e, Object *x, Location location, const char *role) {
     Sym *sym = polynomial_of(e, expect_integer_scalar(e, x, role));
-    if (x->value && is_made_of_dimensions(sym)) sym = sym_of(e->func, to_dtype(e, x, DT_I64));
+    Sym *expanded = x->value ? sym_of(e->func, to_dtype(e, x, DT_I64)) : sym;
+    if (is_made_of_dimensions(sym) || is_made_of_dimensions(expanded)) sym = expanded;
     int64_t value = sym->constant;
     if (sym_is_int(sym)) return value;
     if (is_made_of_dimensions(sym) && assume_exact(sym, &value)) return value;

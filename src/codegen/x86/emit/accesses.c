@@ -115,7 +115,7 @@ static void add_index(Generator *g, Op *access, int i, const Point *point, bool 
     Value *source = access_source(access), *index = access_indices(access)[i];
     const Pattern *pattern = &place->pattern->indices[i];
     Point first_lane = scalar_point(point);
-    bool is_in_range = index_is_in_range(g->func, access, i);
+    bool is_in_range = index_is_in_range(g->func, access, i) || is_in_interior(g, access, i, point);
     if (is_in_range && pattern->is_known && point->at[point->axis] == g->follower.at &&
         follow_first_vector(g, access, i, point, place))
         first_lane.at[point->axis] = g->follower.first;
@@ -212,17 +212,35 @@ static Reg load_vector(Generator *g, Place place, DType dtype, int lanes, Reg ma
     return is_packed ? pick_nibble(g->e, loaded, place.offset) : loaded;
 }
 
+// A buffer has room past its end, so its narrow elements can come as the low parts of gathered words.
+static Reg gather_narrow(Generator *g, Place place, DType dtype, int lanes, Reg mask) {
+    place.offset = each_offset(g, &place, lanes);
+    Type type = memory_type_of(g->e, dtype, lanes);
+    Reg words = gather_lanes(g, type_of(g->e, DT_I32, lanes), place_address(g, &place, dtype), mask);
+    return emit_bitcast(g->e, emit_trunc(g->e, words, type_int(g->e, type->bits)), type);
+}
+
 static bool has_one_address(const Place *place, int rank) {
     bool is_uniform = true;
     for (int i = 0; i < rank; i++) is_uniform &= place->pattern->indices[i].is_uniform;
     return is_uniform;
 }
 
-static void remark_if_scattered(Generator *g, const Op *access, const Place *place) {
+// Where data picks the elements along the only axis, as in a table or a histogram, there is no other way.
+static void remark_if_scattered(Generator *g, Op *access, const Place *place) {
     if (place->pattern->offset.is_known) return;
+    const Value *source = access_source(access);
+    if (source->shape.rank == 1 && !index_sym(g->func, access, 0) && !place->pattern->indices[0].is_known) {
+        if (access->code == OP_LOAD && dtype_bits(source->dtype) < 32)
+            add_miss(g->func->context, &g->kernel->misses, access->location,
+                     "no instruction gathers elements this narrow, so they are read one at a time",
+                     "make the table's elements 32 bits wide");
+        return;
+    }
     add_miss(g->func->context, &g->kernel->misses, access->location,
-             access->code == OP_STORE ? "this store scatters, one element at a time"
-                                      : "this read gathers, one element at a time",
+             access->code == OP_STORE
+                 ? "this store scatters its elements, and takes as long as one store for each"
+                 : "this read gathers its elements, and takes as long as one load for each",
              "index the contiguous axis with a span plus a scalar, a slice or `:`, and compute indices only "
              "on the others");
 }
@@ -244,7 +262,8 @@ Reg emit_read(Generator *g, Op *access, const Point *point) {
     } else {
         mask = whole_mask(g, &place, point->lanes);
         remark_if_scattered(g, access, &place);
-        loaded = load_vector(g, place, held, point->lanes, mask);
+        bool takes_words = !is_tensor(source) && !place.pattern->offset.is_known && dtype_bits(held) < 32;
+        loaded = (takes_words ? gather_narrow : load_vector)(g, place, held, point->lanes, mask);
         if (mask == point->mask) mask = NULL;
     }
     loaded = emit_from_memory(e, source->dtype, loaded);

@@ -140,8 +140,13 @@ Reg compute_element(Generator *g, Op *op, const Point *point) {
     }
 }
 
+static bool is_in_held_loop(const Generator *g, const Value *value) {
+    return g->held && value_is_inside(value, g->held);
+}
+
 static bool is_computed_here(Generator *g, Value *value) {
     const Plan *plan = plan_of(g->schedule, value);
+    if (is_in_held_loop(g, value)) return value->origin == ORIGIN_RESULT && value->op->code != OP_LOOP;
     return !plan->is_stored || plan->host == g->root;
 }
 
@@ -152,8 +157,8 @@ Reg element(Generator *g, Value *value, const Point *point) {
     Point own = own_point(g, value, point);
     Reg reg = g->table_key && plan_of(g->schedule, value)->has_nibbles ? NULL : recall(g, value, &own);
     if (reg) return reg;
-    Buffer *buffer = g->held && value_is_inside(value, g->held) ? NULL : buffer_of(g, value);
-    if (!buffer || is_computed_here(g, value)) {
+    Buffer *buffer = is_in_held_loop(g, value) ? NULL : buffer_of(g, value);
+    if (is_computed_here(g, value)) {
         reg = compute_element(g, value->op, &own);
         if (buffer && !plan_of(g->schedule, value)->is_transient) write_buffer(g, buffer, &own, reg);
     } else {
@@ -185,6 +190,7 @@ static void hoist_under(Generator *g, Value *value, const Point *point) {
     Op *op = value->op;
     if (op->code == OP_REMAP) own = remap_point(op, &own);
     for (int i = is_access(op); i < op->operand_count; i++) hoist_under(g, op->operands[i], &own);
+    note_edges(g, op, &own);
 }
 
 void hoist_elements(Generator *g, Value *value, const Point *point) {

@@ -22,6 +22,7 @@ static Reg source_at(Generator *g, const Fill *fill, const Point *point) {
 void hoist_operands(Generator *g, Op *op, const Point *point) {
     Point inner = op->code == OP_REMAP ? remap_point(op, point) : *point;
     for (int i = is_access(op); i < op->operand_count; i++) hoist_elements(g, op->operands[i], &inner);
+    note_edges(g, op, point);
 }
 
 static void fill_vector(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
@@ -34,6 +35,7 @@ static void fill_plainly(Generator *g, Fill *fill) {
     Point point = origin(g, fill->axis);
     point.lanes = (int)max_i64(point.lanes, fill->target->depth_unit);
     Nest nest = open_loops(g, shape, axes_but(fill->axis), &point, 0, NULL);
+    start_row(g);
     if (fill->source == fill->target->value)
         hoist_operands(g, fill->source->op, &point);
     else
@@ -41,7 +43,7 @@ static void fill_plainly(Generator *g, Fill *fill) {
     Sym *length = shape->lengths[max_i64(fill->axis, 0)];
     if (fill->overruns && fill->axis != NO_AXIS)
         length = sym_scale(sym_ceil_div(length, sym_int(g->func, point.lanes)), point.lanes);
-    sweep_axis(g, length, point, &(Sweep){.body = fill_vector, .data = fill});
+    sweep_row(g, length, point, &(Sweep){.body = fill_vector, .data = fill});
     close_loops(g, &nest, NULL);
 }
 

@@ -65,8 +65,9 @@ static void choose(Generator *g, const Fold *fold, Reg condition, const Reg *a, 
 }
 
 static void sweep_inputs(Generator *g, const Fold *fold, const Point *point, const Sweep *sweep) {
+    start_row(g);
     for (int i = 0; i < fold->count; i++) hoist_elements(g, fold->op->operands[i], point);
-    sweep_axis(g, fold->op->operands[0]->shape.lengths[max_i64(point->axis, 0)], *point, sweep);
+    sweep_row(g, fold->op->operands[0]->shape.lengths[max_i64(point->axis, 0)], *point, sweep);
 }
 
 // Across lanes

@@ -27,6 +27,21 @@ typedef struct Follower {
     int64_t lead;
 } Follower;
 
+// An index of an access, which steps along a row and may leave its tensor.
+typedef struct Edge {
+    const Op *access;
+    int index;
+    Point point;
+} Edge;
+
+// The places in a row at which every such index is inside.
+typedef struct Interior {
+    VEC(Edge) edges;
+    Reg low, high;
+    bool is_open;    // to more edges
+    bool is_entered; // by the code that is being emitted
+} Interior;
+
 typedef struct Generator {
     Emitter *e;
     Elementwise math;
@@ -41,6 +56,7 @@ typedef struct Generator {
     Op *root;
     Op *held; // the loop being emitted, if its tiles are in registers
     Follower follower;
+    Interior interior;
     Value *table_key; // while a lookup's table is computed, the tile that stands for 0 to 15
 } Generator;
 
@@ -124,8 +140,16 @@ typedef struct Sweep {
     bool widens; // the unrolled vectors come as one, with as many times the lanes
 } Sweep;
 
+void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll,
+                 bool is_masked);
 void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep);
 void sweep_between(Generator *g, Reg low, Reg high, bool is_whole, Point point, const Sweep *sweep);
+
+// edges.c. Hoisting comes between start_row and sweep_row, which is otherwise sweep_axis.
+void start_row(Generator *g);
+void note_edges(Generator *g, Op *access, const Point *point);
+bool is_in_interior(const Generator *g, const Op *access, int index, const Point *point);
+void sweep_row(Generator *g, Sym *length, Point point, const Sweep *sweep);
 
 // fills.c
 void emit_fill(Generator *g, Op *op);

@@ -5,6 +5,7 @@
 typedef struct VectorBlock {
     int count;
     Point *points;
+    bool is_swept; // along a row of many
 } VectorBlock;
 
 static void bind_tiles(Generator *g, const VectorBlock *block, int count, Value *const *tiles,
@@ -26,6 +27,31 @@ static Reg *evaluate_tiles(Generator *g, const VectorBlock *block, int count, Va
     }
     g->follower = (Follower){0};
     return regs;
+}
+
+// A block that is clear of every edge takes a path of its own.
+static Reg *evaluate_next(Generator *g, Op *loop, const VectorBlock *block) {
+    Emitter *e = g->e;
+    Value *const *tiles = block_yield(op_body(loop))->operands;
+    const Point *first = block->points;
+    start_row(g);
+    for (int i = 0; block->count > 1 && block->is_swept && i < loop->result_count; i++)
+        hoist_elements(g, tiles[i], first);
+    g->interior.is_open = false;
+    if (!g->interior.edges.count) return evaluate_tiles(g, block, loop->result_count, tiles);
+    Reg start = first->at[first->axis], end = emit_add_int(e, start, (int64_t)block->count * first->lanes);
+    Branch *branch = emit_if(e, emit_and(e, emit_compare(e, CMP_LE, g->interior.low, start),
+                                         emit_compare(e, CMP_LE, end, g->interior.high)));
+    int known = g->known.count;
+    g->interior.is_entered = true;
+    emit_else(e, branch, loop->result_count * block->count,
+              evaluate_tiles(g, block, loop->result_count, tiles));
+    g->interior.is_entered = false;
+    g->known.count = known;
+    Reg *next = evaluate_tiles(g, block, loop->result_count, tiles);
+    emit_end_if(e, branch, next);
+    g->known.count = known;
+    return next;
 }
 
 static void fetch_rows(Generator *g, Op *loop, const VectorBlock *block) {
@@ -59,7 +85,7 @@ static void run_loop(Generator *g, Op *loop, const VectorBlock *block, Reg *regs
         }
     }
     fetch_rows(g, loop, block);
-    const Reg *next = evaluate_tiles(g, block, loop->result_count, block_yield(op_body(loop))->operands);
+    const Reg *next = evaluate_next(g, loop, block);
     for (int i = 0; i < count; i++) regs[i] = next[i];
     emit_end_loop(e, trips, regs);
     g->known.count = known;
@@ -67,7 +93,8 @@ static void run_loop(Generator *g, Op *loop, const VectorBlock *block, Reg *regs
 
 // The last vector stops at `end`, unless that is NULL.
 static void run_block(Generator *g, Op *loop, Point point, Reg start, int count, Reg end) {
-    VectorBlock block = {count, NEW_ARRAY(g->func->context, Point, count)};
+    VectorBlock block = {count, NEW_ARRAY(g->func->context, Point, count),
+                         !step_of(g->schedule, loop)->held.vectors};
     for (int slot = 0; slot < count; slot++) {
         point.at[point.axis] = emit_add_int(g->e, start, (int64_t)slot * point.lanes);
         if (end && slot == count - 1)

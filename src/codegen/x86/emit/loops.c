@@ -25,8 +25,8 @@ void close_loops(Generator *g, const Nest *nest, Reg *carried) {
     g->known.count = nest->known;
 }
 
-static void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll,
-                        bool is_masked) {
+void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll,
+                 bool is_masked) {
     Emitter *e = g->e;
     int known = g->known.count;
     Loop *loop =

@@ -76,11 +76,12 @@ void emit_tile_store(Generator *g, Op *store) {
     const Sweep sweep = {.body = store_vector, .data = store};
     Point point = origin(g, step->axis);
     Nest nest = open_loops(g, shape, axes_but(point.axis), &point, 0, NULL);
+    if (!step->realigns) start_row(g);
     hoist_stores(g, store, &point);
     if (step->realigns)
         sweep_aligned(g, store, shape->lengths[point.axis], point, &sweep);
     else
-        sweep_axis(g, shape->lengths[max_i64(point.axis, 0)], point, &sweep);
+        sweep_row(g, shape->lengths[max_i64(point.axis, 0)], point, &sweep);
     close_loops(g, &nest, NULL);
 }
 
