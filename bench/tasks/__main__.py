@@ -3,9 +3,12 @@
 import argparse
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+
+import torch
 
 from bench.tasks import first_trial, practice, second_trial
 from bench.tasks.grade import Grade, grade
@@ -70,6 +73,7 @@ def main() -> int:
         for name in names:
             (options.folder / f"{name}.md").write_text(TASKS[name].statement(), encoding="utf-8")
         return 0
+    torch.set_num_threads(int(os.environ.setdefault("TILE_NUM_THREADS", str(torch.get_num_threads()))))
     grades = []
     for name in names:
         grades.append(grade_task(name, options, options.peers))

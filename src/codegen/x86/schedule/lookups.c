@@ -80,9 +80,8 @@ void tabulate(Op *map, const Lookup *lookup, void *table) {
 
 bool depends_on(Schedule *schedule, Value *value, const Value *leaf) {
     if (value == leaf) return true;
-    bool found = false;
-    for (int i = 0;
-         !found && is_inline(schedule, value) && !is_access(value->op) && i < value->op->operand_count; i++)
+    bool found = false, is_computed = is_inline(schedule, value) || plan_of(schedule, value)->host;
+    for (int i = 0; !found && is_computed && !is_access(value->op) && i < value->op->operand_count; i++)
         found = depends_on(schedule, value->op->operands[i], leaf);
     return found;
 }
