@@ -185,6 +185,9 @@ void emit_fill(Generator *g, Op *op) {
                  .target = buffer_of(g, op_result(op)),
                  .axis = step_of(g->schedule, op)->axis};
     fill.overruns = step_of(g->schedule, op)->overruns && !fill.target->depth_unit;
+    Branch *branch = step_of(g->schedule, op)->is_fallback
+                         ? emit_if(g->e, emit_not(g->e, rows_are_inside(g, op->operands[0])))
+                         : NULL;
     if (fill.axis != fill.target->inner)
         fill_transposed(g, &fill);
     else if (fill.target->group > 1)
@@ -193,6 +196,7 @@ void emit_fill(Generator *g, Op *op) {
         fill_panels(g, &fill);
     else
         fill_plainly(g, &fill);
+    if (branch) emit_end_if(g->e, branch, NULL);
 }
 
 void emit_copy(Generator *g, Value *source, Buffer *target) {

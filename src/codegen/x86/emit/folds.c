@@ -102,12 +102,16 @@ static Reg *last_lanes(Generator *g, const Fold *fold, const Reg *values) {
     return last;
 }
 
+// Vectors of under four lanes have few instructions, so the last steps keep four.
 static void reduce_lanes(Generator *g, const Fold *fold, Reg *values) {
+    enum { LEAST_LANES = 4 };
     Reg *high = new_regs(g, fold->count);
-    for (int half = values[0]->type->lanes / 2; half; half /= 2) {
+    for (int half = values[0]->type->lanes / 2, picks[MAX_LANES]; half; half /= 2) {
+        int lanes = (int)max_i64(half, LEAST_LANES);
+        for (int lane = 0; lane < lanes; lane++) picks[lane] = lane ^ half;
         for (int i = 0; i < fold->count; i++) {
-            high[i] = half > 1 ? emit_slice(g->e, values[i], half, half) : emit_extract(g->e, values[i], 1);
-            values[i] = half > 1 ? emit_slice(g->e, values[i], 0, half) : emit_extract(g->e, values[i], 0);
+            high[i] = emit_shuffle(g->e, values[i], NULL, lanes, picks);
+            values[i] = emit_slice(g->e, values[i], 0, lanes);
         }
         combine(g, fold, values, high, values);
     }
@@ -137,23 +141,84 @@ static Point result_point(Generator *g, const Fold *fold, const Point *point) {
     return result;
 }
 
-static void reduce_in_registers(Generator *g, Fold *fold, Point point, int unroll) {
-    const Shape *shape = loop_shape(fold->op);
+// A vector of partial results for each input.
+static Reg *reduce_to_vectors(Generator *g, Fold *fold, Point point, int unroll) {
     int count = unroll * fold->count;
-    Nest kept = open_loops(g, shape, ~fold->op->fold.axes, &point, 0, NULL);
     Reg *partial = new_regs(g, count);
     for (int i = 0; i < count; i++) partial[i] = identity(g, fold, i % fold->count, point.lanes);
-    Nest folded = open_loops(g, shape, fold->op->fold.axes & axes_but(point.axis), &point, count, partial);
+    Nest folded = open_loops(g, loop_shape(fold->op), fold->op->fold.axes & axes_but(point.axis), &point,
+                             count, partial);
     sweep_inputs(g, fold, &point, &(Sweep){accumulate, fold, unroll, count, partial, false});
     close_loops(g, &folded, partial);
     for (int half = count / 2; half >= fold->count; half /= 2)
         for (int i = 0; i < half; i += fold->count)
             combine(g, fold, partial + i, partial + half + i, partial + i);
+    return partial;
+}
+
+static void reduce_in_registers(Generator *g, Fold *fold, Point point, int unroll) {
+    Nest kept = open_loops(g, loop_shape(fold->op), ~fold->op->fold.axes, &point, 0, NULL);
+    Reg *partial = reduce_to_vectors(g, fold, point, unroll);
     if (point.lanes && fold->op->fold.commutes) reduce_lanes(g, fold, partial);
     for (int i = 0; partial[fold->count - 1]->type->lanes; i++)
         partial[i] = emit_extract(g->e, partial[i], 0);
     Point result = result_point(g, fold, &point);
     write_results(g, fold, &result, partial);
+    close_loops(g, &kept, NULL);
+}
+
+// `heap` starts with one vector for each lane. Each step appends the neighbouring lanes of the next two,
+// combined, so that lane i of the last vector is all of vector i.
+static Reg *reduce_heap(Generator *g, const Fold *fold, Reg heap, const Reg *like, int64_t slot_bytes) {
+    Emitter *e = g->e;
+    int lanes = like[0]->type->lanes, evens[MAX_LANES], odds[MAX_LANES];
+    int64_t step = slot_bytes * fold->count;
+    for (int lane = 0; lane < lanes; lane++) evens[lane] = 2 * lane, odds[lane] = 2 * lane + 1;
+    Reg *low = new_regs(g, fold->count), *high = new_regs(g, fold->count), *last = new_regs(g, fold->count);
+    for (int i = 0; i < fold->count; i++) last[i] = emit_undef(e, like[i]->type);
+    Loop *loop =
+        emit_for(e, emit_i64(e, 0), emit_i64(e, (lanes - 1) * step), emit_i64(e, step), fold->count, last);
+    Reg pair = emit_offset(e, heap, emit_mul_int(e, loop_index(loop), 2));
+    for (int i = 0; i < fold->count; i++) {
+        Reg a = emit_load(e, like[i]->type, emit_offset_int(e, pair, i * slot_bytes), ALIGNED(1));
+        Reg b = emit_load(e, like[i]->type, emit_offset_int(e, pair, step + i * slot_bytes), ALIGNED(1));
+        low[i] = emit_shuffle(e, a, b, lanes, evens);
+        high[i] = emit_shuffle(e, a, b, lanes, odds);
+    }
+    combine(g, fold, low, high, last);
+    for (int i = 0; i < fold->count; i++)
+        emit_store(e, last[i],
+                   emit_offset_int(e, emit_offset(e, heap, loop_index(loop)), lanes * step + i * slot_bytes),
+                   ALIGNED(1));
+    emit_end_loop(e, loop, last);
+    return last;
+}
+
+// Short rows would spend most of their time crossing lanes, so a vector's worth of rows cross together.
+static void reduce_rows_together(Generator *g, Fold *fold, Point point, int unroll) {
+    Emitter *e = g->e;
+    const Shape *shape = loop_shape(fold->op);
+    int across = buffer_of(g, op_result(fold->op))->inner, known = g->known.count;
+    int64_t slot_bytes = 8L * point.lanes, step = slot_bytes * fold->count;
+    Reg heap = emit_alloca(e, 2L * point.lanes * step, CACHE_LINE, 0),
+        end = emit_length(g, shape->lengths[across]);
+    Nest kept = open_loops(g, shape, ~fold->op->fold.axes & axes_but(across), &point, 0, NULL);
+    Loop *groups = emit_for(e, emit_i64(e, 0), end, emit_i64(e, point.lanes), 0, NULL);
+    Reg count = emit_smin(e, emit_sub(e, end, loop_index(groups)), emit_i64(e, point.lanes));
+    Loop *rows = emit_for(e, emit_i64(e, 0), count, emit_i64(e, 1), 0, NULL);
+    point.at[across] = emit_add(e, loop_index(groups), loop_index(rows));
+    Reg *partial = reduce_to_vectors(g, fold, point, unroll);
+    for (int i = 0; i < fold->count; i++)
+        emit_store(
+            e, partial[i],
+            emit_offset_int(e, emit_offset(e, heap, emit_mul_int(e, loop_index(rows), step)), i * slot_bytes),
+            ALIGNED(1));
+    emit_end_loop(e, rows, NULL);
+    g->known.count = known;
+    Point result = result_point(g, fold, &point);
+    result.at[across] = loop_index(groups), result.axis = across, result.lanes = point.lanes;
+    write_results(g, fold, &result, reduce_heap(g, fold, heap, partial, slot_bytes));
+    emit_end_loop(e, groups, NULL);
     close_loops(g, &kept, NULL);
 }
 
@@ -178,7 +243,7 @@ void emit_reduce(Generator *g, Op *reduce) {
     const Step *step = step_of(g->schedule, reduce);
     Point point = origin(g, step->axis);
     if (step->axis == NO_AXIS || has_axis(reduce->fold.axes, step->axis)) {
-        reduce_in_registers(g, &fold, point, step->unroll);
+        (step->crosses_together ? reduce_rows_together : reduce_in_registers)(g, &fold, point, step->unroll);
         return;
     }
     const Shape *shape = loop_shape(reduce);

@@ -166,6 +166,7 @@ void emit_scan(Generator *g, Op *scan);
 
 // products.c
 void emit_product(Generator *g, Op *dot);
+Reg rows_are_inside(Generator *g, Value *left); // see rows_in_place
 void write_with_addend(Generator *g, Op *dot, int count, const Point *points, Reg *sums);
 
 // amx.c

@@ -14,8 +14,10 @@ typedef struct Multiplication {
     Reg row_count, column_count, depth;
     Reg rows[MAX_ROWS];
     Reg row_addresses[MAX_ROWS]; // blocks
+    Reg rows_are_inside;         // blocks whose left side is copied only if they are not
     Reg columns[MAX_COLUMNS];    // inner products
     Reg first_step, last_step;   // streams
+    bool is_rest;                // of fewer than STREAMED_ROWS steps
 } Multiplication;
 
 static Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg right, Reg sum) {
@@ -68,12 +70,22 @@ void write_with_addend(Generator *g, Op *dot, int count, const Point *points, Re
 
 // Blocks
 
-static Reg row_address(Generator *g, const Multiplication *m, Reg row) {
-    Value *left = m->dot->operands[LEFT];
-    Point point = point_at(row, emit_i64(g->e, 0), NO_AXIS, 0);
-    if (buffer_of(g, left)) return buffer_address(g, buffer_of(g, left), point.at);
-    int axis = 1;
-    Op *load = rows_in_place(g->schedule, left, &axis);
+Reg rows_are_inside(Generator *g, Value *left) {
+    Emitter *e = g->e;
+    int axis = 1, index, known = g->known.count;
+    Op *load = rows_in_place(g->schedule, left, &axis, &index);
+    Point start = origin(g, NO_AXIS);
+    Reg first = element(g, access_indices(load)[index], &start);
+    Reg length = emit_length(g, access_source(load)->shape.lengths[index]);
+    g->known.count = known;
+    return emit_and(
+        e, emit_compare(e, CMP_ULE, first, length),
+        emit_compare(e, CMP_LE, emit_length(g, left->shape.lengths[1]), emit_sub(e, length, first)));
+}
+
+static Reg row_in_place(Generator *g, Value *left, Point point) {
+    int axis = 1, unproved;
+    Op *load = rows_in_place(g->schedule, left, &axis, &unproved);
     for (Op *op = left->op; op != load; op = op->operands[0]->op) point = remap_point(op, &point);
     Place place = locate(g, load, &point);
     Reg address = place_address(g, &place, left->dtype);
@@ -81,6 +93,15 @@ static Reg row_address(Generator *g, const Multiplication *m, Reg row) {
     size_t bytes = (size_t)(capacity_of(left, 1) * dtype_bytes(left->dtype));
     return emit_select(g->e, place.valid, address,
                        emit_table(g->e, context_alloc(g->func->context, bytes), bytes, CACHE_LINE, 0));
+}
+
+static Reg row_address(Generator *g, const Multiplication *m, Reg row) {
+    Value *left = m->dot->operands[LEFT];
+    Point point = point_at(row, emit_i64(g->e, 0), NO_AXIS, 0);
+    if (!buffer_of(g, left)) return row_in_place(g, left, point);
+    Reg copied = buffer_address(g, buffer_of(g, left), point.at);
+    if (!m->rows_are_inside) return copied;
+    return emit_select(g->e, m->rows_are_inside, row_in_place(g, left->op->operands[0], point), copied);
 }
 
 // The rows of the next block are shared out among this block's panels, to be fetched during their loops.
@@ -190,6 +211,9 @@ static void store_block(Generator *g, const Multiplication *m, Reg column, int64
 
 static void emit_blocks(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
+    Op *copy = defined_by(m->dot->operands[LEFT], OP_REMAP);
+    if (copy && step_of(g->schedule, copy)->is_fallback)
+        m->rows_are_inside = rows_are_inside(g, copy->operands[0]);
     Loop *loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, m->product->rows), 0, NULL);
     clamp_indices(e, loop_index(loop), m->row_count, m->product->rows, m->rows);
     for (int i = 0; i < m->product->rows; i++)
@@ -249,8 +273,7 @@ static void stream_vector(Generator *g, const Point *point, int slot, Reg *carri
                              product->lanes);
         sums[i] = read_buffer(g, m->result, &points[i]);
     }
-    if (!point->mask && columns == product->columns &&
-        prove_multiple(m->dot->operands[LEFT]->shape.lengths[1], STREAMED_ROWS)) {
+    if (!point->mask && columns == product->columns && !m->is_rest) {
         fetch_streamed_rows(g, m, *point, m->first_step, STREAMED_ROWS);
         for (int k = 0; k < STREAMED_ROWS; k += product->group)
             stream_row(g, m, *point, emit_add_int(e, m->first_step, k), sums);
@@ -263,17 +286,27 @@ static void stream_vector(Generator *g, const Point *point, int slot, Reg *carri
     for (int i = 0; i < count; i++) write_buffer(g, m->result, &points[i], sums[i]);
 }
 
+static void stream_steps(Generator *g, Multiplication *m, Reg first, Reg end) {
+    Emitter *e = g->e;
+    Loop *loop = emit_for(e, first, end, emit_i64(e, STREAMED_ROWS), 0, NULL);
+    m->first_step = loop_index(loop);
+    m->last_step = m->is_rest ? end : emit_add_int(e, m->first_step, STREAMED_ROWS);
+    Sweep sweep = {
+        .body = stream_vector, .data = m, .unroll = m->is_rest ? 1 : m->product->columns, .widens = true};
+    sweep_axis(g, op_result(m->dot)->shape.lengths[1], point_at(NULL, NULL, 1, m->product->lanes), &sweep);
+    emit_end_loop(e, loop, NULL);
+}
+
 static void emit_stream(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
     emit_copy(g, m->dot->operands[ADDEND], m->result);
     Branch *branch = emit_if(e, emit_compare_int(e, CMP_GT, m->row_count, 0));
     clamp_indices(e, emit_i64(e, 0), m->row_count, m->product->rows, m->rows);
-    Loop *loop = emit_for(e, emit_i64(e, 0), m->depth, emit_i64(e, STREAMED_ROWS), 0, NULL);
-    m->first_step = loop_index(loop);
-    m->last_step = emit_smin(e, emit_add_int(e, m->first_step, STREAMED_ROWS), m->depth);
-    sweep_axis(g, op_result(m->dot)->shape.lengths[1], point_at(NULL, NULL, 1, m->product->lanes),
-               &(Sweep){.body = stream_vector, .data = m, .unroll = m->product->columns, .widens = true});
-    emit_end_loop(e, loop, NULL);
+    Sym *depth = m->dot->operands[LEFT]->shape.lengths[1];
+    Reg whole = emit_and_int(e, m->depth, -STREAMED_ROWS);
+    if (sym_capacity(depth) >= STREAMED_ROWS) stream_steps(g, m, emit_i64(e, 0), whole);
+    m->is_rest = true;
+    if (!prove_multiple(depth, STREAMED_ROWS)) stream_steps(g, m, whole, m->depth);
     emit_end_if(e, branch, NULL);
 }
 

@@ -235,8 +235,15 @@ int repeats_along(Schedule *schedule, Op *access, int axis) {
     return repeats ? repeats : 1;
 }
 
+static bool varies_across(Value *value, int along) {
+    bool varies = false;
+    for (int axis = 0; axis < value->shape.rank; axis++) varies |= axis != along && varies_along(value, axis);
+    return varies;
+}
+
 // A row that is outside the tensor, or masked, is read from a row of zeros.
-Op *rows_in_place(Schedule *schedule, Value *value, int *axis) {
+Op *rows_in_place(Schedule *schedule, Value *value, int *axis, int *unproved) {
+    *unproved = NO_AXIS;
     while (is_inline(schedule, value) && defined_by(value, OP_REMAP) && *axis >= 0) {
         *axis = value->op->source_axis[*axis];
         value = value->op->operands[0];
@@ -250,7 +257,11 @@ Op *rows_in_place(Schedule *schedule, Value *value, int *axis) {
     for (int i = 0; i < access_source(load)->shape.rank; i++) {
         int64_t slope;
         if (!index_slope(schedule->func, load, i, *axis, &slope)) return NULL;
-        if (slope && !index_is_in_range(schedule->func, load, i)) return NULL;
+        if (slope && !index_is_in_range(schedule->func, load, i)) {
+            if (slope != 1 || *unproved != NO_AXIS || varies_across(access_indices(load)[i], *axis))
+                return NULL;
+            *unproved = i;
+        }
         step = sym_add(step, sym_scale(source_stride(schedule, access_source(load), i), slope));
     }
     return sym_equals(step, 1) ? load : NULL;

@@ -2,7 +2,7 @@
 // transposing copy wherever a reader needs another axis than its operand offers.
 #include "codegen/x86/schedule/schedule.h"
 
-enum { SMALL_BODY_COST = 6, SCAN_COST = 10, MAX_DEPTH = 6 };
+enum { SMALL_BODY_COST = 6, SCAN_COST = 10, MAX_DEPTH = 6, SHORT_ROW = 256 };
 
 static unsigned good_axes(Schedule *schedule, Value *value) { return plan_of(schedule, value)->good_axes; }
 
@@ -153,10 +153,15 @@ static void plan_fold(Schedule *schedule, Op *fold) {
         int64_t vectors = capacity_of(fold->operands[0], step->axis) / schedule->lanes;
         step->unroll = vectors < 8 ? 1 : cost <= SMALL_BODY_COST ? 4 : 2;
     }
+    int across = best_axis(&op_result(fold)->shape, ~0u);
+    step->crosses_together = is_across_lanes && fold->fold.commutes && across != NO_AXIS &&
+                             capacity_of(op_result(fold), across) >= schedule->lanes &&
+                             capacity_of(fold->operands[0], step->axis) <= SHORT_ROW;
     for (int i = 0; i < fold->result_count; i++) {
         Value *result = fold->results[i];
+        step->crosses_together &= result->dtype != DT_BOOL;
         make_good(schedule, fold, &fold->operands[i], step->axis);
-        add_buffer(schedule, result, is_across_lanes ? best_axis(&result->shape, ~0u) : step->axis, NO_AXIS);
+        add_buffer(schedule, result, is_across_lanes ? across : step->axis, NO_AXIS);
     }
 }
 

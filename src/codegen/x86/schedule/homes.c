@@ -130,7 +130,10 @@ static void walk_operands(const ReadWalk *walk, Op *op, bool is_pointwise) {
         if (plan->visit >= mark) continue;
         plan->visit = mark;
         if (plan->is_stored) walk->visit(value, still_pointwise, walk->data);
-        if (!plan->is_stored || plan->host == walk->root) walk_operands(walk, value->op, still_pointwise);
+        // The product itself may read what a fallback copies.
+        bool is_fallback = value->origin == ORIGIN_RESULT && step_of(walk->schedule, value->op)->is_fallback;
+        if (!plan->is_stored || plan->host == walk->root || is_fallback)
+            walk_operands(walk, value->op, still_pointwise);
     }
 }
 

@@ -114,15 +114,21 @@ static void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
     Value **operands = dot->operands;
     bool is_ragged = !prove_multiple(operands[LEFT]->shape.lengths[1], product->group);
     const Buffer *stored = plan_of(schedule, operands[LEFT])->buffer;
-    int axis = 1;
-    if (is_ragged ||
-        !(stored ? stored->inner == 1 : rows_in_place(schedule, operands[LEFT], &axis) != NULL)) {
+    int axis = 1, unproved = NO_AXIS;
+    bool is_in_place =
+        !is_ragged &&
+        (stored ? stored->inner == 1 : rows_in_place(schedule, operands[LEFT], &axis, &unproved) != NULL);
+    bool is_in_memory = is_in_place && !stored;
+    if (!is_in_place || unproved != NO_AXIS) {
         operands[LEFT] = insert_copy(schedule, dot, operands[LEFT], 1);
         plan_of(schedule, operands[LEFT])->buffer->depth_unit = is_ragged ? product->group : 0;
+        // A copy from outside the loop is made once, and is closer together than the tensor's rows.
+        is_in_memory &= operands[LEFT]->op->parent == dot->parent;
+        step_of(schedule, operands[LEFT]->op)->is_fallback = is_in_memory;
     }
     int64_t panels = ceil_div(capacity_of(operands[RIGHT], 1), (int64_t)product->columns * product->lanes);
     // Beside a narrow panel the loop has no loads to spare, and the rows are long enough for the hardware.
-    if (is_inline(schedule, operands[LEFT]) && panels * product->columns > 2)
+    if (is_in_memory && panels * product->columns > 2)
         product->fetched_rows = (int)min_i64(ceil_div(product->rows, panels), MAX_FETCHED_ROWS);
     operands[RIGHT] = insert_copy(schedule, dot, operands[RIGHT], 1);
     Buffer *packed = plan_of(schedule, operands[RIGHT])->buffer;

@@ -10,6 +10,7 @@ enum {
     DEEP = 512,     // enough steps of k to hide the sums across lanes
 };
 
+static inline bool is_small_float(DType dtype) { return dtype_is_float(dtype) && dtype_bits(dtype) <= 8; }
 bool depends_on_data(Op *grid, Sym *length);
 bool can_use_tiles(const Func *func, Op *dot);
 bool can_use_quads(const Func *func, Op *dot);

@@ -28,6 +28,15 @@ static void give_opposite_signs(Func *func, Op *dot) {
     operands[ADDEND] = build_binary(&b, FN_SUB, operands[ADDEND], excess);
 }
 
+// bf16 holds every 8-bit float exactly, and its pairs multiply twice as fast as f32.
+static void widen_small_floats(Func *func, Op *dot) {
+    if (!(func->target->features & FEATURE_AVX512_BF16) || capacity_of(op_result(dot), 0) <= FEW_ROWS) return;
+    Builder b = builder_before(func, dot);
+    for (int side = LEFT; side <= RIGHT; side++)
+        if (is_small_float(dot->operands[side]->dtype))
+            dot->operands[side] = build_convert(&b, dot->operands[side], DT_BF16);
+}
+
 static bool is_data(Atom *leaf, void *grid) {
     const Value *value = leaf->value;
     if (value->origin != ORIGIN_SPAN) return value->origin <= ORIGIN_ARGUMENT && value_is_inside(value, grid);
@@ -100,6 +109,7 @@ void rewrite_grid(Schedule *schedule) {
             transpose_product(func, op);
             continue;
         }
+        widen_small_floats(func, op);
         if (may_be_thin(schedule, op)) op = add_thin_form(schedule, op);
         if (!can_use_tiles(func, op) && can_use_quads(func, op) && capacity_of(op_result(op), 0) > FEW_ROWS &&
             op->operands[LEFT]->dtype == op->operands[RIGHT]->dtype)

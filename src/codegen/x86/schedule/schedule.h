@@ -112,11 +112,12 @@ typedef struct HeldLoop {
 
 // How one root runs.
 typedef struct Step {
-    int axis;      // of its vectors; NO_AXIS for scalar code
-    int unroll;    // vectors in flight
-    bool hosts;    // see Plan.host
-    bool overruns; // a fill whose last vector may run on into its buffer's padding
-    int cost;      // for one vector
+    int axis;              // of its vectors; NO_AXIS for scalar code
+    int unroll;            // vectors in flight
+    bool hosts;            // see Plan.host
+    bool crosses_together; // a reduction that takes a vector's worth of rows across lanes at once
+    bool overruns;         // a fill whose last vector may run on into its buffer's padding
+    int cost;              // for one vector
     VEC(Prefetch) prefetches;
     GatheredRows gathered;
     bool is_fetched;    // an access, a tile ahead
@@ -126,6 +127,7 @@ typedef struct Step {
     Op *leader;         // of such a store
     int woven;          // stores, from this one, that take turns along one run
     Op *product_before; // that runs this store
+    bool is_fallback;   // a copy of a left side, for when its rows cannot be read in place
     bool skips_start;   // a loop whose first values are not copied in
     Accumulation accumulation;
     bool is_thin; // a product that runs only when it has few rows
@@ -199,7 +201,8 @@ void assume_unit_strides(Func *func, Op *grid);
 void assume_ranges(Func *func, Op *grid);
 
 // The load under `value`, and its axis that `axis` is, if rows along that axis can be read where they lie.
-Op *rows_in_place(Schedule *schedule, Value *value, int *axis);
+// That may hold only while the index `unproved` is in range, which is then the same for all rows.
+Op *rows_in_place(Schedule *schedule, Value *value, int *axis, int *unproved);
 
 // homes.c: which tiles are stored.
 int own_cost(const Op *op); // of one that can be inline, for one vector

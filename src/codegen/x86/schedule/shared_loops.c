@@ -96,7 +96,8 @@ static Search search_reads(Schedule *schedule, Op *op, const Value *wanted) {
 static bool is_plain_fill(Schedule *schedule, Op *op) {
     if (!can_be_inline(op) || !is_tile(op_result(op))) return false;
     const Buffer *buffer = plan_of(schedule, op_result(op))->buffer;
-    return buffer && !buffer->panel && !buffer->depth_unit && buffer->inner == step_of(schedule, op)->axis;
+    return buffer && !step_of(schedule, op)->is_fallback && !buffer->panel && !buffer->depth_unit &&
+           buffer->inner == step_of(schedule, op)->axis;
 }
 
 // A load can wait for its host if every write on the way is the host's own, and at the same point or

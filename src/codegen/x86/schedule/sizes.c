@@ -145,6 +145,7 @@ typedef struct BlockSizes {
 
 // Of one packed element.
 static int64_t packed_bytes(const Target *target, DType dtype) {
+    if (is_small_float(dtype)) return target->features & FEATURE_AVX512_BF16 ? 2 : 4;
     bool is_grouped = dtype == DT_BF16 ? target->features & FEATURE_AVX512_BF16
                                        : !dtype_is_float(dtype) && dtype_bits(dtype) < 32;
     bool has_quads =
@@ -184,7 +185,9 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     int64_t width = packed > 512 << 10 ? 512 : packed > 128 << 10 ? 256 : 128, depth = packed / width / bytes;
     // A result that is made afresh in each round of a loop, as attention's scores are, must stay in L2 too.
     if (columns && columns->domain->op != picker->grid)
-        return (BlockSizes){CHAINED_ROWS, min_i64(width, 256), depth};
+        return (BlockSizes){assume_at_most(extent_of(picker, lengths[0]), SOME_ROWS) ? SOME_ROWS
+                                                                                     : CHAINED_ROWS,
+                            min_i64(width, 256), depth};
     if (depends_on_data(picker->grid, lengths[0]) && lies_along(dot->operands[1], 0))
         return (BlockSizes){MOST_ROWS / 4, width / 4, 4 * depth};
     if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN_ROWS))

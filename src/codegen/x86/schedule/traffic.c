@@ -182,16 +182,20 @@ static bool is_computed(Atom *leaf, void *grid) {
 }
 
 static bool is_pass(Schedule *schedule, Op *op) {
-    return is_root(schedule, op) && op->code != OP_DOT && op->code != OP_LOOP &&
-           step_of(schedule, op)->axis != NO_AXIS;
+    return is_root(schedule, op) && op->code != OP_DOT && !step_of(schedule, op)->is_fallback &&
+           op->code != OP_LOOP && step_of(schedule, op)->axis != NO_AXIS;
 }
 
+// Streaming stores crowd out prefetches, and the first pass may still wait for its own tile.
 static Op *busiest_pass(Schedule *schedule, Op *access, int *count) {
+    enum { FREE_OF_TRAFFIC = 1 << 20 };
     Op *busiest = NULL;
     int most = 0;
+    bool has_streamed = false;
     FOR_EACH_OP(op, access->parent) {
         if (!is_pass(schedule, op) || !prove_same_shape(loop_shape(op), &access->access.shape)) continue;
-        int cost = step_of(schedule, op)->cost;
+        has_streamed |= step_of(schedule, op)->streams;
+        int cost = step_of(schedule, op)->cost + (*count && !has_streamed ? FREE_OF_TRAFFIC : 0);
         if (cost >= most) busiest = op, most = cost;
         ++*count;
     }
@@ -281,13 +285,13 @@ static void plan_streaming(Schedule *schedule, Op *store) {
 
 void plan_traffic(Schedule *schedule) {
     OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
-    FOR_EACH(place, ops) {
-        Op *op = *place;
-        Step *step = step_of(schedule, op);
-        if (op->code == OP_STORE) plan_streaming(schedule, op);
-        schedule->streams |= step->streams;
-        if (op->code == OP_LOAD || (op->code == OP_STORE && !step->streams)) plan_next_tile(schedule, op);
+    FOR_EACH(op, ops) {
+        if ((*op)->code == OP_STORE) plan_streaming(schedule, *op);
+        schedule->streams |= step_of(schedule, *op)->streams;
     }
+    FOR_EACH(op, ops)
+        if ((*op)->code == OP_LOAD || ((*op)->code == OP_STORE && !step_of(schedule, *op)->streams))
+            plan_next_tile(schedule, *op);
     FOR_EACH(op, ops) {
         if ((*op)->code == OP_DOT) plan_product_traffic(schedule, *op);
         if (is_pass(schedule, *op)) plan_rows(schedule, *op);
