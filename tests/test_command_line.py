@@ -139,3 +139,18 @@ def test_debug_gives_line_information(architecture, write_tile):
     line_five = re.compile(r"\.loc\s+\d+ 5 ")
     assert line_five.search(tilecc(path, "-t", architecture, "--emit", "asm", "--debug").stdout)
     assert not line_five.search(tilecc(path, "-t", architecture, "--emit", "asm").stdout)
+
+
+def test_an_option_is_spelled_in_full():
+    assert "no option '--em'" in tilecc(SOFTMAX, "--em", "ir", status=2).stderr
+    assert "func softmax" in tilecc(SOFTMAX, "--emit=ir", "--verbose").stdout
+
+
+def test_a_define_that_no_source_has_is_pointed_out():
+    assert "-D NN has no effect" in tilecc("check", SOFTMAX, "-D", "NN=3", "-D", "N=3").stderr
+    assert not tilecc("check", SOFTMAX, "-D", "N=3").stderr
+
+
+def test_device_code_is_named_after_its_entry(tmp_path):
+    document = tilecc_json(SOFTMAX, "-k", "softmax", "-t", "gfx942", "--emit", "bin", cwd=tmp_path)
+    assert document["output"] == "softmax.hsaco" and (tmp_path / "softmax.hsaco").read_bytes()[1:4] == b"ELF"

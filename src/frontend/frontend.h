@@ -16,6 +16,7 @@ int module_source_count(const Module *module); // the file itself, then everythi
 const Source *module_source(const Module *module, int index);
 int module_entry_count(const Module *module);
 const Definition *module_entry(const Module *module, int index);
+bool module_mentions(const Module *module, const char *name);
 const Definition *module_find(const Module *module, const char *name); // any def, or NULL
 
 // The tokens of a top-level def and of all that it reaches, as text that is the same in every release.

@@ -112,6 +112,11 @@ Module *command_module(Command *command, Context *context, const char *path) {
     Module *module =
         parse_module(context, path, NULL, 0, command->include_paths.count, command->include_paths.items);
     if (module) warn_of_unused_tunings(command, context, module);
+    command->has_parsed |= module != NULL;
+    FOR_EACH(define, command->defines)
+        if (!module || module_mentions(module, define->name) ||
+            strncmp(define->name, "lead", strlen("lead")) == 0)
+            map_put(command->context, &command->known_defines, define->name, define);
     command->module = module;
     return module;
 }
@@ -201,4 +206,15 @@ bool write_whole_file(Context *context, const char *path, const void *data, size
     int error = file_replace(path, data, size);
     if (error) report(context, SEVERITY_ERROR, NO_LOCATION, "cannot write '%s': %s", path, strerror(error));
     return !error;
+}
+
+void print_kernel_line(const char *line, void *command) {
+    fprintf(((Command *)command)->json ? stderr : stdout, "%s\n", line);
+}
+
+void warn_of_unknown_defines(Command *command) {
+    FOR_EACH(define, command->defines)
+        if (command->has_parsed && !map_get(&command->known_defines, define->name))
+            report(command->context, SEVERITY_WARNING, NO_LOCATION,
+                   "-D %s has no effect: no source has that name", define->name);
 }

@@ -38,7 +38,9 @@ typedef struct Command {
     SkillOptions skills;
     bool json, simulate, verbose;
     const Module *module; // the latest that command_module gave
-    cJSON *document;      // an object, whether or not --json was given
+    Map known_defines;    // the names that some module so far has
+    bool has_parsed;
+    cJSON *document; // an object, whether or not --json was given
     bool failed, misused;
 } Command;
 
@@ -94,3 +96,6 @@ const char *beside_library(Context *context, const char *name);
 
 // Replaces the file whole or not at all. False after an error.
 bool write_whole_file(Context *context, const char *path, const void *data, size_t size);
+
+void print_kernel_line(const char *line, void *command); // to standard error under --json
+void warn_of_unknown_defines(Command *command);

@@ -154,17 +154,24 @@ static void emit_stage(Command *command, Definitions entries, Kind kind) {
     Context *context = command->context;
     if (kind == EMIT_BIN && entries.count > 1)
         usage_error(command, "--emit bin takes one entry point: name it with -k");
-    if (kind == EMIT_BIN && !command->output) usage_error(command, "--emit bin needs -o");
+    const char *output = command->output;
+    if (kind == EMIT_BIN && !output) {
+        TargetKind device = command_target(command, 0)->kind;
+        output = context_format(context, "%s.%s", entry_signature(context, entries.items[0])->name,
+                                device == TARGET_CUDA  ? "cubin"
+                                : device == TARGET_HIP ? "hsaco"
+                                                       : "bin");
+    }
     Text text = {.context = context};
     FOR_EACH(entry, entries) {
         if (text.size) text_printf(&text, kind == EMIT_TILE ? "\n\n" : "\n");
         emit_entry(command, *entry, kind, &text);
     }
-    if (command->output)
-        write_whole_file(context, command->output, text_string(&text), text.size);
-    else if (command->json)
+    if (output && write_whole_file(context, output, text_string(&text), text.size))
+        cJSON_AddStringToObject(command->document, "output", output);
+    else if (!output && command->json)
         cJSON_AddStringToObject(command->document, "text", text_string(&text));
-    else
+    else if (!output)
         fputs(text_string(&text), stdout);
 }
 

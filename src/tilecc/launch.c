@@ -65,10 +65,6 @@ static tile_value value_on_device(Launch *launch, const Binding *on_host, bool i
     return binding_to_value(binding, launch->device, tensor);
 }
 
-static void print_line(const char *line, void *command) {
-    fprintf(((Command *)command)->json ? stderr : stdout, "%s\n", line);
-}
-
 // Everything but the tensors. DLPack has no tf32, so a type variable that stands for it is bound too.
 static Bindings defines_of(Context *context, const Signature *signature, const Bindings *bindings) {
     Bindings defines = {0};
@@ -139,7 +135,7 @@ Launch *launch_create(Command *command, Context *context, const Module *module, 
                                                   .defines = defines_of(context, signature, bindings),
                                                   .target = context_copy(context, target, sizeof *target),
                                                   .options = *options,
-                                                  .print = print_line,
+                                                  .print = print_kernel_line,
                                                   .print_data = command});
     bind_tensors(launch, signature, bindings);
     if (context->error_count == errors && make_results(launch)) make_workspace(launch);

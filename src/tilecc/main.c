@@ -162,8 +162,14 @@ static void read_options(Invocation *invocation) {
     Command *command = &invocation->command;
     char **words = invocation->words;
     opterr = 0;
-    for (int option;
-         (option = getopt_long(invocation->count, words, "-:k:t:D:I:o:vh", long_options, NULL)) != -1;) {
+    for (int option, place = optind;
+         (option = getopt_long(invocation->count, words, "-:k:t:D:I:o:vh", long_options, NULL)) != -1;
+         place = optind) {
+        // A prefix that works today could be that of two options in a later release.
+        const char *word = words[place];
+        if (strncmp(word, "--", 2) == 0 && option != ':' && option != '?' &&
+            strcspn(word, "=") != strlen(option_name(command->context, option)))
+            usage_error(command, "there is no option '%s'", word);
         if (option == ':') usage_error(command, "%s needs a value", words[optind - 1]);
         if (option == '?')
             usage_error(command, "there is no option '%s'",
@@ -236,6 +242,7 @@ static void invoke(void *data) {
 
 static void conclude(void *data) {
     Command *command = data;
+    warn_of_unknown_defines(command);
     command_report(command, command->context);
     if (!command->json) return;
     command_array(command, "diagnostics");

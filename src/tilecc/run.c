@@ -95,16 +95,11 @@ static void add_output(Call *call, HostTensor tensor) {
     PUSH(call->context, call->results, (NamedTensor){name, tensor});
 }
 
-static void say_printed(const char *line, void *data) {
-    Command *command = data;
-    command_say(command, "%s", line);
-    if (command->json) cJSON_AddItemToArray(command_array(command, "printed"), cJSON_CreateString(line));
-}
-
 static bool run_interpreted(Call *call) {
     InterpResults results;
-    const Func *func = interpret(call->context, call->entry, &call->arguments, &call->command->options,
-                                 (InterpCall){.print = say_printed, .print_data = call->command}, &results);
+    const Func *func =
+        interpret(call->context, call->entry, &call->arguments, &call->command->options,
+                  (InterpCall){.print = print_kernel_line, .print_data = call->command}, &results);
     for (int i = 0; func && i < func->outputs.count; i++) {
         int64_t first = 0;
         add_output(call, results.items[i].tensor);

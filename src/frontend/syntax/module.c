@@ -229,6 +229,8 @@ const Source *module_source(const Module *module, int index) { return &module->f
 int module_entry_count(const Module *module) { return module->entries.count; }
 const Definition *module_entry(const Module *module, int index) { return module->entries.items[index]; }
 
+bool module_mentions(const Module *module, const char *name) { return find_name(&module->names, name); }
+
 const Definition *module_find(const Module *module, const char *name) {
     const char *interned = find_name(&module->names, name);
     const Global *global = interned ? map_get(&module->files.items[0]->globals, interned) : NULL;
