@@ -1,7 +1,7 @@
 // Reductions and scans, of any number of tiles at once and with any combining function.
 //
 // Along the vectors' axis, partial results stay in registers and cross lanes by shuffles. Along another axis,
-// each lane folds by itself into the result's buffer.
+// each lane folds by itself: into the result's buffer, or for a short row in registers.
 #include "codegen/x86/emit/generator.h"
 
 typedef struct Fold {
@@ -238,12 +238,38 @@ static void write_identities(Generator *g, const Point *point, int slot, Reg *ca
         write_buffer(g, buffer_of(g, fold->op->results[i]), point, identity(g, fold, i, 0));
 }
 
+static void reduce_held_row(Generator *g, Fold *fold, Point point, int vectors) {
+    const Shape *shape = loop_shape(fold->op);
+    Sym *length = shape->lengths[point.axis];
+    Reg start = emit_i64(g->e, 0), end = prove_multiple(length, point.lanes) ? NULL : emit_length(g, length);
+    int count = vectors * fold->count;
+    Nest kept = open_loops(g, shape, ~fold->op->fold.axes & axes_but(point.axis), &point, 0, NULL);
+    Reg *partial = new_regs(g, count);
+    for (int i = 0; i < count; i++) partial[i] = identity(g, fold, i % fold->count, point.lanes);
+    VectorBlock results = vector_block(g, point, start, vectors, NULL);
+    Nest folded = open_loops(g, shape, fold->op->fold.axes, &point, count, partial);
+    VectorBlock row = vector_block(g, point, start, vectors, end);
+    for (int slot = 0; slot < vectors; slot++) {
+        Reg *own = partial + (ptrdiff_t)slot * fold->count;
+        combine(g, fold, own, inputs_at(g, fold, enter_slot(g, &row, slot)), own);
+    }
+    g->follower = (Follower){0};
+    close_loops(g, &folded, partial);
+    for (int slot = 0; slot < vectors; slot++)
+        write_results(g, fold, &results.points[slot], partial + (ptrdiff_t)slot * fold->count);
+    close_loops(g, &kept, NULL);
+}
+
 void emit_reduce(Generator *g, Op *reduce) {
     Fold fold = {reduce, reduce->result_count};
     const Step *step = step_of(g->schedule, reduce);
     Point point = origin(g, step->axis);
     if (step->axis == NO_AXIS || has_axis(reduce->fold.axes, step->axis)) {
         (step->crosses_together ? reduce_rows_together : reduce_in_registers)(g, &fold, point, step->unroll);
+        return;
+    }
+    if (step->held.is_held) {
+        reduce_held_row(g, &fold, point, step->held.vectors);
         return;
     }
     const Shape *shape = loop_shape(reduce);

@@ -180,6 +180,14 @@ void emit_print(Generator *g, Op *print);
 void emit_assert(Generator *g, Op *assertion);
 
 // held_loops.c
+typedef struct VectorBlock {
+    int count;
+    Point *points;
+} VectorBlock;
+
+// Vectors side by side from `start`. The last stops at `end`, unless that is NULL.
+VectorBlock vector_block(Generator *g, Point point, Reg start, int count, Reg end);
+const Point *enter_slot(Generator *g, const VectorBlock *block, int slot); // makes it follow the first
 void emit_held_loop(Generator *g, Op *loop); // from its results' buffers, and back into them
 
 // control.c

@@ -2,11 +2,24 @@
 // tile that is made inside it is inline, and those that it carries are known elements.
 #include "codegen/x86/emit/generator.h"
 
-typedef struct VectorBlock {
-    int count;
-    Point *points;
-    bool is_swept; // along a row of many
-} VectorBlock;
+VectorBlock vector_block(Generator *g, Point point, Reg start, int count, Reg end) {
+    VectorBlock block = {count, NEW_ARRAY(g->func->context, Point, count)};
+    for (int slot = 0; slot < count; slot++) {
+        point.at[point.axis] = emit_add_int(g->e, start, (int64_t)slot * point.lanes);
+        if (end && slot == count - 1)
+            point.mask = lanes_below(g, emit_sub(g->e, end, point.at[point.axis]), point.lanes);
+        block.points[slot] = point;
+    }
+    return block;
+}
+
+const Point *enter_slot(Generator *g, const VectorBlock *block, int slot) {
+    const Point *point = &block->points[slot];
+    g->follower = slot ? (Follower){point->at[point->axis], block->points->at[point->axis],
+                                    (int64_t)slot * point->lanes}
+                       : (Follower){0};
+    return point;
+}
 
 static void bind_tiles(Generator *g, const VectorBlock *block, int count, Value *const *tiles,
                        const Reg *regs) {
@@ -19,10 +32,7 @@ static void bind_tiles(Generator *g, const VectorBlock *block, int count, Value 
 static Reg *evaluate_tiles(Generator *g, const VectorBlock *block, int count, Value *const *tiles) {
     Reg *regs = NEW_ARRAY(g->func->context, Reg, count * block->count);
     for (int slot = 0; slot < block->count; slot++) {
-        const Point *point = &block->points[slot];
-        if (slot)
-            g->follower = (Follower){point->at[point->axis], block->points->at[point->axis],
-                                     (int64_t)slot * point->lanes};
+        const Point *point = enter_slot(g, block, slot);
         for (int i = 0; i < count; i++) regs[i * block->count + slot] = element_vector(g, tiles[i], point);
     }
     g->follower = (Follower){0};
@@ -35,7 +45,8 @@ static Reg *evaluate_next(Generator *g, Op *loop, const VectorBlock *block) {
     Value *const *tiles = block_yield(op_body(loop))->operands;
     const Point *first = block->points;
     start_row(g);
-    for (int i = 0; block->count > 1 && block->is_swept && i < loop->result_count; i++)
+    for (int i = 0;
+         block->count > 1 && !step_of(g->schedule, g->held)->held.vectors && i < loop->result_count; i++)
         hoist_elements(g, tiles[i], first);
     g->interior.is_open = false;
     if (!g->interior.edges.count) return evaluate_tiles(g, block, loop->result_count, tiles);
@@ -91,16 +102,8 @@ static void run_loop(Generator *g, Op *loop, const VectorBlock *block, Reg *regs
     g->known.count = known;
 }
 
-// The last vector stops at `end`, unless that is NULL.
 static void run_block(Generator *g, Op *loop, Point point, Reg start, int count, Reg end) {
-    VectorBlock block = {count, NEW_ARRAY(g->func->context, Point, count),
-                         !step_of(g->schedule, loop)->held.vectors};
-    for (int slot = 0; slot < count; slot++) {
-        point.at[point.axis] = emit_add_int(g->e, start, (int64_t)slot * point.lanes);
-        if (end && slot == count - 1)
-            point.mask = lanes_below(g, emit_sub(g->e, end, point.at[point.axis]), point.lanes);
-        block.points[slot] = point;
-    }
+    VectorBlock block = vector_block(g, point, start, count, end);
     int known = g->known.count;
     Reg *regs = evaluate_tiles(g, &block, loop->result_count, loop->results);
     run_loop(g, loop, &block, regs);

@@ -7,7 +7,14 @@
 #include "ir/specialize.h"
 #include "passes/analysis.h"
 
-enum { MOST_VECTORS = 16, FEW_TRIPS = 16, SWEPT_VECTORS = 4, MOST_CODE = 512, TRIPS_AHEAD = 12 };
+enum {
+    MOST_VECTORS = 16,
+    FEW_TRIPS = 16,
+    SWEPT_VECTORS = 4,
+    MOST_CODE = 512,
+    TRIPS_AHEAD = 12,
+    ROUND_LENGTH = 32
+};
 
 typedef struct Survey {
     Schedule *schedule;
@@ -65,18 +72,25 @@ static bool survey_loop(Survey *survey, Op *loop) {
     return true;
 }
 
-// The count of vectors in a row, if that is small and the same in every iteration; or 0.
-static int exact_vectors(Schedule *schedule, Sym *length) {
+// The count of vectors in a row, if that is small and the same in every iteration; or 0. Each count is a
+// variant, so `unit` may rule out all but round lengths.
+static int exact_vectors(Schedule *schedule, Sym *length, int unit) {
     const Atom *atom = sym_as_atom(sym_simplify(length));
     int64_t most = (int64_t)MOST_VECTORS * schedule->lanes, vectors;
     if (atom && atom->kind == ATOM_VALUE && atom->value->origin == ORIGIN_SPAN) {
         const Domain *domain = atom->value->domain;
         length = sym_sub(domain->high, domain->low);
+        if (domain->size <= most && assume_multiple(length, domain->size))
+            return (int)ceil_div(domain->size, schedule->lanes);
         most = min_i64(most, domain->size);
     }
-    bool is_known = assume_at_most(length, most) &&
+    bool is_known = assume_at_most(length, most) && assume_multiple(length, unit) &&
                     assume_exact(sym_ceil_div(length, sym_int(schedule->func, schedule->lanes)), &vectors);
     return is_known ? (int)max_i64(vectors, 0) : 0;
+}
+
+static int free_registers(const Schedule *schedule) {
+    return schedule->func->target->features & FEATURE_AVX512 ? 24 : 12;
 }
 
 static bool has_few_trips(Func *func, Op *top) {
@@ -133,11 +147,11 @@ static bool try_to_hold(Schedule *schedule, Op *loop) {
     Survey survey = {schedule, loop, &op_result(loop)->shape, .carried.context = schedule->func->context};
     int axis = plan_of(schedule, op_result(loop))->buffer->inner;
     if (axis == NO_AXIS || !survey_loop(&survey, loop)) return false;
-    int room = (schedule->func->target->features & FEATURE_AVX512 ? 24 : 12) / survey.registers;
+    int room = free_registers(schedule) / survey.registers;
     if (!room) return false;
     Sym *length = survey.shape->lengths[axis];
     bool is_one_row = long_axes_of(survey.shape) == 1u << axis;
-    int vectors = is_one_row ? exact_vectors(schedule, length) : 0;
+    int vectors = is_one_row ? exact_vectors(schedule, length, 1) : 0;
     if (vectors * survey.cost > MOST_CODE) vectors = 0;
     bool is_short =
         vectors || (is_one_row && sym_capacity(length) <= (int64_t)MOST_VECTORS * schedule->lanes);
@@ -153,8 +167,22 @@ static bool try_to_hold(Schedule *schedule, Op *loop) {
     return true;
 }
 
+// A reduction down columns is such a loop too, if it finishes each row of its result before the next.
+static void try_to_hold_reduction(Schedule *schedule, Op *reduce) {
+    Step *step = step_of(schedule, reduce);
+    if (step->axis == NO_AXIS || has_axis(reduce->fold.axes, step->axis)) return;
+    const Shape *shape = loop_shape(reduce);
+    unsigned outer = long_axes_of(shape) & ~(1u << step->axis), folded = outer & reduce->fold.axes;
+    if (!folded || last_axis(outer & ~folded) > __builtin_ctz(folded)) return;
+    int vectors = exact_vectors(schedule, shape->lengths[step->axis], ROUND_LENGTH);
+    if (vectors * reduce->result_count <= free_registers(schedule) && vectors * step->cost <= MOST_CODE / 4)
+        step->held = (HeldLoop){.is_held = vectors > 0, .vectors = vectors};
+    if (step->held.is_held) step->unroll = vectors;
+}
+
 void hold_loops(Schedule *schedule, Block *block) {
     FOR_EACH_OP(op, block) {
+        if (op->code == OP_REDUCE) try_to_hold_reduction(schedule, op);
         if (op->code == OP_LOOP && try_to_hold(schedule, op)) continue;
         for (int i = 0; (op->code == OP_LOOP || op->code == OP_IF) && i < op->block_count; i++)
             hold_loops(schedule, op->blocks[i]);
