@@ -19,7 +19,7 @@ HINTS = {
     "occupancy": [1, 2],
     "split": [2, 4],
 }
-HINTS |= {"persistent": [True, False], "swizzle": [1, 4], "tma": [True, False]}
+HINTS |= {"persistent": [True, False], "swizzle": [1, 4], "tma": [True, False], "split": [1, 2, 3, 4]}
 SETTINGS = ["fuse=0", "strict=1", "cores=2", "cores=1"]
 OPTIONS_MARK = "# options:"
 
