@@ -154,3 +154,17 @@ def test_a_define_that_no_source_has_is_pointed_out():
 def test_device_code_is_named_after_its_entry(tmp_path):
     document = tilecc_json(SOFTMAX, "-k", "softmax", "-t", "gfx942", "--emit", "bin", cwd=tmp_path)
     assert document["output"] == "softmax.hsaco" and (tmp_path / "softmax.hsaco").read_bytes()[1:4] == b"ELF"
+
+
+@pytest.mark.parametrize(
+    "words", ["--emit tile -o kernel.tile", "--emit ir -o ./helper.tile", "--depfile kernel.tile"]
+)
+def test_an_output_never_replaces_a_source(write_tile, tmp_path, words):
+    sources = {
+        "helper.tile": "ONE = 1\n",
+        "kernel.tile": "from helper import ONE\ndef f(n: int) -> i64[n]:\n    return ONE\n",
+    }
+    for name, text in sources.items():
+        write_tile(text, name)
+    assert "which is an input" in tilecc("kernel.tile", *words.split(), status=2, cwd=tmp_path).stderr
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == sources

@@ -123,6 +123,9 @@ def test_reports(log):
     log.run(SOURCE.replace("twice(x)", "x"), status=1)
     rows = tilecc("bench", "--log", log.path, "--report", "md").stdout.splitlines()
     assert len(rows) == 4 and r"a \<first> \| try \& more" in rows[2] and "| revert |" in rows[3]
+    assert (
+        "is an input" in tilecc("bench", "--log", log.path, "--report", "md", "-o", log.path, status=2).stderr
+    )
     picture = ElementTree.fromstring(tilecc("bench", "--log", log.path, "--report", "svg").stdout)
     titles = [each.text for each in picture.iter("{http://www.w3.org/2000/svg}title")]
     assert titles.count("1: a <first> | try & more") == 3 and titles.count("2: ") == 1

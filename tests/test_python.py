@@ -239,6 +239,11 @@ def test_defines_are_defaults():
         ops.scale(x.astype(float))
 
 
+def test_a_misspelt_define_gets_a_warning():
+    with pytest.warns(UserWarning, match="the define BLOC has no effect"):
+        tilecc.compile("BLOCK = tune(4, 8)\n", defines={"BLOC": 8})
+
+
 def test_print_and_assert_on_contents(capsys):
     source = """
 def f(x: f32[N]):

@@ -114,6 +114,8 @@ def load(path: PathLike, **options: Unpack[Options]) -> Module:
 
 def compile(source: str, *, path: PathLike = "<source>", **options: Unpack[Options]) -> Module:
     """The same as `load`, from text. `path` names it in diagnostics, and locates its imports."""
+    if not isinstance(source, str):
+        raise TypeError(f"compile takes source text as a str, not {type(source).__name__}; load takes a path")
     if "\0" in source:
         raise CompileError(f"{os.fspath(path)}: the source has a NUL character")
     return _open(path, source, **options)

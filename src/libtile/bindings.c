@@ -180,3 +180,7 @@ const char *options_set(Context *context, Options *options, const char *assignme
     }
     return context_format(context, "there is no setting '%s'; there are %s", value.name, text_string(&known));
 }
+
+bool module_may_use(const Module *module, const char *name) {
+    return module_mentions(module, name) || strncmp(name, "lead", strlen("lead")) == 0;
+}

@@ -17,3 +17,6 @@ tile_value binding_to_value(const Binding *binding, tile_device device, tile_ten
 
 // Applies "NAME=VALUE" as --set does. Gives what is wrong with it, or NULL.
 const char *options_set(Context *context, Options *options, const char *assignment);
+
+// False if a binding of this name can have no effect, as when it is misspelt.
+bool module_may_use(const Module *module, const char *name);

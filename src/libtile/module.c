@@ -70,6 +70,11 @@ static void parse_source(void *data) {
     }
     if (recipe->module && !recipe->options.untuned)
         module->warnings = tuning_warnings(context, tuning_path(context, module->path), recipe->module, NULL);
+    FOR_EACH(define, recipe->defines)
+        if (recipe->module && !module_may_use(recipe->module, define->name))
+            PUSH(context, module->warnings,
+                 context_format(context, "the define %s has no effect: %s has no such name", define->name,
+                                module->path));
 }
 
 static tile_status fill_module(Opening *opening, Target *target) {

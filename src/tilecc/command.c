@@ -1,5 +1,6 @@
 #include "tilecc/command.h"
 
+#include "libtile/bindings.h"
 #include "libtile/tooling.h"
 #include "support/diagnostics.h"
 #include "support/files.h"
@@ -108,14 +109,25 @@ Strings command_files(Command *command) {
     return files;
 }
 
+static bool is_same_file(const char *path, const char *other) {
+    struct stat a, b;
+    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+void protect_input(Command *command, const char *path) {
+    if (is_same_file(path, command->output) || is_same_file(path, command->depfile))
+        usage_error(command, "the output would replace '%s', which is an input", path);
+}
+
 Module *command_module(Command *command, Context *context, const char *path) {
     Module *module =
         parse_module(context, path, NULL, 0, command->include_paths.count, command->include_paths.items);
+    for (int i = 0; module && i < module_source_count(module); i++) protect_input(command, module_source(module, i)->path);
     if (module) warn_of_unused_tunings(command, context, module);
     command->has_parsed |= module != NULL;
     FOR_EACH(define, command->defines)
-        if (!module || module_mentions(module, define->name) ||
-            strncmp(define->name, "lead", strlen("lead")) == 0)
+        if (!module || module_may_use(module, define->name))
             map_put(command->context, &command->known_defines, define->name, define);
     command->module = module;
     return module;

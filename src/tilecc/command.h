@@ -72,6 +72,9 @@ const char *status_cause(Context *context, tile_status status); // its first mes
 // The operands, with each folder replaced by the .tile files under it, in sorted order.
 Strings command_files(Command *command);
 
+// Ends the command if -o or --depfile names this file, which it reads.
+void protect_input(Command *command, const char *path);
+
 // Parses with the -I paths. NULL after any error.
 Module *command_module(Command *command, Context *context, const char *path);
 

@@ -33,8 +33,10 @@ static DType promote_integers(Elaborator *e, DType a, DType b) {
     case DT_U16: return DT_I32;
     case DT_U32: return DT_I64;
     default:
-        reject_with_fix(e, "convert one side with `.to(u64)` or `.to(i64)`", "no type holds both u64 and %s",
-                        dtype_name(with_sign));
+        reject_with_fix(e, "convert one side with `.to(u64)` or `.to(i64)`",
+                        "no type holds both u64 and %s%s", dtype_name(with_sign),
+                        with_sign == DT_I32 ? ", which is also what arithmetic makes of narrower integers"
+                                            : "");
     }
 }
 

@@ -57,6 +57,7 @@ void log_report(Command *command) {
     const char *kind = command->log.report;
     if (strcmp(kind, "md") != 0 && strcmp(kind, "svg") != 0)
         usage_error(command, "--report takes md or svg, not '%s'", kind);
+    protect_input(command, command->log.path);
     cJSON *experiments = log_read(command, true);
     for (cJSON *each = experiments->child, *next; each; each = next) {
         next = each->next;
