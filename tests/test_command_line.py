@@ -168,3 +168,12 @@ def test_an_output_never_replaces_a_source(write_tile, tmp_path, words):
         write_tile(text, name)
     assert "which is an input" in tilecc("kernel.tile", *words.split(), status=2, cwd=tmp_path).stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == sources
+
+
+def test_an_object_and_its_header_are_replaced_together(write_tile, tmp_path):
+    path = write_tile("def f(n: int) -> i64[n]:\n    return 1\n")
+    (tmp_path / "kernel.o").write_text("earlier")
+    (tmp_path / "kernel.h").mkdir()
+    assert "cannot write 'kernel.h'" in tilecc(path, status=1, cwd=tmp_path).stderr
+    assert (tmp_path / "kernel.o").read_text() == "earlier"
+    assert len(list(tmp_path.iterdir())) == 3

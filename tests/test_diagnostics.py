@@ -99,6 +99,8 @@ BODIES = [
 ]
 
 FILES = [
+    "def f(x: f32[N]) -> u4[N]:  # error: a result cannot be of u4\n    return x.to(u4)\n",
+    "def f(x: f32[N]):\n    return x.to(f4e2m1)  # error: a result cannot be of f4e2m1\n",
     "class A:  # error: class\n    pass\ndef f(x: f32[N]):\n    x +  # error: ends\n",
     "x = 1\nx = 2  # error: twice\n",
     "print(1)  # error: only\n",

@@ -25,28 +25,56 @@ static int write_and_close(int file, const char *data, size_t size) {
     return close(file) != 0 && !error ? errno : error;
 }
 
-int file_replace(const char *path, const void *data, size_t size) {
+typedef struct Draft {
+    char path[PATH_MAX], destination[PATH_MAX]; // `path` is empty while there is nothing to rename
+} Draft;
+
+static int write_draft(const NewFile *new, Draft *draft) {
     // A device or a pipe cannot be replaced, and a link should stay one.
     struct stat old;
-    char resolved[PATH_MAX], draft[PATH_MAX];
-    bool exists = stat(path, &old) == 0;
+    bool exists = stat(new->path, &old) == 0;
     if (exists && !S_ISREG(old.st_mode)) {
-        int file = open(path, O_WRONLY | O_CLOEXEC);
-        return file < 0 ? errno : write_and_close(file, data, size);
+        int file = open(new->path, O_WRONLY | O_CLOEXEC);
+        return file < 0 ? errno : write_and_close(file, new->data, new->size);
     }
-    if (exists && realpath(path, resolved)) path = resolved;
+    if (!exists || !realpath(new->path, draft->destination))
+        snprintf(draft->destination, PATH_MAX, "%s", new->path);
 
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    if (snprintf(draft, sizeof draft, "%s.%x-%lx.part", path, (unsigned)gettid(), now.tv_nsec) >= PATH_MAX)
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s.%x-%lx.part", draft->destination, (unsigned)gettid(), now.tv_nsec) >=
+        PATH_MAX)
         return ENAMETOOLONG;
-    int file = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file < 0) return errno;
+    memcpy(draft->path, path, strlen(path) + 1);
     if (exists) fchmod(file, old.st_mode & 0777);
-    int error = write_and_close(file, data, size);
-    if (!error && rename(draft, path) != 0) error = errno;
-    if (error) unlink(draft);
+    return write_and_close(file, new->data, new->size);
+}
+
+int files_replace(int count, const NewFile *files, const char **failed) {
+    Draft *drafts = calloc((size_t)count + 1, sizeof(Draft));
+    int error = drafts ? 0 : ENOMEM;
+    *failed = count ? files->path : "";
+    for (int i = 0; i < count && !error; i++) {
+        *failed = files[i].path;
+        error = write_draft(&files[i], &drafts[i]);
+    }
+    for (int i = 0; drafts && i < count; i++) {
+        if (!*drafts[i].path) continue;
+        if (!error && rename(drafts[i].path, drafts[i].destination) != 0) {
+            error = errno;
+            *failed = files[i].path;
+        }
+        if (error) unlink(drafts[i].path);
+    }
+    free(drafts);
     return error;
+}
+
+int file_replace(const char *path, const void *data, size_t size) {
+    return files_replace(1, &(NewFile){path, data, size}, &path);
 }
 
 static int read_open_file(int file, size_t limit, char **data, size_t *size) {

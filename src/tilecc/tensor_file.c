@@ -104,22 +104,19 @@ static bool write_npy(Context *context, const char *path, const HostTensor *tens
     return succeeded(context, path, file_replace(path, bytes.data, bytes.size));
 }
 
-// All are written under other names first, so that a full disk leaves no mix of new and earlier results.
+// Together, so that a full disk leaves no mix of new and earlier results.
 static bool write_folder(Context *context, const char *folder, const NamedTensors *tensors) {
-    const char **staged = NEW_ARRAY(context, const char *, tensors->count);
-    bool written = succeeded(context, folder, make_folders(folder, 0777));
-    int count = 0;
-    for (; written && count < tensors->count; count++) {
-        staged[count] =
-            context_format(context, "%s/.%s.%d.npy", folder, tensors->items[count].name, (int)getpid());
-        written = write_npy(context, staged[count], &tensors->items[count].tensor);
+    if (!succeeded(context, folder, make_folders(folder, 0777))) return false;
+    NewFile *files = NEW_ARRAY(context, NewFile, tensors->count);
+    for (int i = 0; i < tensors->count; i++) {
+        Text bytes = {.context = context};
+        npy_encode(&bytes, &tensors->items[i].tensor);
+        files[i] = (NewFile){context_format(context, "%s/%s.npy", folder, tensors->items[i].name), bytes.data,
+                             bytes.size};
     }
-    for (int i = 0; i < count; i++) {
-        const char *path = context_format(context, "%s/%s.npy", folder, tensors->items[i].name);
-        written = written && succeeded(context, path, rename(staged[i], path) == 0 ? 0 : errno);
-        if (!written) unlink(staged[i]);
-    }
-    return written;
+    const char *failed;
+    int error = files_replace(tensors->count, files, &failed);
+    return succeeded(context, failed, error);
 }
 
 bool tensors_write(Context *context, const char *path, const NamedTensors *tensors) {

@@ -211,6 +211,10 @@ static void add_outputs(Elaborator *e) {
             if (!sym_is_uniform(result->shape.lengths[axis]))
                 reject(e, "the shape of a result must be known at launch, but this is %s",
                        shape_string(e->context, &result->shape));
+        if (dtype_bits(result->dtype) < 8)
+            reject_with_fix(e, "`bitcast` it to u8, which packs two elements in each byte",
+                            "a result cannot be of %s: tensors of 4-bit types are read-only",
+                            dtype_name(result->dtype));
         Value *output = func_add_output(e->func, result->dtype, result->shape);
         const Binding *binding = binding_of_kind(e, output->name, BINDING_TENSOR);
         if (binding || e->has_examples)

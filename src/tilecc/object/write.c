@@ -1,6 +1,7 @@
 // --emit obj and --emit shared: names and writes the files. Nothing is written until all has compiled.
 #include "libtile/host_object.h"
 #include "libtile/tuning/tuning.h"
+#include "support/files.h"
 #include "tilecc/object/object.h"
 
 #include <string.h>
@@ -18,7 +19,7 @@ static void append_for_make(Text *text, const char *path) {
         text_printf(text, "%s%c", *path == '$' ? "$" : strchr(" #", *path) ? "\\" : "", *path);
 }
 
-static void write_dependencies(Command *command, const Module *module, const char *output) {
+static NewFile dependencies(Command *command, const Module *module, const char *output) {
     Text text = {.context = command->context};
     append_for_make(&text, output);
     text_printf(&text, ":");
@@ -32,7 +33,7 @@ static void write_dependencies(Command *command, const Module *module, const cha
         append_for_make(&text, tunings);
     }
     text_printf(&text, "\n");
-    write_whole_file(command->context, command->depfile, text.data, text.size);
+    return (NewFile){command->depfile, text.data, text.size};
 }
 
 static Text link_shared(Command *command, const Program *object) {
@@ -73,10 +74,12 @@ void write_objects(Command *command, const Module *module, Definitions entries, 
     Text code = is_shared ? link_shared(command, &object)
                           : (Text){.data = (char *)object.code, .size = object.code_size};
     const char *header = wrappers_as_header(context, &compiled, prefix);
-    if (!write_whole_file(context, output, code.data, code.size) ||
-        !write_whole_file(context, header_path, header, strlen(header)))
-        return;
-    if (command->depfile) write_dependencies(command, module, output);
+    NewFile files[] = {{output, code.data, code.size},
+                       {header_path, header, strlen(header)},
+                       dependencies(command, module, output)};
+    const char *failed;
+    int error = files_replace(COUNT_OF(files) - !command->depfile, files, &failed);
+    if (error) report_fatal(context, NO_LOCATION, "cannot write '%s': %s", failed, strerror(error));
     cJSON_AddStringToObject(command->document, "output", output);
     cJSON_AddStringToObject(command->document, "header", header_path);
 }
