@@ -111,8 +111,8 @@ Strings command_files(Command *command) {
 
 static bool is_same_file(const char *path, const char *other) {
     struct stat a, b;
-    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
+    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 void protect_input(Command *command, const char *path) {
@@ -123,7 +123,8 @@ void protect_input(Command *command, const char *path) {
 Module *command_module(Command *command, Context *context, const char *path) {
     Module *module =
         parse_module(context, path, NULL, 0, command->include_paths.count, command->include_paths.items);
-    for (int i = 0; module && i < module_source_count(module); i++) protect_input(command, module_source(module, i)->path);
+    for (int i = 0; module && i < module_source_count(module); i++)
+        protect_input(command, module_source(module, i)->path);
     if (module) warn_of_unused_tunings(command, context, module);
     command->has_parsed |= module != NULL;
     FOR_EACH(define, command->defines)
