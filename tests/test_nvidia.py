@@ -63,6 +63,16 @@ CASES = [
     ("running_reductions", "sm_90a", "-D M=300", ["own_fold"]),
     ("transposed", "sm_90a", "", ["load x: 16 bytes", "buffer"]),
     ("ragged_vectors", "sm_90a", "", ["load.v16.ragged"]),
+    ("strided_and_shifted", "sm_90a", "", ["load.patch16"]),
+    ("short_rows", "sm_90a", "", ["load.patch4", "store.patch4"]),
+    ("interleaved_stores", "sm_90a", "", ["store.patch8"]),
+    ("narrow_extremes", "sm_90a", "", ["True, -inf"]),
+    ("summed_over_two_axes", "sm_90a", "", ["own_fold"]),
+    ("histogram", "sm_90a", "", ["buffer"]),
+    ("sorted_on_chip", "sm_90a", "", ["sort.1", "buffer"]),
+    ("merged_chunks", "sm_90a", "", ["4096]", "sort.1"]),
+    ("largest_by_groups", "sm_90a", "", ["(N + 15) // 16"]),
+    ("scanned_down_columns", "sm_90a", "", ["(M + 63) // 64"]),
 ]
 each_case = pytest.mark.parametrize(
     ("kernel", "architecture", "options", "expected"), CASES, ids=[" ".join(case[:3]) for case in CASES]

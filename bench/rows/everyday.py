@@ -118,4 +118,6 @@ def contest(name: str, bench: Bench, of: str) -> Contest:
 
 
 for name, (_, listed) in FORMULAS.items():
-    ROWS.extend(Row(f"everyday.{name}", "cuda", {"of": of}, functools.partial(contest, name)) for of in listed)
+    ROWS.extend(
+        Row(f"everyday.{name}", "cuda", {"of": of}, functools.partial(contest, name)) for of in listed
+    )

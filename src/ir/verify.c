@@ -177,8 +177,7 @@ static void verify_lowered_op(const Verifier *v, const Op *op) {
         if (code == OP_GRID) expect(v, op->loop.domain_count > 0, "a grid has no domain");
         return;
     }
-    bool is_high_level =
-        code == OP_RESHAPE || code == OP_REPACK || code == OP_SORT || code == OP_CONTRACT || code == OP_VIEW;
+    bool is_high_level = code == OP_RESHAPE || code == OP_REPACK || code == OP_CONTRACT || code == OP_VIEW;
     expect(v, !is_high_level && !(code == OP_SCAN && op->fold.reverse), "it should have been lowered");
     if (code == OP_REDUCE)
         expect(v, op->fold.commutes || !(op->fold.axes & (op->fold.axes - 1)),

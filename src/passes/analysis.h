@@ -54,6 +54,7 @@ bool dot_fits(const Target *target, int64_t rows, int64_t columns, int64_t depth
 bool op_fits(const Target *target, Op *op);
 
 static inline int64_t longest_axis(const Target *target) { return target->max_tile_bytes / 4; }
+static inline int64_t longest_sort(const Target *target) { return longest_axis(target) / 4; }
 
 // Gives a whole axis a capacity, specialising on the example call. INT64_MAX if it is longer than `limit`.
 int64_t bound_length(Sym *length, int64_t limit);

@@ -6,6 +6,7 @@
 #include "passes/fusion/group.h"
 
 #include "passes/pipeline.h"
+#include "passes/stages.h"
 
 typedef struct Fuser {
     Func *func;
@@ -29,8 +30,9 @@ static bool may_join(const Fuser *fuser, const Compiled *current, Op *store) {
         current->group.effects.count >= MAX_STORES)
         return false;
     FOR_EACH(effect, current->group.effects)
-        if ((*effect)->code == OP_ATOMIC || (op_writes_tensor(*effect, access_source(store)) &&
-                                             !stores_are_disjoint(fuser->func, *effect, store)))
+        if ((*effect)->code == OP_ATOMIC || is_stage(access_source(*effect)) ||
+            (op_writes_tensor(*effect, access_source(store)) &&
+             !stores_are_disjoint(fuser->func, *effect, store)))
             return false;
     return true;
 }

@@ -28,6 +28,12 @@ static Value *is_smaller(Builder *b, Value *x, Value *y) {
 
 enum { KEYS, PLACES, SORTED_TILES };
 
+// Equal integers cannot be told apart, so their places matter only if they are asked for.
+static bool sorts_bare_integers(Func *func, const Op *sort) {
+    DType dtype = op_result(sort)->dtype;
+    return (dtype == DT_I32 || dtype == DT_I64) && !count_uses(func, sort->parent)[sort->results[PLACES]->id];
+}
+
 // Orders each element against the one at its position xor `pattern`.
 static void compare_and_swap(Builder *b, const Op *sort, Value **tiles, Value *pattern) {
     int axis = sort->sort.axis;
@@ -41,7 +47,7 @@ static void compare_and_swap(Builder *b, const Op *sort, Value **tiles, Value *p
     Value *wins = sort->sort.descending ? larger : smaller, *loses = sort->sort.descending ? smaller : larger;
     Value *wins_tie = build_binary(b, FN_AND, build_unary(b, FN_NOT, loses),
                                    build_binary(b, FN_LT, tiles[PLACES], other[PLACES]));
-    Value *goes_first = build_binary(b, FN_OR, wins, wins_tie);
+    Value *goes_first = sorts_bare_integers(b->func, sort) ? wins : build_binary(b, FN_OR, wins, wins_tie);
     Value *misplaced = build_binary(b, FN_XOR, goes_first, build_binary(b, FN_LT, own, partner));
     Value *exists = build_binary(b, FN_LT, partner, build_index(b, shape->lengths[axis]));
     Value *swaps = build_binary(b, FN_AND, misplaced, exists);
@@ -90,7 +96,7 @@ void lower_long_sorts(Func *func) {
         Op *op = *item;
         if (op->code != OP_SORT || enclosing_op(op, OP_GRID)) continue;
         Sym *length = op->operands[0]->shape.lengths[op->sort.axis];
-        if (bound_length(length, longest_axis(func->target) / 4) == INT64_MAX) lower_sort(func, op);
+        if (bound_length(length, longest_sort(func->target)) == INT64_MAX) lower_sort(func, op);
     }
 }
 
@@ -114,10 +120,17 @@ static void lower_reverse_scan(Func *func, Op *scan) {
     replace_results(func, scan, results);
 }
 
+static bool stays_a_sort(Func *func, const Op *sort) {
+    OpList ops = collect_ops(func, op_body(enclosing_op(sort, OP_GRID)));
+    FOR_EACH(op, ops)
+        if ((*op)->code == OP_DOT) return false;
+    return func->target->kind != TARGET_CPU && sorts_bare_integers(func, sort);
+}
+
 void lower_orderings(Func *func) {
     OpList ops = collect_ops(func, func->body);
     FOR_EACH(op, ops) {
-        if ((*op)->code == OP_SORT) lower_sort(func, *op);
+        if ((*op)->code == OP_SORT && !stays_a_sort(func, *op)) lower_sort(func, *op);
         if ((*op)->code == OP_SCAN && (*op)->fold.reverse) lower_reverse_scan(func, *op);
     }
 }

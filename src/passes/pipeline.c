@@ -12,9 +12,10 @@ static void run_pass(Func *func, void (*pass)(Func *), const char *name) {
 
 void tile_program(Func *func) {
     RUN(simplify);
+    RUN(split_column_scans);
     RUN(forward_outputs);
     RUN(split_concatenations);
-    RUN(select_top_k);
+    RUN(simplify_sorts);
     RUN(split_ordered_reductions);
     RUN(lower_long_sorts);
     RUN(isolate_grids);

@@ -8,7 +8,8 @@ void simplify(Func *func);
 void hoist_invariants(Func *func);
 void forward_outputs(Func *func);
 void split_concatenations(Func *func);
-void select_top_k(Func *func);
+void simplify_sorts(Func *func);
+void split_column_scans(Func *func);
 void split_ordered_reductions(Func *func);
 void lower_long_sorts(Func *func);
 void isolate_grids(Func *func);
@@ -34,3 +35,9 @@ ValueSet device_values(Func *func);
 bool spill_carried_values(Func *func, Op *op, const ValueSet *spilled);
 
 void lower_sort(Func *func, Op *sort);
+
+// For tiles of i64 that sorts.c has packed, which all differ along the axis. The largest comes first.
+Value *sort_distinct(Builder *b, Value *packed, int axis);
+Value *largest_distinct(Builder *b, Value *packed, int axis,
+                        int64_t count); // at least that many, if it has them
+Value *place_of_packed(Builder *b, Value *packed);

@@ -66,8 +66,10 @@ static Reg shuffle_xor(Generator *g, Reg word, int mask) {
 }
 
 // A lane that wants nothing reads zeros from a table. Branches would split the code into thousands of blocks.
-static void load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words) {
+static void load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, uint32_t filler,
+                 Reg *words) {
     static const uint8_t zeros[VECTOR_BYTES];
+    Reg keeps = wanted;
     Emitter *e = g->e;
     Type type = bytes > 4 ? type_vector(e, type_int(e, 32), bytes / 4) : type_int(e, 8 * bytes);
     if (pointer->type->space == SPACE_GLOBAL) {
@@ -79,6 +81,8 @@ static void load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_onl
                                (Memory){.align = bytes, .invariant = read_only});
     words[0] = raw;
     for (int i = 0; i < type->lanes; i++) words[i] = emit_extract(e, raw, i);
+    for (int i = 0; filler && 4 * i < bytes; i++)
+        words[i] = emit_select(e, keeps, words[i], emit_bits(e, words[i]->type, filler));
 }
 
 static const Vendor amd = {

@@ -98,11 +98,17 @@ const Layout *layout_blocked(Context *context, int rank, const int *extents, int
                              int threads) {
     Layout layout = {.rank = rank};
     if (rank) layout_add_registers(&layout, inner, (int)min_i64(width, next_power_of_two(extents[inner])));
+    return layout_around(context, &layout, extents, inner, lanes, threads);
+}
+
+const Layout *layout_around(Context *context, const Layout *patch, const int *extents, int inner, int lanes,
+                            int threads) {
+    Layout layout = *patch;
     for (int placed = 1, prime = 2; placed < threads; placed *= prime) {
         while (threads / placed % prime) prime++;
         layout_add_threads(&layout, best_axis(&layout, extents, inner, prime, placed < lanes), prime);
     }
-    for (int axis = 0; axis < rank; axis++) layout_cover(&layout, axis, extents[axis]);
+    for (int axis = 0; axis < layout.rank; axis++) layout_cover(&layout, axis, extents[axis]);
     return layout_finish(context, &layout);
 }
 

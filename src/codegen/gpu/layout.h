@@ -38,6 +38,9 @@ const Layout *layout_replicated(Context *context, int rank, int threads);
 // Consecutive lanes take runs of `width` along `inner`, which coalesces their accesses.
 const Layout *layout_blocked(Context *context, int rank, const int *extents, int inner, int width, int lanes,
                              int threads);
+// The same, where each thread starts with the registers of `patch`.
+const Layout *layout_around(Context *context, const Layout *patch, const int *extents, int inner, int lanes,
+                            int threads);
 // Axis i becomes `new_axis[i]`, or is dropped if that is REPLICATED.
 const Layout *layout_rename(Context *context, const Layout *layout, int rank, const int *new_axis);
 const Layout *layout_drop(Context *context, const Layout *layout, unsigned axes); // keeps the rank

@@ -15,7 +15,9 @@ static void print_buffer(Text *text, const Op *op) {
 }
 
 static void print_access(Text *text, const Op *op) {
-    if (access_of(op)->width > 1)
+    if (access_of(op)->patch.granule)
+        text_printf(text, ".patch%d", access_of(op)->patch.granule);
+    else if (access_of(op)->width > 1)
         text_printf(text, ".v%d%s", access_of(op)->width, access_of(op)->is_ragged ? ".ragged" : "");
 }
 

@@ -58,6 +58,13 @@ Sym *element_offset(Func *func, Value *tensor, Sym *const *indices); // in eleme
 extern const Step step_index, step_test;
 Value *build_test(Builder *b, Shape shape, Sym *nonnegative);
 
+// Neighbouring elements for one thread to hold, which a few aligned vectors cover: see schedule/patches.c.
+typedef struct Patch {
+    int granule;   // elements in a vector; 0 if there is no patch
+    int axis, run; // the axis, and the places along it
+    int across;    // places along the access's inner axis, if that is another
+} Patch;
+
 // Operands are (tensor, mask, value), a compare-and-swap's expected value, and then the indices that come
 // from data. Syms are one index for each of the tensor's axes, and then conditions that must not be negative.
 // A store's result only carries the layout. Of threads with the same element, one writes it.
@@ -70,6 +77,7 @@ typedef struct Access {
     int width;                   // elements in an aligned vector along that axis
     bool is_ragged;              // a vector may be only partly wanted
     bool is_read_only;           // the kernel does not write the tensor
+    Patch patch;
     AtomicKind atomic;
     bool ordered;
 } Access;

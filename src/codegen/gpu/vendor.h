@@ -71,8 +71,9 @@ typedef struct Vendor {
     void (*await_mail)(Generator *g, Reg mailbox, int64_t bytes);
     Reg (*shuffle_xor)(Generator *g, Reg word, int mask); // of an i32
     // Optional: an aligned access of up to 16 bytes where `wanted`, with no branch. Data is in i32 words, or
-    // one narrower integer. A load that is not wanted gives zeros.
-    void (*load)(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words);
+    // one narrower integer. A load that is not wanted gives `filler` in each word.
+    void (*load)(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, uint32_t filler,
+                 Reg *words);
     void (*store)(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
     // Optional: performs a MAP on several registers at once, or says that it cannot.
     bool (*map_together)(Generator *g, const Op *map, const Layout *layout, Reg *results);

@@ -44,13 +44,28 @@ static Value *narrowed(Builder *b, Value *wide, DType half) {
     return inner ? build_remap(b, inner, wide->shape, remap->source_axis) : NULL;
 }
 
+// The larger of two 16-bit floats is one of them, so pairs can be compared before they are widened.
+static void narrow_extreme(Func *func, Op *op) {
+    const Op *x = defined_by_fn(op->operands[0], FN_CONVERT), *y = defined_by_fn(op->operands[1], FN_CONVERT);
+    DType half = x ? x->operands[0]->dtype : DT_F32;
+    if (!y || y->operands[0]->dtype != half || (half != DT_F16 && half != DT_BF16) ||
+        op_result(op)->dtype != DT_F32)
+        return;
+    Builder b = builder_before(func, op);
+    op->operands[0] = build_binary(&b, op->map.fn, x->operands[0], y->operands[0]);
+    op->map.fn = FN_CONVERT;
+    op->operand_count = 1;
+}
+
 // The product of two 16-bit floats is exact in f32, so rounding it is the same as a 16-bit multiplication.
 void narrow_products(Schedule *s) {
     OpList ops = collect_ops(s->func, op_body(s->grid));
     const int *uses = count_uses(s->func, op_body(s->grid));
     FOR_EACH(item, ops) {
         Op *op = *item;
-        if (op->code != OP_MAP || op->map.fn != FN_CONVERT || !is_tile(op_result(op))) continue;
+        if (op->code != OP_MAP || !is_tile(op_result(op))) continue;
+        if (op->map.fn == FN_MAX || op->map.fn == FN_MIN) narrow_extreme(s->func, op);
+        if (op->map.fn != FN_CONVERT) continue;
         DType half = op_result(op)->dtype;
         const Op *product = defined_by_fn(op->operands[0], FN_MUL);
         if ((half != DT_F16 && half != DT_BF16) || !product || op_result(product)->dtype != DT_F32 ||
@@ -69,6 +84,9 @@ void narrow_products(Schedule *s) {
 static void compute_pairs(Generator *g, Fn fn, DType dtype, int count, Reg *const *operands, Reg *out) {
     const char *text = context_format(g->context, "fma.rn.%sx2 $0, %s;", ptx_type_name(dtype),
                                       fn == FN_MUL ? "$1, $2, $3" : "$2, $3, $1");
+    if (fn == FN_MAX || fn == FN_MIN)
+        text = context_format(g->context, "%s.NaN.%sx2 $0, $1, $2;", fn == FN_MAX ? "max" : "min",
+                              ptx_type_name(dtype));
     Reg constant = emit_i32(g->e, (int32_t)(scalar_from_double(dtype, fn == FN_MUL ? -0.0 : -1.0) * 0x10001));
     for (int i = 0; i < count; i += 2) {
         int next = i + 1 < count ? i + 1 : i;
@@ -312,7 +330,7 @@ bool map_in_pairs(Generator *g, const Op *map, const Layout *layout, Reg *result
                        results);
     if (dtype != DT_F16 && dtype != DT_BF16) return false;
     if (fn == FN_BITCAST) return base_plus_nibbles(g, map, layout, results);
-    if (fn != FN_MUL && fn != FN_SUB) return false;
+    if (fn != FN_MUL && fn != FN_SUB && fn != FN_MAX && fn != FN_MIN) return false;
     compute_pairs(
         g, fn, dtype, count,
         (Reg *[]){registers_in(g, map->operands[0], layout), registers_in(g, map->operands[1], layout)},

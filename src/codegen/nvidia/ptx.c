@@ -81,13 +81,14 @@ static Data data_of(int bytes) {
 
 static bool is_shared(Reg pointer) { return pointer->type->space == SPACE_SHARED; }
 
-void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words) {
+void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, uint32_t filler,
+                 Reg *words) {
     Emitter *e = g->e;
     Data data = data_of(bytes);
     Type type = type_int(e, bytes < 4 ? 16 : 32), types[] = {type, type, type, type};
     Text text = {.context = g->context}, constraints = {.context = g->context};
     for (int i = 0; i < data.count; i++) {
-        text_printf(&text, "mov.b%d $%d, 0; ", type->bits, i);
+        text_printf(&text, "mov.b%d $%d, %u; ", type->bits, i, filler);
         text_printf(&constraints, "=&%s,", data.constraint);
     }
     text_printf(&text, "@$%d ld.%s%s %s, [$%d];", data.count + 1,

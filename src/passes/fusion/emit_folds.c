@@ -179,6 +179,14 @@ static Piece count_as(Builder *b, Value *count, DType dtype) {
     return scalar_piece(build_convert(b, count, dtype));
 }
 
+// One division serves every column.
+static Piece mean_of(Builder *b, Piece sum, Value *count) {
+    DType dtype = sum.value->dtype;
+    return combine_pieces(
+        b, FN_MUL, sum,
+        combine_pieces(b, FN_DIV, scalar_piece(build_float(b, dtype, 1)), count_as(b, count, dtype)));
+}
+
 static void count_terms(Loop *loop) {
     if (loop->in_tile) return;
     Scope *inner = loop->nest.inner;
@@ -198,9 +206,7 @@ static Node *shift_in_loop(Loop *loop, const Member *member, const Member *leade
         return running_shift(loop->e->formula, &member->follow, leader->after);
     count_terms(loop);
     Builder *b = &loop->nest.inner->b;
-    return running_node(
-        loop, leader,
-        combine_pieces(b, FN_DIV, leader->partial, count_as(b, loop->in_tile, leader->node->dtype)));
+    return running_node(loop, leader, mean_of(b, leader->partial, loop->in_tile));
 }
 
 // Chan's rule: two sums of squares differ from the joint one by (mean_a - mean_b)^2 * a * b / (a + b).
@@ -209,9 +215,8 @@ static Piece spread_between(Loop *loop, const Member *leader) {
     DType dtype = leader->node->dtype;
     Value *seen = loop->seen.current.value, *one = build_int(b, DT_I64, 1);
     Piece before = count_as(b, seen, dtype), here = count_as(b, loop->in_tile, dtype);
-    Piece old_mean = combine_pieces(b, FN_DIV, leader->carried->current,
-                                    count_as(b, build_binary(b, FN_MAX, seen, one), dtype));
-    Piece gap = combine_pieces(b, FN_SUB, combine_pieces(b, FN_DIV, leader->partial, here), old_mean);
+    Piece old_mean = mean_of(b, leader->carried->current, build_binary(b, FN_MAX, seen, one));
+    Piece gap = combine_pieces(b, FN_SUB, mean_of(b, leader->partial, loop->in_tile), old_mean);
     Piece weight = combine_pieces(b, FN_DIV, combine_pieces(b, FN_MUL, before, here),
                                   combine_pieces(b, FN_ADD, before, here));
     return combine_pieces(b, FN_MUL, combine_pieces(b, FN_MUL, gap, weight), gap);

@@ -31,10 +31,19 @@ bool has_products(const Schedule *schedule) {
     return false;
 }
 
-static AxisSet last_index_axes(const Node *read) {
-    for (int i = read->operand_count - 1; i >= READ_FIRST_INDEX; i--)
-        if (!sym_equals(read->value->shape.lengths[i - READ_FIRST_INDEX], 1)) return read->operands[i]->free;
-    return 0;
+// The axes that step along a row of memory. A GPU cannot afford to mistake a transposed tensor's.
+static AxisSet row_axes(const Node *read) {
+    const Value *source = read->value;
+    int last = -1;
+    for (int i = source->shape.rank - 1; i >= 0; i--) {
+        Sym *length = source->shape.lengths[i];
+        if (sym_equals(length, 1)) continue;
+        if (!is_tensor(source) || length->func->target->kind == TARGET_CPU ||
+            assume_equal(source->strides[i], 1))
+            return read->operands[READ_FIRST_INDEX + i]->free;
+        if (last < 0) last = i;
+    }
+    return last < 0 ? 0 : read->operands[READ_FIRST_INDEX + last]->free;
 }
 
 static const Node *widest_read(const Schedule *schedule) {
@@ -47,7 +56,7 @@ static const Node *widest_read(const Schedule *schedule) {
 
 bool runs_down_columns(const Schedule *schedule) {
     const Node *read = widest_read(schedule);
-    AxisSet along_rows = read ? last_index_axes(read) : 0;
+    AxisSet along_rows = read ? row_axes(read) : 0;
     // An index that mixes both kinds is a sliding window if the folded axes are short, and a row if not.
     return along_rows & grid_axes(schedule) && !(along_rows & schedule->long_folds);
 }
@@ -181,7 +190,7 @@ static bool wants_whole(Formula *formula, const Schedule *schedule, int axis) {
     if (has_axis(schedule->required, axis)) return bound_length(length, limit) != INT64_MAX;
     FOR_EACH(node, schedule->nodes) {
         if ((*node)->low && (*node)->number == axis) return false;
-        if ((*node)->kind == NODE_READ && last_index_axes(*node) == axis_bit(axis) &&
+        if ((*node)->kind == NODE_READ && row_axes(*node) == axis_bit(axis) &&
             has_axis(schedule->parts, axis))
             return bound_length(length, limit) != INT64_MAX;
     }
@@ -418,11 +427,13 @@ static void tile_grid(Formula *formula, Schedule *schedule) {
     join_contiguous_axes(formula, schedule, grid);
     // A transpose is tiled along the rows of both its source and its target.
     const Node *read = widest_read(schedule);
-    AxisSet along_rows = read ? last_index_axes(read) & grid_axes(schedule) : 0;
+    AxisSet along_rows = read ? row_axes(read) & grid_axes(schedule) : 0;
     AxisSet protected = along_rows && runs_down_columns(schedule) ? axis_bit(last_axis(along_rows)) : 0;
     bool has_inner_tile = (schedule->long_folds & ~schedule->points) || schedule->parts ||
                           (sink_axes(schedule) & ~grid_axes(schedule));
-    keep_last_runs(schedule, grid, has_inner_tile ? 1 : 2, protected);
+    // A GPU's block needs thousands of elements, which two short axes do not have, and shares its windows.
+    int runs = formula->func->target->kind == TARGET_CPU || schedule->whole ? 2 : 3;
+    keep_last_runs(schedule, grid, has_inner_tile ? 1 : runs, protected);
     if (protected && schedule->whole && !schedule->required && !schedule->parts) {
         int column = last_axis(protected);
         if (assume_at_least(point_count(formula, protected | schedule->joins[column]), COLUMN_RUN))
@@ -430,10 +441,13 @@ static void tile_grid(Formula *formula, Schedule *schedule) {
     }
 }
 
-static bool has_many_terms(const Formula *formula, const Node *fold) {
-    enum { FEW_PARTS = 16 };
-    return fold->merges_parts ? !assume_at_most(point_count(formula, bound_axes(fold)), FEW_PARTS)
-                              : fold->is_costly;
+static bool has_many_terms(const Formula *formula, const Schedule *schedule, const Node *fold) {
+    enum { FEW_PARTS = 16, FEW_RESULTS = 8192 };
+    if (!fold->merges_parts) return fold->is_costly;
+    // A GPU with few results has threads to spare, and would wait for each part in turn.
+    return !assume_at_most(point_count(formula, bound_axes(fold)), FEW_PARTS) ||
+           (formula->func->target->kind != TARGET_CPU &&
+            assume_at_most(point_count(formula, sink_axes(schedule)), FEW_RESULTS));
 }
 
 static void tile_loops(Formula *formula, Schedule *schedule) {
@@ -449,7 +463,7 @@ static void tile_loops(Formula *formula, Schedule *schedule) {
         if (!is_in_grid(formula) && !has_products(schedule) && (*node)->is_costly)
             join_contiguous_axes(formula, schedule, &axes);
         // A few terms are added one after another, elementwise.
-        keep_last_runs(schedule, &axes, has_many_terms(formula, *node) ? 1 : 0, protected);
+        keep_last_runs(schedule, &axes, has_many_terms(formula, schedule, *node) ? 1 : 0, protected);
     }
     FOR_EACH(sink, schedule->sinks) {
         AxisList axes = axes_within(&sink->axes, looped);

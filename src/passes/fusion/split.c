@@ -251,15 +251,39 @@ static void launch_stores(Splitter *splitter) {
     splitter->stores = (Sinks){0};
 }
 
-// Merging a row of parts is too much to repeat in every tile down the columns.
-static void keep_merged_results(Splitter *splitter, const NodeList *mates) {
-    FOR_EACH(mate, *mates) {
-        if ((*mate)->op) continue;
-        Node *kept =
-            keep_in_workspace(splitter, map_get(&splitter->merged, *mate), (*mate)->free, (*mate)->source);
-        map_put(splitter->formula->func->context, &splitter->merged, *mate, kept);
+// The merged results, and what is made from them alone, such as a reciprocal deviation.
+static Map find_finished(const Splitter *splitter, const NodeList *mates, const NodeList *nodes) {
+    Context *context = splitter->formula->func->context;
+    Map finished = {0};
+    FOR_EACH(mate, *mates)
+        if (!(*mate)->op) map_put(context, &finished, map_get(&splitter->merged, *mate), *mate);
+    FOR_EACH(item, *nodes) {
+        Node *node = *item, *mate = NULL;
+        bool is_plain = node->kind == NODE_MAP && node->dtype == dtype_wide(node->dtype);
+        for (int i = 0; i < node->operand_count && is_plain; i++) {
+            Node *behind = map_get(&finished, node->operands[i]);
+            is_plain = behind || (!node->operands[i]->free && !node->operands[i]->has_fold);
+            if (behind) mate = behind;
+        }
+        if (is_plain && mate) map_put(context, &finished, node, mate);
     }
+    return finished;
+}
+
+// Merging a row of parts is too much to repeat in every tile down the columns.
+static void keep_merged_results(Splitter *splitter, const NodeList *mates, Sinks *rest) {
+    Formula *formula = splitter->formula;
+    NodeList nodes = sink_nodes(formula, rest);
+    Map finished = find_finished(splitter, mates, &nodes), kept = {0};
+    FOR_EACH(user, nodes)
+        for (int i = 0; i < (*user)->operand_count && !map_get(&finished, *user); i++) {
+            Node *node = (*user)->operands[i], *mate = map_get(&finished, node);
+            if (mate && !map_get(&kept, node) && !has_axis((*user)->free, splitter->part))
+                map_put(formula->func->context, &kept, node,
+                        keep_in_workspace(splitter, node, node->free, mate->source));
+        }
     if (splitter->stores.count) launch_stores(splitter);
+    *rest = sinks_rewrite(formula, rest, &kept, NULL);
 }
 
 static bool choose_parts(Splitter *splitter, const Schedule *schedule, const Node *reduction) {
@@ -307,9 +331,9 @@ static bool split_mates(Formula *formula, const Schedule *schedule, const NodeLi
     if (holds_scan(formula, mates) || !choose_parts(&splitter, schedule, mates->items[0])) return false;
     FOR_EACH(mate, *mates) split_one(&splitter, *mate);
     launch_stores(&splitter);
-    if (runs_down_columns(schedule) && !has_products(schedule) && inner_sink_axes(schedule))
-        keep_merged_results(&splitter, mates);
+    bool keeps = runs_down_columns(schedule) && !has_products(schedule) && inner_sink_axes(schedule);
     *rest = sinks_rewrite(formula, &schedule->sinks, &splitter.merged, NULL);
+    if (keeps) keep_merged_results(&splitter, mates, rest);
     return true;
 }
 

@@ -113,7 +113,7 @@ static void fold_registers(Fold *f, const Place *place) {
             f->results[reg] = combine(f, before[representative(f, reg)], f->results[reg]);
 }
 
-static Reg shuffle(Generator *g, DType dtype, Reg x, int mask) {
+Reg shuffle_element(Generator *g, DType dtype, Reg x, int mask) {
     Reg words[2];
     int bits = 8 * dtype_bytes(dtype), count = pack_words(g, dtype, bits, 1, &x, words);
     for (int i = 0; i < count; i++)
@@ -129,7 +129,7 @@ static void fold_lanes(Fold *f, const Place *place) {
         if (representative(f, reg) != reg) continue;
         Tuple own = f->totals[reg], other = new_registers(g, f->arity);
         for (int i = 0; i < f->arity; i++)
-            other[i] = shuffle(g, f->op->results[i]->dtype, own[i], place->below);
+            other[i] = shuffle_element(g, f->op->results[i]->dtype, own[i], place->below);
         if (f->results) extend_prefix(f, reg, other, is_later);
         f->totals[reg] = f->op->block_count
                              ? combine(f, choose(f, is_later, other, own), choose(f, is_later, own, other))

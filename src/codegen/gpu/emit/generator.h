@@ -75,6 +75,8 @@ Reg spread_nonnegative(Generator *g, const Spread *spread, const int *offsets);
 
 // Memory
 
+enum { MAX_VECTOR = 32 };
+
 // Elements in their register form, to and from i32 words, or one narrower integer. Gives the count of words.
 int pack_words(Generator *g, DType dtype, int bits, int count, const Reg *elements, Reg *words);
 void unpack_words(Generator *g, DType dtype, int bits, int count, const Reg *words, Reg *elements);
@@ -98,6 +100,16 @@ Addresses addresses_in(Generator *g, Value *tensor, int sym_count, Sym *const *s
 Sym *offset_at(const Addresses *addresses, int reg); // but for indices from data
 Reg address_at(Generator *g, Addresses *addresses, int reg);
 Reg wanted_at(Generator *g, const Addresses *addresses, int reg);
+Reg address_near(Generator *g, Addresses *addresses, int reg, int64_t distance); // in elements
+// Whether both registers surely have the same conditions, and the same indices from data.
+bool are_wanted_alike(Generator *g, const Addresses *addresses, int first, int second);
+// An aligned vector of a load. Each element is right once it has been through with_fill.
+void load_elements(Generator *g, const Op *op, Reg pointer, Reg wanted, int width, Reg *elements);
+Reg with_fill(Generator *g, const Op *op, Reg wanted, Reg element, Reg fill);
+void store_vector(Generator *g, Addresses *addresses, const int *registers, int width, Reg wanted,
+                  const Reg *values);
+void load_patches(Generator *g, Op *op);
+void store_patches(Generator *g, Op *op);
 int vector_width(const Op *op);
 // The registers of the vector that starts at `reg`; false if none starts there.
 bool vector_at(const Op *op, int reg, int width, int *registers);
@@ -117,6 +129,8 @@ void generate_print(Generator *g, Op *op);
 void generate_assert(Generator *g, Op *op);
 void generate_own_fold(Generator *g, Op *op);
 void generate_fold(Generator *g, Op *op);
+void generate_sort(Generator *g, Op *op);
+Reg shuffle_element(Generator *g, DType dtype, Reg x, int mask); // from the lane that differs by `mask`
 void generate_loop(Generator *g, Op *op);
 void generate_if(Generator *g, Op *op);
 void bind_position(Generator *g, const Domain *domain, Reg position);

@@ -2,7 +2,7 @@
 #include "codegen/gpu/emit/generator.h"
 #include "support/integers.h"
 
-enum { MAX_VECTOR = 32, MAX_WORDS = 4 };
+enum { MAX_WORDS = 4 };
 
 void generate_buffer(Generator *g, Op *op) {
     Emitter *e = g->e;
@@ -94,7 +94,9 @@ static int64_t swizzled_part(Sym *start, int64_t step, int swizzle) {
     return in_piece.high + part % 16 < 16 ? part - part % 16 : part;
 }
 
-Reg address_at(Generator *g, Addresses *a, int reg) {
+Reg address_at(Generator *g, Addresses *a, int reg) { return address_near(g, a, reg, 0); }
+
+Reg address_near(Generator *g, Addresses *a, int reg, int64_t distance) {
     Emitter *e = g->e;
     int64_t bytes = element_bits(a->tensor) / 8;
     if (!bytes && !buffer_of(a->tensor)) {
@@ -107,7 +109,7 @@ Reg address_at(Generator *g, Addresses *a, int reg) {
     Sym *step, *shared = spread_at(&a->offset, offsets, &step);
     if (bytes) {
         shared = sym_scale(shared, bytes);
-        step = sym_scale(step, bytes);
+        step = sym_scale(sym_offset(step, distance), bytes);
     } else {
         int64_t whole = floor_div(step->constant, 2);
         shared =
@@ -156,16 +158,32 @@ static Type raw_type(Emitter *e, int bytes) {
     return bytes <= 4 ? type_int(e, 8 * bytes) : type_vector(e, type_int(e, 32), bytes / 4);
 }
 
-static void load_words(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, Reg *words) {
+// The fill, if a load that is not wanted can give it, with no selection afterwards; else NULL.
+static Reg loadable_fill(Generator *g, const Op *op) {
+    int bits = element_bits(access_source(op));
+    Reg fill = is_scalar(access_value(op)) ? scalar_register(g, access_value(op)) : NULL;
+    return fill && fill->is_constant && (bits == 16 || bits == 32) ? fill : NULL;
+}
+
+static void load_words(Generator *g, const Op *op, Reg pointer, Reg wanted, int bytes, Reg *words) {
     Emitter *e = g->e;
+    bool read_only = access_of(op)->is_read_only;
+    uint32_t filler = loadable_fill(g, op) ? (uint32_t)loadable_fill(g, op)->bits : 0;
+    if (element_bits(access_source(op)) == 16) filler = (filler & 0xFFFF) * (bytes > 2 ? 0x10001 : 1);
     if (!wanted->is_constant && g->vendor->load) {
-        g->vendor->load(g, pointer, wanted, bytes, read_only, words);
+        g->vendor->load(g, pointer, wanted, bytes, read_only, filler, words);
         return;
     }
-    Type type = raw_type(e, bytes);
-    Reg raw = emit_masked_load(e, pointer, wanted, emit_bits(e, type, 0),
+    Reg raw = emit_masked_load(e, pointer, wanted, emit_bits(e, raw_type(e, bytes), filler),
                                (Memory){.align = bytes, .invariant = read_only});
     for (int i = 0; i < ceil_div(bytes, 4); i++) words[i] = bytes <= 4 ? raw : emit_extract(e, raw, i);
+}
+
+void load_elements(Generator *g, const Op *op, Reg pointer, Reg wanted, int width, Reg *elements) {
+    int bits = element_bits(access_source(op));
+    Reg words[MAX_WORDS];
+    load_words(g, op, pointer, wanted, width * bits / 8, words);
+    unpack_words(g, access_source(op)->dtype, bits, width, words, elements);
 }
 
 static void load_vector(Generator *g, const Op *op, Addresses *a, int reg, int width, Reg wanted,
@@ -173,8 +191,7 @@ static void load_vector(Generator *g, const Op *op, Addresses *a, int reg, int w
     Emitter *e = g->e;
     int bits = element_bits(a->tensor);
     Reg words[MAX_WORDS];
-    load_words(g, address_at(g, a, reg), wanted, (int)ceil_div((int64_t)width * bits, 8),
-               access_of(op)->is_read_only, words);
+    load_words(g, op, address_at(g, a, reg), wanted, (int)ceil_div((int64_t)width * bits, 8), words);
     if (width * bits == 4) {
         Reg half = emit_and_int(e, emit_trunc(e, nibble_offset(g, a, reg, &(int64_t){0}), words[0]->type), 1);
         words[0] = emit_lshr(e, words[0], emit_shl_int(e, half, 2));
@@ -189,8 +206,7 @@ Sym *offset_at(const Addresses *a, int reg) {
     return sym_add(shared, step);
 }
 
-// Whether two registers with one offset surely read the same element under the same conditions.
-static bool reads_same(Generator *g, const Addresses *a, int first, int second) {
+bool are_wanted_alike(Generator *g, const Addresses *a, int first, int second) {
     int offsets[2][MAX_RANK];
     layout_offsets(a->layout, first, offsets[0]);
     layout_offsets(a->layout, second, offsets[1]);
@@ -203,8 +219,9 @@ static bool reads_same(Generator *g, const Addresses *a, int first, int second) 
     return a->mask[first] == a->mask[second];
 }
 
-static Reg with_fill(Generator *g, Reg wanted, Reg element, Reg fill) {
-    return fill->is_constant && !fill->bits ? element : emit_select(g->e, wanted, element, fill);
+Reg with_fill(Generator *g, const Op *op, Reg wanted, Reg element, Reg fill) {
+    bool is_filled = (fill->is_constant && !fill->bits) || loadable_fill(g, op);
+    return is_filled ? element : emit_select(g->e, wanted, element, fill);
 }
 
 // The branch's code may not be reused after it.
@@ -234,13 +251,17 @@ static void reload_ragged(Generator *g, const Op *op, Addresses *a, const int *r
     for (int i = 0; i < width; i++) {
         Reg wanted = wanted_at(g, a, registers[i]);
         load_vector(g, op, a, registers[i], 1, wanted, &elements[i]);
-        elements[i] = with_fill(g, wanted, elements[i], fill[registers[i]]);
+        elements[i] = with_fill(g, op, wanted, elements[i], fill[registers[i]]);
     }
     close_branch_scope(g, a);
     emit_end_if(g->e, branch, elements);
 }
 
 void generate_load(Generator *g, Op *op) {
+    if (access_of(op)->patch.granule) {
+        load_patches(g, op);
+        return;
+    }
     Addresses a = addresses_of(g, op);
     int count = layout_register_count(a.layout), width = vector_width(op), registers[MAX_VECTOR];
     Reg *results = new_registers(g, count), *whole = new_registers(g, count), elements[MAX_VECTOR];
@@ -251,7 +272,7 @@ void generate_load(Generator *g, Op *op) {
         // Many elements may share one place, as weights share a scale.
         const Reg *earlier = access_of(op)->is_ragged ? NULL : map_get(&latest, offset_at(&a, reg));
         int other = earlier ? (int)(earlier - results) : 0, others[MAX_VECTOR];
-        if (earlier && access_value(op)->shape.rank == 0 && reads_same(g, &a, other, reg)) {
+        if (earlier && access_value(op)->shape.rank == 0 && are_wanted_alike(g, &a, other, reg)) {
             vector_at(op, other, width, others);
             for (int i = 0; i < width; i++) results[registers[i]] = results[others[i]];
             continue;
@@ -260,7 +281,7 @@ void generate_load(Generator *g, Op *op) {
         whole[reg] = all_wanted(g, op, &a, registers, width);
         load_vector(g, op, &a, reg, width, whole[reg], elements);
         for (int i = 0; i < width; i++)
-            results[registers[i]] = with_fill(g, whole[reg], elements[i], fill[registers[i]]);
+            results[registers[i]] = with_fill(g, op, whole[reg], elements[i], fill[registers[i]]);
     }
     // After all the vectors, so that those are in flight together.
     for (int reg = 0; reg < count && width > 1 && access_of(op)->is_ragged; reg++) {
@@ -272,8 +293,8 @@ void generate_load(Generator *g, Op *op) {
     bind_value(g, op_result(op), results);
 }
 
-static void store_vector(Generator *g, Addresses *a, const int *registers, int width, Reg wanted,
-                         const Reg *values) {
+void store_vector(Generator *g, Addresses *a, const int *registers, int width, Reg wanted,
+                  const Reg *values) {
     Emitter *e = g->e;
     if (reg_equals(wanted, 0)) return;
     Reg elements[MAX_VECTOR], words[MAX_WORDS], pointer = address_at(g, a, registers[0]);
@@ -288,6 +309,10 @@ static void store_vector(Generator *g, Addresses *a, const int *registers, int w
 }
 
 void generate_store(Generator *g, Op *op) {
+    if (access_of(op)->patch.granule) {
+        store_patches(g, op);
+        return;
+    }
     Emitter *e = g->e;
     Addresses a = addresses_of(g, op);
     int count = layout_register_count(a.layout), width = vector_width(op), registers[MAX_VECTOR];

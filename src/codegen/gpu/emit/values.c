@@ -147,6 +147,7 @@ static void generate_op(Generator *g, Op *op) {
         break;
     case OP_REDUCE:
     case OP_SCAN: generate_fold(g, op); break;
+    case OP_SORT: generate_sort(g, op); break;
     case OP_LOOP: generate_loop(g, op); break;
     case OP_IF: generate_if(g, op); break;
     case OP_ASSERT: generate_assert(g, op); break;

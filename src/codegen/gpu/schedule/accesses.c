@@ -60,6 +60,15 @@ int contiguous_axis(Func *func, const Op *op) {
     return find_inner_axis(element_offset(func, tensor, indices), &op->access.shape, coordinates, from_data);
 }
 
+bool is_scattered(Func *func, const Op *op) {
+    Sym *coordinates[MAX_RANK];
+    shape_coordinates(func, &op->access.shape, coordinates);
+    for (int axis = 0; axis < access_source(op)->shape.rank; axis++)
+        if (!sym_of_element(func, access_indices(op)[axis], coordinates))
+            return contiguous_axis(func, op) < 0;
+    return false;
+}
+
 // Whether vectors of `width` are contiguous and aligned, and each condition holds for a run at one end.
 static bool vector_fits(Func *func, const Op *op, Access *access, Sym *offset, Atom *coordinate, int width) {
     Value *tensor = access_source(op);
@@ -228,12 +237,14 @@ static Value *lower_mask(Builder *b, Op *step, Value *mask, Sym *const *coordina
 
 // A tile with few elements for each thread gains nothing from vectors.
 static void remark_if_narrow(Schedule *s, const Op *op, const Access *access) {
-    if (access->width > 1 || element_capacity(&op->access.shape) < 4 * (int64_t)s->threads) return;
-    bool is_scattered = access->inner_axis < 0;
+    if (access->width > 1 || access->patch.granule ||
+        element_capacity(&op->access.shape) < 4 * (int64_t)s->threads)
+        return;
+    bool is_apart = access->inner_axis < 0;
     add_miss(s->context, &s->kernel->misses, op->location,
-             is_scattered ? "no axis of this access is contiguous, so it moves one element at a time"
-                          : "this access moves one element at a time",
-             is_scattered
+             is_apart ? "no axis of this access is contiguous, so it moves one element at a time"
+                      : "this access moves one element at a time",
+             is_apart
                  ? "index the tensor's contiguous axis with a span or a slice of step 1"
                  : "start rows and slices at multiples of 16 bytes, and keep masks the same along a row");
 }
@@ -276,11 +287,12 @@ static Op *lower_access(Schedule *s, Builder *b, Op *op, Value *tensor, const Sh
     Builder before = builder_before(func, step);
     step->operands[ACCESS_MASK] = lower_mask(&before, step, access_mask(op), coordinates);
     find_vectors(func, step, access, coordinates);
+    find_patches(func, step, access, coordinates);
     if (!buffer_of(tensor) && kind != &step_atomic) remark_if_narrow(s, op, access);
     if (!buffer_of(tensor) && shape->rank && kind != &step_atomic)
         note(s, "%s %s: %d bytes at a time", kind == &step_load ? "load" : "store",
              tensor_root(tensor)->name ? tensor_root(tensor)->name : "workspace",
-             (int)ceil_div((int64_t)access->width * element_bits(tensor), 8));
+             (int)ceil_div(max_i64(access->width, access->patch.granule) * element_bits(tensor), 8));
     return step;
 }
 
@@ -291,7 +303,15 @@ static Value *lower_gather(Schedule *s, Builder *b, Op *op) {
     return op_result(lower_access(s, b, op, buffer, &source->shape));
 }
 
-static Value *lower_alloc(Builder *b, Value *tensor, int64_t shared_bytes) {
+static bool is_accessed_by_columns(Func *func, const OpList *ops, const Value *tensor) {
+    FOR_EACH(op, *ops)
+        if (is_access(*op) && access_source(*op) == tensor && (*op)->access.shape.rank &&
+            contiguous_axis(func, *op) < 0)
+            return true;
+    return false;
+}
+
+static Value *lower_alloc(Builder *b, const OpList *ops, Value *tensor, int64_t shared_bytes) {
     Func *func = b->func;
     Buffer *buffer = NEW(func->context, Buffer);
     Shape room = tensor->shape;
@@ -305,7 +325,7 @@ static Value *lower_alloc(Builder *b, Value *tensor, int64_t shared_bytes) {
     Sym **row = &room.lengths[room.rank > 0 ? room.rank - 1 : 0];
     int element = dtype_bytes(tensor->dtype);
     if (room.rank > 1 && sym_is_int(*row) && (*row)->constant * element % BANK_BYTES == 0)
-        *row = sym_offset(*row, 16 / element);
+        *row = sym_offset(*row, ceil_div(is_accessed_by_columns(func, ops, tensor) ? 4 : 16, element));
     Sym *bytes = sym_simplify(sym_scale(shape_size(func, &room), dtype_bytes(tensor->dtype)));
     bool is_small = sym_is_int(bytes) && bytes->constant <= shared_bytes;
     *buffer = (Buffer){.bytes = is_small ? bytes->constant : 0,
@@ -365,7 +385,7 @@ void lower_accesses(Schedule *s) {
         s->context->current = op->location;
         op_apply_mapping(op, &mapping);
         if (op->code == OP_ALLOC)
-            replace_result(&mapping, op, lower_alloc(&b, op_result(op), private_bytes));
+            replace_result(&mapping, op, lower_alloc(&b, &ops, op_result(op), private_bytes));
         else if (op->code == OP_GATHER)
             replace_result(&mapping, op, lower_gather(s, &b, op));
         else if (op->code == OP_PRINT)

@@ -135,13 +135,30 @@ static const Access *access_behind(const Value *value) {
     return value->origin == ORIGIN_RESULT && has_access(value->op) ? access_of(value->op) : NULL;
 }
 
+// Vectors can be split into single elements, but single elements that lie a vector apart waste their sectors.
+static bool needs_neighbouring_lanes(const Value *value) {
+    const Access *access = access_behind(value);
+    return access->width == 1 && !access->patch.granule && access->inner_axis >= 0 &&
+           !buffer_of(access_source(value->op)) && (value->shape.rank > 1 || !is_step(value->op, &step_load));
+}
+
 // Larger tiles choose first. Among equals, global memory does, and then the wider vector.
 static int64_t seed_priority(const Value *value) {
     const Access *access = access_behind(value);
-    int rank = !access || access->inner_axis < 0
-                   ? 0
-                   : access->width + (buffer_of(access_source(value->op)) ? 0 : 64);
-    return element_capacity(&value->shape) * 256 + rank;
+    int64_t priority = element_capacity(&value->shape) * 256;
+    if (!access) return priority;
+    if (needs_neighbouring_lanes(value)) return priority + 255;
+    if (access->patch.granule) return priority + 64 + access->patch.run * (access->patch.across > 1 ? 8 : 1);
+    if (access->inner_axis < 0) return priority;
+    return priority + access->width + (buffer_of(access_source(value->op)) ? 0 : 64);
+}
+
+static const Layout *layout_of_patches(const Assigner *a, const Access *access, int rank) {
+    Layout patch = {.rank = rank};
+    if (access->patch.across > 1) layout_add_registers(&patch, access->inner_axis, access->patch.across);
+    layout_add_registers(&patch, access->patch.axis, access->patch.run);
+    return layout_around(a->s->context, &patch, access->cover, access->patch.axis, a->s->lanes,
+                         a->role->threads);
 }
 
 static void seed(Assigner *a, Value *value) {
@@ -156,8 +173,11 @@ static void seed(Assigner *a, Value *value) {
     // A copy needs only a cache line of each row from a warp, and fewer rows in a thread save it addresses.
     bool is_copy = access && step_of(value->op)->needs_whole_vectors;
     if (is_copy) width = access->width;
-    value->layout =
-        layout_blocked(a->s->context, rank, extents, inner, (int)width, is_copy ? 8 : a->s->lanes, threads);
+    bool in_patches = access && !is_copy && access->patch.granule &&
+                      next_power_of_two(count) >= (int64_t)threads * access->patch.run * access->patch.across;
+    value->layout = in_patches ? layout_of_patches(a, access, rank)
+                               : layout_blocked(a->s->context, rank, extents, inner, (int)width,
+                                                is_copy ? 8 : a->s->lanes, threads);
     PUSH(a->s->context, a->pending, value);
     spread(a);
 }

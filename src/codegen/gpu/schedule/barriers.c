@@ -61,6 +61,19 @@ static bool stays_in_thread(Func *func, const Touch *earlier, const Op *op) {
     return trips_keep_apart(func, op, earlier->loop, start, tensor_axis);
 }
 
+// Whether their indices along some axis can never be equal, as in stores that are written out row by row.
+static bool lie_apart(const Op *a, const Op *b) {
+    if (!has_access(a) || !has_access(b) || access_source(a) != access_source(b)) return false;
+    for (int axis = 0; axis < access_source(a)->shape.rank; axis++) {
+        if (access_of(a)->index_operand[axis] || access_of(b)->index_operand[axis]) continue;
+        Interval x = sym_interval(a->machine.syms[axis]), y = sym_interval(b->machine.syms[axis]);
+        if (x.low > INT64_MIN && y.low > INT64_MIN && x.high < INT64_MAX && y.high < INT64_MAX &&
+            (x.high < y.low || y.high < x.low))
+            return true;
+    }
+    return false;
+}
+
 static bool has_async_readers(const Analysis *a) {
     FOR_EACH(touch, a->pending)
         if (touch->writes && buffer_of(touch->tensor) && buffer_of(touch->tensor)->read_async) return true;
@@ -89,7 +102,7 @@ static void record(Analysis *a, Touch touch) {
 
 static bool needs_barrier(const Analysis *a, const Op *op, Value *tensor, bool writes) {
     FOR_EACH(touch, a->pending)
-        if ((writes || touch->writes) && overlap(touch->tensor, tensor) &&
+        if ((writes || touch->writes) && overlap(touch->tensor, tensor) && !lie_apart(touch->op, op) &&
             !stays_in_thread(a->s->func, touch, op))
             return true;
     return false;
@@ -97,7 +110,7 @@ static bool needs_barrier(const Analysis *a, const Op *op, Value *tensor, bool w
 
 static void visit_memory_op(Analysis *a, Op *op) {
     bool is_fold = op->code == OP_REDUCE || op->code == OP_SCAN;
-    bool writes = is_fold || is_step(op, &step_store) || is_step(op, &step_atomic);
+    bool writes = is_fold || op->code == OP_SORT || is_step(op, &step_store) || is_step(op, &step_atomic);
     bool is_ordered = is_step(op, &step_atomic) && access_of(op)->ordered;
     if (has_access(op) && access_of(op)->is_read_only && !is_ordered) return;
     for (int i = 0; i < op->operand_count; i++) {

@@ -22,9 +22,17 @@ static void assume_tidy_tensor(Func *func, Value *tensor) {
     }
     if (inner < 0 || !assume_aligned(func, tensor, 16)) return;
     int vector = 128 / dtype_bits(tensor->dtype);
+    Sym *row = tensor->shape.lengths[inner];
+    int64_t length;
+    // Short rows that follow one another count as one long row.
+    if (inner > 0 && assume_at_most(row, SHORT_ROW) && assume_exact(row, &length) && length % vector &&
+        assume_equal(tensor->strides[inner - 1], length))
+        row = tensor->shape.lengths[--inner];
     for (int axis = 0; axis < rank; axis++)
-        if (axis != inner && !assume_multiple(tensor->strides[axis], vector)) return;
-    assume_multiple(tensor->shape.lengths[inner], vector);
+        if (!prove_equal(tensor->strides[axis], sym_int(func, 1)) && axis != inner &&
+            !assume_multiple(tensor->strides[axis], vector))
+            return;
+    assume_multiple(row, vector);
 }
 
 bool has_rows_of(Value *tensor, int64_t bytes) {
@@ -60,5 +68,10 @@ void assume_common_case(Func *func, Op *grid) {
     FOR_EACH(op, ops) {
         if ((*op)->code == OP_LOOP) assume_small_domains(*op);
         assume_small_divisor(func, *op);
+    }
+    // ptxas turns a long run of accesses under one condition into branches, and moves loads into those.
+    for (int i = 0; i < grid->loop.domain_count && is_long_program(&ops); i++) {
+        const Domain *domain = grid->loop.domains[i];
+        if (domain->size > 1) assume_multiple(sym_sub(domain->high, domain->low), domain->size);
     }
 }

@@ -4,7 +4,6 @@
 // the axis. That tile is reduced once, after the loop. The running value may be rescaled on each trip, as a
 // softmax's sum is, since every thread's part can be rescaled alike.
 #include "codegen/gpu/schedule/schedule.h"
-#include "support/integers.h"
 
 typedef struct Accumulation {
     Op *reduce, *remap, *update; // the remap may be NULL
@@ -19,7 +18,7 @@ static Op *only_user(const Value *value, const int *uses) {
 }
 
 static bool find_accumulation(Func *func, Op *reduce, const int *uses, Accumulation *found) {
-    if (reduce->code != OP_REDUCE || reduce->block_count || !is_power_of_two(reduce->fold.axes)) return false;
+    if (reduce->code != OP_REDUCE || reduce->block_count) return false;
     Op *user = only_user(op_result(reduce), uses), *remap = user && user->code == OP_REMAP ? user : NULL;
     Value *part = op_result(remap ? remap : reduce);
     Op *update = remap ? only_user(part, uses) : user;
@@ -41,13 +40,13 @@ static bool find_accumulation(Func *func, Op *reduce, const int *uses, Accumulat
     return false;
 }
 
-// The operand's layout, with the threads along `axis` numbered consecutively and no registers along it.
-static const Layout *layout_of_parts(Context *context, const Layout *whole, int axis) {
-    Layout layout = *layout_drop(context, whole, 1u << axis);
-    for (int i = 0, stride = 1; i < whole->thread_digit_count; i++) {
-        if (whole->threads[i].axis != axis) continue;
-        layout.threads[i] = (Digit){axis, whole->threads[i].count, stride};
-        stride *= whole->threads[i].count;
+// The operand's layout, with the threads along `axes` numbered consecutively and no registers along them.
+static const Layout *layout_of_parts(Context *context, const Layout *whole, unsigned axes) {
+    Layout layout = *layout_drop(context, whole, axes);
+    for (int i = 0; i < whole->thread_digit_count; i++) {
+        const Digit *digit = &whole->threads[i];
+        if (digit->axis == REPLICATED || !(axes >> digit->axis & 1)) continue;
+        layout.threads[i] = (Digit){digit->axis, digit->count, layout_coverage(&layout, digit->axis)};
     }
     return layout_finish(context, &layout);
 }
@@ -84,11 +83,12 @@ static Value *carry_parts(Func *func, Op *loop, const Accumulation *a, Value *pa
 static void defer(Schedule *s, Op *loop, const Accumulation *a) {
     Func *func = s->func;
     Value *whole = a->reduce->operands[0], *total = loop->results[a->carried->index];
-    int axis = floor_log2(a->reduce->fold.axes);
-    const Layout *layout = layout_of_parts(s->context, whole->layout, axis);
-    if (layout_coverage(layout, axis) == 1) return;
+    const Layout *layout = layout_of_parts(s->context, whole->layout, a->reduce->fold.axes);
     Shape shape = op_result(a->reduce)->shape;
-    shape.lengths[axis] = sym_int(func, layout_coverage(layout, axis));
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (a->reduce->fold.axes >> axis & 1)
+            shape.lengths[axis] = sym_int(func, layout_coverage(layout, axis));
+    if (shape_identical(&shape, &op_result(a->reduce)->shape)) return;
     Builder inside = builder_before(func, a->reduce), after = builder_after(func, loop);
     Value *parts =
         op_add_result(func, build_step(&inside, &step_own_fold, a->reduce, 1, &whole), whole->dtype, shape);

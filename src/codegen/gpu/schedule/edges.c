@@ -37,6 +37,13 @@ static void mask_reduction(Builder *b, Op *op) {
     }
 }
 
+static void mask_sort(Builder *b, Op *op) {
+    DType dtype = op_result(op)->dtype;
+    Value *last =
+        build_const(b, dtype, combine_identity(op->sort.descending ? COMBINE_MAX : COMBINE_MIN, dtype));
+    op->operands[0] = with_padding(b, op->operands[0], op_result(op)->layout, 1u << op->sort.axis, last);
+}
+
 static void mask_with_zeros(Builder *b, Value **operand, const Layout *layout, unsigned axes) {
     if (axes && is_tile(*operand))
         *operand = with_padding(b, *operand, layout, axes, build_const(b, (*operand)->dtype, 0));
@@ -49,6 +56,8 @@ void mask_edges(Schedule *s) {
         Builder b = builder_before(s->func, op);
         if (op->code == OP_REDUCE)
             mask_reduction(&b, op);
+        else if (op->code == OP_SORT)
+            mask_sort(&b, op);
         else if (is_step(op, &step_store))
             mask_with_zeros(&b, &op->operands[ACCESS_VALUE], op_result(op)->layout,
                             access_of(op)->zeroed_axes);
@@ -92,10 +101,20 @@ static int64_t exchanged_bytes(const Op *op, int lanes, bool spread) {
     return in_order || spread ? 2 * bytes + (int64_t)64 * op->result_count : bytes;
 }
 
+// A sort that crosses warps passes the whole tile through its buffer.
+static void add_sort_buffer(Schedule *s, Op *op) {
+    const Value *keys = op_result(op);
+    if (layout_run(keys->layout, op->sort.axis, s->lanes) >= extent_of(keys, op->sort.axis)) return;
+    Builder b = builder_before(s->func, op);
+    int count = layout_register_count(keys->layout) * layout_thread_count(keys->layout);
+    op_add_operand(s->func, op, build_buffer(&b, keys->dtype, 1, &count, 0, 0));
+}
+
 void add_fold_buffers(Schedule *s) {
     OpList ops = collect_ops(s->func, op_body(s->grid));
     FOR_EACH(item, ops) {
         Op *op = *item;
+        if (op->code == OP_SORT) add_sort_buffer(s, op);
         int bytes = op->code == OP_REDUCE || op->code == OP_SCAN
                         ? (int)exchanged_bytes(op, s->lanes, is_spread(s))
                         : 0;

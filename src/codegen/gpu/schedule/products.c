@@ -3,7 +3,7 @@
 #include "codegen/gpu/schedule/schedule.h"
 #include "support/integers.h"
 
-enum { MAX_BLOCK_ELEMENTS = 1 << 15, MAX_CLUSTER = 8, LONG_PROGRAM = 1000 };
+enum { MAX_BLOCK_ELEMENTS = 1 << 15, MAX_CLUSTER = 8 };
 
 // The narrowest type that holds every value of the factors and has an instruction; else the widened one.
 static void convert_factors(Schedule *s, Op *dot) {
@@ -69,11 +69,8 @@ static int choose_warps(Schedule *s, OpList ops, OpList dots) {
                     ? s->vendor->group_warps(s, dots)
                     : 0;
     if (warps) return warps;
-    // Small tiles get 8 elements for each thread, and large ones up to 64.
-    int64_t threads = elements / (elements <= 1024 ? 8 : elements <= 4096 ? 16 : elements <= 16384 ? 32 : 64);
-    // A long program tends to hold many tiles at once, and has work enough for a thread in each element.
-    if (ops.count > LONG_PROGRAM) threads = max_i64(threads, min_i64(elements, 256));
-    return (int)clamp_i64(threads / s->lanes, 1, (dots.count ? 256 : 1024) / s->lanes);
+    return (int)clamp_i64(threads_for_tile(s, ops, elements) / s->lanes, 1,
+                          (dots.count ? 256 : 1024) / s->lanes);
 }
 
 // The layout of a factor's fragments: the instruction's, spread over the warps as the result is.

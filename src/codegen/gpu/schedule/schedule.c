@@ -47,6 +47,8 @@ static bool try_schedule(Schedule *s) {
     split_loops(s->func, s->grid, SPLIT_FOR_FOLDS);
     clean(s);
     plan_products(s);
+    privatise_additions(s);
+    interleave_stores(s);
     if (vendor->narrow_arithmetic) vendor->narrow_arithmetic(s);
     lower_accesses(s);
     move_into_role(s);

@@ -45,12 +45,18 @@ void note(Schedule *s, const char *format, ...) PRINTF_LIKE(2); // for `explain`
 // Extents and strides up to this let indices be 32-bit, with room for a sum of two.
 enum { SMALL_EXTENT = (1 << 30) - 1 };
 
+// Rows up to this long, such as coordinates and colours, are known exactly.
+enum { SHORT_ROW = 4 };
+
 enum { LINE_BYTES = 128 };
 bool has_rows_of(Value *tensor, int64_t bytes); // asks whether its strides are multiples of that
 
 // The passes, in order.
 void assume_common_case(Func *func, Op *grid);
 void plan_products(Schedule *s); // and the number of threads
+int64_t threads_for_tile(const Schedule *s, OpList ops, int64_t elements);
+void privatise_additions(Schedule *s);
+void interleave_stores(Schedule *s);
 void lower_accesses(Schedule *s);
 void stage_factors(Schedule *s);
 Op *add_role(Schedule *s, Role role);
@@ -80,6 +86,8 @@ static inline Op *ancestor_in(const Block *block, Op *op) {
     return op;
 }
 
+static inline bool is_long_program(const OpList *ops) { return ops->count > 1000; }
+
 // Shapes
 
 static inline int extent_of(const Value *value, int axis) {
@@ -91,11 +99,13 @@ int64_t element_capacity(const Shape *shape);
 
 // The axis along which a LOAD, STORE or ATOMIC steps through memory by one element, or -1.
 int contiguous_axis(Func *func, const Op *op);
+bool is_scattered(Func *func, const Op *op); // it has no such axis, and an index that comes from data
 // An access of all of `tensor`, a buffer, from `start` (NULL for the origin), with `shape` as its result's.
 Op *build_buffer_access(Builder *b, const Step *step, Value *tensor, Shape shape, Sym *const *start,
                         Value *value);
 // A load with an index for each of the tensor's axes. Past the tensor it gives 0.
 Op *build_load_at(Builder *b, Value *tensor, Shape shape, Sym *const *indices);
+void find_patches(Func *func, const Op *op, Access *access, Sym *const *coordinates);
 void access_add_condition(Func *func, Op *op, Sym *nonnegative);
 Access *access_edit(Func *func, Op *op); // its own copy
 // Whether each axis of the access runs along its own axis of the tensor, one element at a time. If so, gives

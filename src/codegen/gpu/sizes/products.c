@@ -152,10 +152,25 @@ static bool tiles_fit(const Search *search) {
     return true;
 }
 
+// -1 if `op` is not in the branch, which may be NULL.
+static int side_of_branch(const Op *op, const Op *branch) {
+    while (op && op_parent(op) != branch) op = op_parent(op);
+    return op && branch ? op->parent == branch->blocks[1] : -1;
+}
+
 static void add_candidate(Search *search, const DotFacts *facts) {
     Func *func = search->z->func;
     Price price = {.cycles = ITERATION_CYCLES};
-    for (int i = 0; i < search->dots.count; i++) price_dot(search, search->dots.items[i], &facts[i], &price);
+    int64_t in_branch[2] = {0};
+    for (int i = 0; i < search->dots.count; i++) {
+        int64_t before = price.registers;
+        const Op *dot = search->dots.items[i];
+        price_dot(search, dot, &facts[i], &price);
+        int side = side_of_branch(dot, enclosing_op(search->dots.items[0], OP_IF));
+        if (side >= 0) in_branch[side] += price.registers - before;
+    }
+    // The two sides of a branch use the same registers.
+    price.registers -= min_i64(in_branch[0], in_branch[1]);
     bool fits = price.registers <= search->model.max_accumulators &&
                 price.shared_bytes <= func->target->shared_bytes - 2048 && tiles_fit(search);
     // The smallest sizes come first, and stand in if nothing fits.

@@ -4,7 +4,7 @@
 
 #include "support/integers.h"
 
-enum { TILE_ELEMENTS = 4096, FIRST_RUN = 64 };
+enum { TILE_ELEMENTS = 4096, SCATTERED_ELEMENTS = 1024, FIRST_RUN = 64 };
 
 int64_t largest_tile(const Sizer *z) {
     int64_t largest = 1;
@@ -43,12 +43,18 @@ static bool keeps_cores_busy(const Sizer *z) {
     for (int i = 0; i < z->grid->loop.domain_count; i++)
         iterations = sym_mul(iterations, domain_trips(z->grid->loop.domains[i]));
     Sym *surplus = sym_sub(iterations, sym_scale(sym_value(z->func, z->func->cores), 2));
-    return !has_loop || !sym_example(surplus, &(int64_t){0}) || assume_at_least(surplus, 0);
+    // Without loops, the size of the launch is not worth a variant.
+    if (!has_loop) return !sym_is_int(iterations) || iterations->constant >= z->func->target->cores / 4;
+    return !sym_example(surplus, &(int64_t){0}) || assume_at_least(surplus, 0);
 }
 
 // `asks` lets it specialise on a short extent, which pays only if another domain can use the room.
 static void grow(const Sizer *z, Domain *domain, int64_t limit, int64_t budget, bool asks) {
     Sym *extent = sym_sub(domain->high, domain->low);
+    int64_t exact;
+    if (sym_constant(extent, &exact) && exact > 0 && exact <= SHORT_ROW && domain->multiple == 1 &&
+        size_is_allowed(domain, exact) && largest_tile(z) * exact <= budget * domain->size)
+        domain_set_size(z->func, domain, exact);
     for (int64_t size = domain->size; 2 * size <= limit && size_is_allowed(domain, 2 * size); size *= 2) {
         bool is_rung = asks && size >= 4 && (floor_log2(size) % 2 == 0 || (size >= 32 && size <= 512));
         if (is_rung ? assume_at_most(extent, size) : sym_capacity(extent) <= size) return;
@@ -62,41 +68,54 @@ static void grow(const Sizer *z, Domain *domain, int64_t limit, int64_t budget, 
     }
 }
 
-static bool reduces_along(const Sizer *z, const Domain *domain) {
-    bool found = false;
+static bool reduces_twice_along(const Sizer *z, const Domain *domain) {
+    int found = 0;
     FOR_EACH(item, z->ops) {
         const Op *op = *item;
         if (op->code == OP_DOT) return false;
         if (op->code != OP_REDUCE || op->block_count || domain->op == z->grid) continue;
-        found |= (op->fold.axes & 1) &&
+        found += (op->fold.axes & 1) &&
                  sym_mentions_value(op->operands[0]->shape.lengths[0], domain->length) &&
                  element_capacity(&op_result(op)->shape) == FIRST_RUN;
     }
-    return found;
+    return found > 1;
+}
+
+// Those use little of each cache line, so a large tile would push its own lines out.
+static bool has_scattered_loads(const Sizer *z) {
+    FOR_EACH(op, z->ops)
+        if ((*op)->code == OP_LOAD && element_capacity(&(*op)->access.shape) >= largest_tile(z) &&
+            is_scattered(z->func, *op))
+            return true;
+    return false;
 }
 
 static void size_the_rest(Sizer *z) {
     int count = z->open.count;
-    int64_t budget = max_i64(TILE_ELEMENTS, largest_tile(z));
+    int64_t budget = TILE_ELEMENTS;
+    enum { TRIAL = 16 };
     bool *contiguous = NEW_ARRAY(z->func->context, bool, count);
     // Judged at a trial size: an axis of one element is never contiguous, and a vector beside a tile must be
     // the smaller.
-    enum { TRIAL = 16 };
     FOR_EACH(domain, z->open) domain_set_size(z->func, *domain, (*domain)->size * TRIAL);
+    if (has_scattered_loads(z)) budget = SCATTERED_ELEMENTS;
     for (int i = 0; i < count; i++) contiguous[i] = is_contiguous(z, z->open.items[i]);
     FOR_EACH(domain, z->open) domain_set_size(z->func, *domain, (*domain)->size / TRIAL);
+    budget = max_i64(budget, largest_tile(z));
     for (int i = count - 1; i >= 0; i--)
         if (contiguous[i]) grow(z, z->open.items[i], FIRST_RUN, budget, count > 1);
+    // An outermost axis is long in most calls, but one inside others, such as heads, is often short.
+    bool has_outer_axes = count && z->open.items[0] != z->grid->loop.domains[0];
     // Loops before the grid's own axes, and contiguous axes before the others.
     for (int pass = 0; pass < 4; pass++)
         for (int i = count - 1; i >= 0; i--) {
             Domain *domain = z->open.items[i];
             if ((domain->op == z->grid) == (pass >= 2) && contiguous[i] == (pass % 2 == 0))
-                grow(z, domain, TILE_ELEMENTS, budget, count > 1 && (pass < 3 || i > 0));
+                grow(z, domain, TILE_ELEMENTS, budget, count > 1 && (pass < 3 || i > 0 || has_outer_axes));
         }
-    // Each trip of a reduction down columns pays for a trip through shared memory, so it takes twice as much.
+    // Dependent reductions down columns meet in shared memory on every trip, so a trip takes twice as much.
     for (int i = 0; i < count; i++)
-        if (!contiguous[i] && budget == TILE_ELEMENTS && reduces_along(z, z->open.items[i]))
+        if (!contiguous[i] && budget == TILE_ELEMENTS && reduces_twice_along(z, z->open.items[i]))
             grow(z, z->open.items[i], TILE_ELEMENTS, 2 * TILE_ELEMENTS, true);
 }
 

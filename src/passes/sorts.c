@@ -1,15 +1,16 @@
-// Finds the first few elements of a sort by repeated maxima, where nothing else of the sort is used.
+// Turns each sort of keys up to 32 bits into one of distinct integers, and does no more of it than is used.
 //
-// Each element becomes one i64 that orders as the sort does: its key above, and its place, reversed, below.
-// The next element is then the largest of those under the last, which is a plain reduction that fuses.
+// Each element becomes one i64 that is larger if it comes earlier: its key above, and its place, reversed,
+// below. distinct.c then orders those.
 #include "ir/specialize.h"
 #include "passes/pipeline.h"
+#include "passes/stages.h"
 
-enum { MAX_ROUNDS = 16, PLACE_MASK = INT32_MAX };
+enum { PLACE_MASK = INT32_MAX, LONGEST_HEAD = 1024 };
 
-// How many leading elements the sort's users can reach; more than MAX_ROUNDS if any is not a gather.
-static int64_t rounds_needed(Func *func, const Op *sort, OpList *gathers) {
-    int64_t rounds = 1;
+// How many leading elements the sort's users can reach; INT64_MAX if many, or if any is not a gather.
+static int64_t head_needed(Func *func, const Op *sort, OpList *gathers) {
+    int64_t head = 1;
     OpList ops = collect_ops(func, sort->parent);
     FOR_EACH(item, ops)
         for (int i = 0; i < (*item)->operand_count; i++) {
@@ -20,15 +21,11 @@ static int64_t rounds_needed(Func *func, const Op *sort, OpList *gathers) {
             shape_coordinates(func, &user->access.shape, coordinates);
             Sym *index = sym_of_element(func, access_indices(user)[sort->sort.axis], coordinates);
             int64_t last = index ? sym_interval(index).high : INT64_MAX;
-            if (last >= MAX_ROUNDS) return INT64_MAX;
-            if (last >= rounds) rounds = last + 1;
+            if (last >= LONGEST_HEAD) return INT64_MAX;
+            if (last >= head) head = last + 1;
             PUSH(func->context, *gathers, user);
         }
-    return rounds;
-}
-
-static Value *with_constant(Builder *b, Fn fn, Value *x, int64_t constant) {
-    return build_binary(b, fn, x, build_int(b, x->dtype, constant));
+    return head;
 }
 
 // Between a float's bits and an integer of the same order, in either direction.
@@ -66,46 +63,35 @@ static Value *unpack_key(Builder *b, const Op *sort, Value *packed) {
                          dtype);
 }
 
-static Value *select_leaders(Builder *b, const Op *sort, int64_t rounds) {
+Value *place_of_packed(Builder *b, Value *packed) {
+    return with_constant(b, FN_XOR, with_constant(b, FN_AND, with_constant(b, FN_SHR, packed, 1), PLACE_MASK),
+                         PLACE_MASK);
+}
+
+static void simplify_sort(Func *func, Op *sort) {
     int axis = sort->sort.axis;
-    Shape shape = sort->operands[0]->shape;
-    shape.lengths[axis] = sym_int(b->func, rounds);
-    Value *packed = pack(b, sort), *rank = build_coordinate(b, &shape, axis);
-    Value *last = build_reduce(b, COMBINE_MAX, packed, 1U << axis), *leaders = last;
-    for (int64_t i = 1; i < rounds; i++) {
-        Value *rest =
-            build_select(b, build_binary(b, FN_LT, packed, last), packed, build_int(b, DT_I64, INT64_MIN));
-        last = build_reduce(b, COMBINE_MAX, rest, 1U << axis);
-        leaders = build_select(b, with_constant(b, FN_LT, rank, i), leaders, last);
-    }
-    return build_broadcast(b, leaders, shape);
-}
-
-static void select_top(Func *func, Op *sort) {
-    Sym *length = sort->operands[0]->shape.lengths[sort->sort.axis];
+    Sym *length = sort->operands[0]->shape.lengths[axis];
     DType wide = dtype_wide(sort->operands[0]->dtype);
-    OpList gathers = {0};
-    int64_t rounds = rounds_needed(func, sort, &gathers);
-    if (rounds > MAX_ROUNDS || (wide != DT_F32 && wide != DT_I32) || func->options->portable ||
-        !assume_at_most(length, PLACE_MASK))
+    if ((wide != DT_F32 && wide != DT_I32) || func->options->portable || !assume_at_most(length, PLACE_MASK))
         return;
+    OpList gathers = {0};
+    int64_t head = head_needed(func, sort, &gathers);
     Builder b = builder_before(func, sort);
-    Value *leaders = select_leaders(&b, sort, rounds);
-    Value *place = with_constant(&b, FN_AND, with_constant(&b, FN_SHR, leaders, 1), PLACE_MASK);
-    Value *results[] = {unpack_key(&b, sort, leaders), with_constant(&b, FN_XOR, place, PLACE_MASK)};
-    FOR_EACH(item, gathers) {
-        Op *gather = *item;
+    Value *packed = pack(&b, sort);
+    packed = head == INT64_MAX ? sort_distinct(&b, packed, axis) : largest_distinct(&b, packed, axis, head);
+    replace_uses(func, sort->results[0], unpack_key(&b, sort, packed));
+    replace_uses(func, sort->results[1], place_of_packed(&b, packed));
+    for (int i = 0; i < gathers.count && head != INT64_MAX; i++) {
+        Op *gather = gathers.items[i];
         b = builder_before(func, gather);
-        Value *exists =
-            build_binary(&b, FN_LT, access_indices(gather)[sort->sort.axis], build_index(&b, length));
+        Value *exists = build_binary(&b, FN_LT, access_indices(gather)[axis], build_index(&b, length));
         gather->operands[ACCESS_MASK] = build_binary(&b, FN_AND, access_mask(gather), exists);
-        gather->operands[ACCESS_SOURCE] = results[access_source(gather)->index];
     }
 }
 
-void select_top_k(Func *func) {
+void simplify_sorts(Func *func) {
     OpList ops = collect_ops(func, func->body);
     FOR_EACH(op, ops)
-        if ((*op)->code == OP_SORT) select_top(func, *op);
+        if ((*op)->code == OP_SORT) simplify_sort(func, *op);
     remove_dead_code(func, func->body);
 }

@@ -1,0 +1,47 @@
+// How many threads share a kernel's largest tile. The figures were fitted on an H100.
+#include "codegen/gpu/schedule/schedule.h"
+#include "support/integers.h"
+
+enum { MANY_LOADS = 8, FEW_THREADS = 128 };
+
+static bool is_large(const Op *op, int64_t elements) {
+    return is_access(op) && op->code != OP_GATHER && 4 * element_capacity(&op->access.shape) > elements;
+}
+
+// Each of a thread's loads waits in a register of its own, so a thread cannot have many in flight.
+static bool has_many_accesses(Func *func, OpList ops, int64_t elements) {
+    int loads = 0;
+    bool is_narrow = false;
+    FOR_EACH(item, ops) {
+        Op *op = *item;
+        if (op->code == OP_REDUCE || op->code == OP_SCAN || op->code == OP_DOT) return false;
+        if (!is_large(op, elements)) continue;
+        loads += op->code == OP_LOAD;
+        is_narrow |= !has_rows_of(access_source(op), 16) || is_scattered(func, op);
+    }
+    return is_narrow || loads >= MANY_LOADS;
+}
+
+// Threads that meet in every trip of a loop, or over many columns, pay for each warp that takes part.
+static bool has_costly_meetings(const Schedule *s, OpList ops) {
+    int folds = 0;
+    FOR_EACH(item, ops) {
+        const Op *op = *item;
+        if (op->code == OP_DOT) return false;
+        if (op->code != OP_REDUCE || !is_in_loop(s, op)) continue;
+        folds += op->result_count + (element_capacity(&op_result(op)->shape) >= 32);
+    }
+    return folds > 1;
+}
+
+int64_t threads_for_tile(const Schedule *s, OpList ops, int64_t elements) {
+    // Small tiles get 8 elements for each thread, and large ones up to 64.
+    int64_t threads = elements / (elements <= 1024 ? 8 : elements <= 4096 ? 16 : elements <= 16384 ? 32 : 64);
+    if (elements <= 4096 && has_many_accesses(s->func, ops, elements)) threads = elements / 8;
+    if (elements <= 8192 && has_costly_meetings(s, ops)) threads = min_i64(threads, FEW_THREADS);
+    // A sorting network is written out for each of a thread's elements.
+    FOR_EACH(op, ops)
+        if ((*op)->code == OP_SORT) threads = elements / 8;
+    // A long program tends to hold many tiles at once, and has work enough for a thread in each element.
+    return is_long_program(&ops) ? max_i64(threads, min_i64(elements, 256)) : threads;
+}

@@ -1,0 +1,95 @@
+// Orders integers that all differ, with work that fuses and tiles like any other formula.
+//
+// A long row is sorted in chunks, which are then merged in pairs: an element's new place is its place in its
+// own run, plus the count of larger ones in the other. The largest few of a row lie in the groups with the
+// largest maxima, so only those groups are sorted.
+#include "ir/specialize.h"
+#include "passes/pipeline.h"
+#include "passes/stages.h"
+#include "support/integers.h"
+
+enum { MAX_ROUNDS = 16, MAX_CHUNK = 4096 };
+
+static Value *least(Builder *b) { return build_int(b, DT_I64, INT64_MIN); }
+
+// Past the end, it gives what sorts last.
+static Value *take(Builder *b, Value *x, const Shape *shape, int axis, Value *index) {
+    return take_along(b, x, shape, axis, index, least(b));
+}
+
+static Value *merge_pairs(Builder *b, Value *x, int axis, int64_t run) {
+    Value *place = build_coordinate(b, &x->shape, axis);
+    Value *other = with_constant(b, FN_XOR, with_constant(b, FN_AND, place, -run), run), *end = other;
+    // A binary search has one outcome more than the run has elements, so its last step comes twice.
+    for (int64_t width = run; width; width /= 2) {
+        int64_t step = max_i64(width / 2, 1);
+        Value *probe = take(b, x, &x->shape, axis, with_constant(b, FN_ADD, end, step - 1));
+        end = build_select(b, build_binary(b, FN_LT, x, probe), with_constant(b, FN_ADD, end, step), end);
+    }
+    Value *larger = build_binary(b, FN_SUB, end, other);
+    return through_memory(b, x, &x->shape, axis,
+                          build_binary(b, FN_ADD, with_constant(b, FN_AND, place, ~run), larger));
+}
+
+Value *sort_distinct(Builder *b, Value *packed, int axis) {
+    int64_t limit = longest_sort(b->func->target);
+    if (!is_longer(b, packed, axis, limit)) return op_result(build_sort(b, packed, axis, true));
+    int64_t run = min_i64(MAX_CHUNK, (int64_t)1 << floor_log2(max_i64(limit, 1)));
+    Value *place, *chunks = in_groups(b, packed, axis, run, least(b), &place);
+    Value *sorted =
+        through_memory(b, op_result(build_sort(b, chunks, axis + 1, true)), &packed->shape, axis, place);
+    for (; !assume_at_most(packed->shape.lengths[axis], run); run *= 2)
+        sorted = merge_pairs(b, sorted, axis, run);
+    return sorted;
+}
+
+// The next element is the largest of those under the last, which is a plain reduction.
+static Value *repeat_maxima(Builder *b, Value *packed, int axis, int64_t count) {
+    Shape shape = with_length(packed->shape, axis, sym_int(b->func, count));
+    Value *rank = build_coordinate(b, &shape, axis);
+    Value *last = build_reduce(b, COMBINE_MAX, packed, 1U << axis), *leaders = last;
+    for (int64_t i = 1; i < count; i++) {
+        last =
+            build_reduce(b, COMBINE_MAX,
+                         build_select(b, build_binary(b, FN_LT, packed, last), packed, least(b)), 1U << axis);
+        leaders = build_select(b, with_constant(b, FN_LT, rank, i), leaders, last);
+    }
+    return build_broadcast(b, leaders, shape);
+}
+
+static Value *largest_directly(Builder *b, Value *packed, int axis, int64_t count) {
+    return count <= MAX_ROUNDS ? repeat_maxima(b, packed, axis, count) : sort_distinct(b, packed, axis);
+}
+
+// About the size that leaves as many groups as candidates; or 0 if grouping does not pay.
+static int64_t group_size(const Builder *b, const Value *packed, int axis, int64_t count) {
+    enum { SMALLEST = 4, LARGEST = 256, SHORT = 2048 };
+    // A few rounds over a row that stays on chip cost less than more launches.
+    bool is_cpu = b->func->target->kind == TARGET_CPU;
+    if (count <= MAX_ROUNDS && (is_cpu || count == 1 || !is_longer(b, packed, axis, SHORT))) return 0;
+    int64_t size = 0;
+    for (int64_t next = SMALLEST; next <= LARGEST && is_longer(b, packed, axis, count * next * next / 3);
+         next *= 4)
+        size = next;
+    return size;
+}
+
+Value *largest_distinct(Builder *b, Value *packed, int axis, int64_t count) {
+    int64_t size = group_size(b, packed, axis, count);
+    if (!size) return largest_directly(b, packed, axis, count);
+    unsigned within = 2U << axis;
+    Value *place, *groups = in_groups(b, packed, axis, size, least(b), &place);
+    Value *maxima = kept(b, build_drop_axes(b, build_reduce(b, COMBINE_MAX, groups, within), within), axis);
+    Shape shape = with_length(packed->shape, axis, sym_int(b->func, count));
+    Value *leaders = kept(
+        b, take(b, largest_directly(b, maxima, axis, count), &shape, axis, build_coordinate(b, &shape, axis)),
+        axis);
+
+    shape.lengths[axis] = sym_int(b->func, count * size);
+    place = build_coordinate(b, &shape, axis);
+    Value *leader = take(b, leaders, &shape, axis, with_constant(b, FN_FLOOR_DIV, place, size));
+    Value *start = with_constant(b, FN_AND, place_of_packed(b, leader), -size);
+    Value *candidates =
+        take(b, packed, &shape, axis, build_binary(b, FN_ADD, start, with_constant(b, FN_MOD, place, size)));
+    return largest_directly(b, candidates, axis, count);
+}

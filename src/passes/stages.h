@@ -1,0 +1,21 @@
+// Builds whole-tensor algorithms that take a long axis apart, with a launch for each stage.
+#pragma once
+
+#include "passes/analysis.h"
+
+// Whether the axis is known to be longer than `bound`, and can be taken apart here.
+bool is_longer(const Builder *b, const Value *x, int axis, int64_t bound);
+
+// Cuts the axis into groups of `size`, which lie along a new axis after it, and gives each element's place.
+Value *in_groups(Builder *b, Value *x, int axis, int64_t size, Value *fill, Value **place);
+
+// The elements at `index` along the axis. A `shape` of higher rank has two axes in place of that one.
+Value *take_along(Builder *b, Value *x, const Shape *shape, int axis, Value *index, Value *fill);
+
+// Ends a stage: writes `x` to memory of `shape`, at `index` along the axis, and gives what that then holds.
+Value *through_memory(Builder *b, Value *x, const Shape *shape, int axis, Value *index);
+Value *kept(Builder *b, Value *x, int axis); // the same, in place
+bool is_stage(const Value *tensor);
+
+Shape with_length(Shape shape, int axis, Sym *length);
+Value *with_constant(Builder *b, Fn fn, Value *x, int64_t constant);
