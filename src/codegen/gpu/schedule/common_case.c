@@ -13,7 +13,7 @@ static void assume_small_scalar(Func *func, Value *value) {
         assume_at_most(sym_value(func, value), SMALL_EXTENT);
 }
 
-static void assume_tidy_tensor(Func *func, Value *tensor) {
+static void assume_tidy_tensor(Func *func, Value *tensor, bool has_products) {
     int rank = tensor->shape.rank, inner = rank - 1;
     while (inner >= 0 && !assume_equal(tensor->strides[inner], 1)) inner--;
     for (int axis = 0; axis < rank; axis++) {
@@ -25,8 +25,8 @@ static void assume_tidy_tensor(Func *func, Value *tensor) {
     Sym *row = tensor->shape.lengths[inner];
     int64_t length;
     // Short rows that follow one another count as one long row.
-    if (inner > 0 && assume_at_most(row, SHORT_ROW) && assume_exact(row, &length) && length % vector &&
-        assume_equal(tensor->strides[inner - 1], length))
+    if (inner > 0 && !has_products && assume_at_most(row, SHORT_ROW) && assume_exact(row, &length) &&
+        length % vector && assume_equal(tensor->strides[inner - 1], length))
         row = tensor->shape.lengths[--inner];
     for (int axis = 0; axis < rank; axis++)
         if (!prove_equal(tensor->strides[axis], sym_int(func, 1)) && axis != inner &&
@@ -60,11 +60,13 @@ static void assume_small_divisor(Func *func, const Op *op) {
 void assume_common_case(Func *func, Op *grid) {
     FOR_EACH(dimension, func->dimensions) assume_small_scalar(func, *dimension);
     FOR_EACH(parameter, func->parameters) assume_small_scalar(func, parameter->value);
+    OpList ops = collect_ops(func, op_body(grid));
+    bool has_products = false;
+    FOR_EACH(op, ops) has_products |= (*op)->code == OP_DOT;
     ValueList captured = captured_values(func, grid);
     FOR_EACH(value, captured)
-        if (is_tensor(*value)) assume_tidy_tensor(func, *value);
+        if (is_tensor(*value)) assume_tidy_tensor(func, *value, has_products);
     assume_small_domains(grid);
-    OpList ops = collect_ops(func, op_body(grid));
     FOR_EACH(op, ops) {
         if ((*op)->code == OP_LOOP) assume_small_domains(*op);
         assume_small_divisor(func, *op);
