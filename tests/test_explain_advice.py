@@ -46,7 +46,7 @@ def test_registers_are_unknown_without_ptxas():
     [
         ("avx512", "tiles(M), tiles(N)", "y[m, n] = x[m, n * n % N]", "gathers"),
         ("avx512", "M, N", "y[m, n] = x[m, n]", "one element at a time"),
-        ("sm_90a", "tiles(M), tiles(N)", "y[m, n] = x[m, n + 1]", "one element at a time"),
+        ("sm_90a", "tiles(M), tiles(N)", "y[m, n] = x[m, n + m[0]]", "one element at a time"),
         ("sm_90a", "tiles(M), tiles(N)", "y[m, n] = x[m, :32] @ x[:32, n]", "no matrix instruction"),
         ("sm_90a", "1, 1", "y[m, :] = sum(x, axis=0)", "only 1 of 132"),
     ],
