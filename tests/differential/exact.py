@@ -8,6 +8,7 @@ from .program import (
     FLOATS,
     NARROW_FLOATS,
     NARROW_INTEGERS,
+    NIBBLES,
     WIDE_FLOATS,
     WIDE_INTEGERS,
     Expression,
@@ -55,7 +56,7 @@ class Exact(Reads):
         """Something that broadcasts against `axes`."""
         p = self.program
         if dtype != "bool" and p.chance(0.2):
-            number = p.pick([1, 2, 3, 4, 5, 8] + [-1, -3] * (dtype[0] != "u"))
+            number = p.pick([1, 2, 3, 4] + [5, 8] * (dtype not in NIBBLES) + [-1, -3] * (dtype[0] != "u"))
             return Expression(f"({number})", abs(number))
         own_axes = axes if p.chance(0.6) else tuple(axis for axis in axes if p.chance(0.5))
         expression = self.bounded(dtype, own_axes, depth, bound)
@@ -121,7 +122,7 @@ class Exact(Reads):
         return Expression(f"where({self.operand('bool', axes, depth - 1)}, {a}, {b})", max(a.bound, b.bound))
 
     def conversion(self, dtype, axes, depth):
-        source = self.some_type()
+        source = self.program.pick(NIBBLES) if self.program.chance(0.15) else self.some_type()
         return convert(self.value(source, axes, depth - 1), source, dtype)
 
     def comparison(self, dtype, axes, depth):
@@ -404,7 +405,7 @@ class Exact(Reads):
         """A tile goes through memory, and comes back shifted."""
         p = self.program
         place = self.fixed_place(axes)
-        if place is None or not p.in_grid:
+        if place is None or not p.in_grid or dtype in NIBBLES:
             return None
         x, name = self.value(dtype, axes, depth - 1), p.fresh("b")
         p.emit(f"{name} = empty({shape_text(axes)}, {dtype})")

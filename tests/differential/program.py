@@ -9,7 +9,8 @@ WIDE_FLOATS = ["f32", "f64"]
 NARROW_FLOATS = ["f16", "bf16", "tf32", "f8e4m3", "f8e5m2"]
 WIDE_INTEGERS = ["i32", "i64", "u32", "u64"]
 NARROW_INTEGERS = ["i8", "u8", "i16", "u16"]
-FLOATS = WIDE_FLOATS + NARROW_FLOATS
+NIBBLES = ["u4", "i4", "f4e2m1"]  # no tensor of these can be written
+FLOATS = [*WIDE_FLOATS, *NARROW_FLOATS, "f4e2m1"]
 ANY = math.inf  # the bound of an integer that may have wrapped
 
 LENGTHS = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 31, 32, 33, 48, 64, 64, 65, 100, 128, 128, 130, 192, 256, 257]
@@ -20,7 +21,7 @@ ELEMENT_BUDGETS = {10_000: 4, 40_000: 4, 150_000: 2}
 
 
 def wide(dtype):
-    return "f32" if dtype in NARROW_FLOATS else "i32" if dtype in [*NARROW_INTEGERS, "bool"] else dtype
+    return dtype if dtype in WIDE_FLOATS + WIDE_INTEGERS else "f32" if dtype in FLOATS else "i32"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import math
 
-from .program import ANY, FLOATS, Expression, shape_text
+from .program import ANY, FLOATS, NIBBLES, Expression, shape_text
 
 POSITION_BOUND = 2**17
 
@@ -189,6 +189,8 @@ def convert(expression, source, dtype):
         return Expression(
             f"{expression}.to({dtype})", expression.bound * (1 if dtype in ("f32", "f64") else 1.25)
         )
-    wraps = (expression.bound > 127 and dtype not in ("i32", "i64")) or expression.bound >= 2**31
+    wraps = (
+        expression.bound > (7 if dtype in NIBBLES else 127) and dtype not in ("i32", "i64")
+    ) or expression.bound >= 2**31
     negative_wraps = dtype.startswith("u") and source not in FLOATS and source[0] == "i"
     return Expression(f"{expression}.to({dtype})", ANY if wraps or negative_wraps else expression.bound)

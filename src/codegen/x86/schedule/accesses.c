@@ -202,7 +202,8 @@ static void find_pattern(Schedule *schedule, Op *access, int axis, int lanes, Ac
             pattern->offset.steps[lane] += index->steps[lane] * stride->constant;
     }
     if (is_known) classify_pattern(&pattern->offset, lanes);
-    pattern->starts_even = dtype_bits(source->dtype) == 4 && starts_even(schedule, access, axis, lanes);
+    pattern->starts_even =
+        is_tensor(source) && dtype_bits(source->dtype) == 4 && starts_even(schedule, access, axis, lanes);
     // Narrow elements have no gather instruction, so a wider window still pays.
     int64_t vectors = dtype_bits(source->dtype) < 32 ? MAX_WINDOW_VECTORS : MAX_WINDOW_VECTORS / 2;
     if (pattern->offset.highest - pattern->offset.lowest >= vectors * lanes) pattern->offset.is_known = false;
