@@ -20,7 +20,7 @@ HINTS = {
     "split": [2, 4],
 }
 HINTS |= {"persistent": [True, False], "swizzle": [1, 4], "tma": [True, False], "split": [1, 2, 3, 4]}
-SETTINGS = ["fuse=0", "strict=1", "cores=2", "cores=1"]
+SETTINGS = ["fuse=0", "strict=1", "cores=2", "cores=1", "generality=2"]
 OPTIONS_MARK = "# options:"
 
 
@@ -193,7 +193,7 @@ class Generator:
                 p.tensors.append(made)
             if made.name[0] == "y" and (is_last or p.chance(0.4)):
                 results.append(made)
-        settings = "".join(f" --set {setting}" for setting in SETTINGS if p.chance(0.12))
+        settings = "".join(f" --set {setting}" for setting in SETTINGS if p.chance(0.1))
         settings += f" --set size_seed={p.pick([0, 0, 1, 1, 2])}"  # the first variant of `tilecc test`
         tolerance = 2e-3 if self.rounds_weights else 1e-4 if self.is_smooth else 0
         return f"{OPTIONS_MARK}{settings}\n" + p.source(results, tolerance)
