@@ -9,6 +9,7 @@ from harness import ROOT, tile_files
 torch = pytest.importorskip("torch")
 sys.path.append(str(ROOT))
 
+import tilecc  # noqa: E402
 from bench.tasks import first_trial, practice, second_trial  # noqa: E402
 from bench.tasks.grade import check, grade  # noqa: E402
 from bench.tasks.task import TASKS  # noqa: E402
@@ -65,3 +66,9 @@ def test_a_right_answer_is_timed(write_tile):
 def test_a_wrong_answer_is_not_timed(write_tile, source, problem):
     result = grade(TASKS["bias_mish"], write_tile(source), ["eager"])
     assert problem in result.problem and not result.seconds
+
+
+@pytest.mark.parametrize("path", tile_files("bench/tasks/answers"), ids=lambda path: path.stem)
+def test_the_answers_are_still_right(path):
+    task = TASKS[path.stem]
+    assert check(task, tilecc.load(path)[path.stem], task.checked[1]) is None

@@ -1,5 +1,6 @@
 """Checks a submitted .tile file against its task's reference, and times it beside PyTorch."""
 
+import ctypes
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from bench.tasks.task import TOLERANCE, Function, Sizes, Task
 WARM_CALLS = 2
 TURNS = 9
 PAUSE_SECONDS = 0.02  # for the last contestant's threads to stop spinning
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # of malloc.h
 
 
 @dataclass
@@ -75,8 +77,15 @@ def check(task: Task, kernel: Function, sizes: Sizes) -> str | None:
     return None
 
 
+def _keep_freed_memory() -> None:
+    """Otherwise each large temporary is mapped afresh, and PyTorch's time is mostly page faults."""
+    for parameter, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
+        ctypes.CDLL(None).mallopt(parameter, value)
+
+
 def _race(contestants: dict[str, Function], inputs: tuple[Any, ...]) -> dict[str, float]:
     """They take turns, so that a change in the machine's load falls on all alike."""
+    _keep_freed_memory()
     arguments = {name: _copied(inputs, torch.float32) for name in contestants}
     samples: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(TURNS):

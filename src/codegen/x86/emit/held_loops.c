@@ -105,7 +105,8 @@ static void run_loop(Generator *g, Op *loop, const VectorBlock *block, Reg *regs
 static void run_block(Generator *g, Op *loop, Point point, Reg start, int count, Reg end) {
     VectorBlock block = vector_block(g, point, start, count, end);
     int known = g->known.count;
-    Reg *regs = evaluate_tiles(g, &block, loop->result_count, loop->results);
+    Reg *regs = evaluate_tiles(g, &block, loop->result_count,
+                               step_of(g->schedule, loop)->skips_start ? loop->operands : loop->results);
     run_loop(g, loop, &block, regs);
     for (int i = 0; i < loop->result_count * count; i++)
         write_buffer(g, buffer_of(g, loop->results[i / count]), &block.points[i % count], regs[i]);

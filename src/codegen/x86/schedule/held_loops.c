@@ -12,7 +12,7 @@ enum {
     FEW_TRIPS = 16,
     SWEPT_VECTORS = 4,
     MOST_CODE = 512,
-    TRIPS_AHEAD = 12,
+    ROWS_AHEAD = 12,
     ROUND_LENGTH = 32
 };
 
@@ -84,9 +84,11 @@ static int exact_vectors(Schedule *schedule, Sym *length, int unit) {
             return (int)ceil_div(domain->size, schedule->lanes);
         most = min_i64(most, domain->size);
     }
-    bool is_known = assume_at_most(length, most) && assume_multiple(length, unit) &&
+    bool is_known = assume_at_most(length, most) && assume_at_least(length, 1) &&
+                    assume_multiple(length, unit) &&
                     assume_exact(sym_ceil_div(length, sym_int(schedule->func, schedule->lanes)), &vectors);
-    return is_known ? (int)max_i64(vectors, 0) : 0;
+    if (is_known) assume_multiple(length, schedule->lanes);
+    return is_known ? (int)vectors : 0;
 }
 
 static int free_registers(const Schedule *schedule) {
@@ -134,9 +136,9 @@ static void fetch_picked_rows(Schedule *schedule, Op *loop) {
     if (!rows.count || !domain->step) return;
     Builder b = builder_before(func, block_yield(op_body(loop)));
     Mapping mapping = {.func = func};
-    mapping_set(
-        &mapping, domain->position,
-        build_binary(&b, FN_ADD, domain->position, build_index(&b, sym_scale(domain->step, TRIPS_AHEAD))));
+    mapping_set(&mapping, domain->position,
+                build_binary(&b, FN_ADD, domain->position,
+                             build_index(&b, sym_scale(domain->step, ceil_div(ROWS_AHEAD, rows.count)))));
     FOR_EACH(row, rows)
         PUSH(func->context, step_of(schedule, loop)->held.fetched,
              clone_inside(&b, loop, op_result(*row), &mapping)->op);
@@ -163,6 +165,9 @@ static bool try_to_hold(Schedule *schedule, Op *loop) {
     step->unroll = (int)(vectors ? ceil_div(vectors, ceil_div(vectors, room))
                                  : min_i64(SWEPT_VECTORS, 1 << floor_log2(room)));
     step->held = (HeldLoop){.is_held = true, .vectors = vectors};
+    step->skips_start = true;
+    for (int i = 0; i < loop->result_count; i++)
+        step->skips_start &= value_constant(loop->operands[i], &(Scalar){0});
     if (is_short) fetch_picked_rows(schedule, loop);
     return true;
 }
