@@ -76,7 +76,7 @@ def crf_log_partition(emissions: Tensor, transitions: Tensor, lengths: Tensor) -
     (130, 37, 70, 3),
 )
 def sparse_matmul(starts: Tensor, columns: Tensor, values: Tensor, x: Tensor) -> Tensor:
-    """A CSR matrix times x. starts: int64 [M + 1]; columns: int64 [E]; values: [E]; x: [K, N]. Gives [M, N]."""
+    """CSR times x. starts: int64 [M + 1]; columns: int64 [E]; values: [E]; x: [K, N]. Gives [M, N]."""
     return functional.embedding_bag(
         columns, x, starts, mode="sum", per_sample_weights=values, include_last_offset=True
     )
