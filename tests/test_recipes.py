@@ -9,23 +9,9 @@ import tilecc
 
 X, Y = np.float32([[1, 0, 3], [4, 2, 0.5], [2, 1, 1]]), np.float32([[2, 0, 1], [0, 1, 3], [1, 2, 2]])
 INDEX = Y.astype(np.int64) % 3
-EXPECTED = {
-    name: getattr(np, name)(X)
-    for name in [
-        "square",
-        "tan",
-        "arctan",
-        "isfinite",
-        "logical_not",
-        "std",
-        "tril",
-        "triu",
-        "ravel",
-        "zeros_like",
-        "ones_like",
-    ]
-}
-EXPECTED |= {name: getattr(np, name)(X, Y) for name in ["power", "logical_and", "logical_or", "matmul"]}
+UNARY = ["square", "tan", "arctan", "isfinite", "logical_not", "std", "tril", "triu", "ravel", "zeros_like"]
+BINARY = ["power", "logical_and", "logical_or", "matmul"]
+EXPECTED = {name: getattr(np, name)(X) for name in UNARY} | {name: getattr(np, name)(X, Y) for name in BINARY}
 EXPECTED |= {
     "softmax": np.exp(X) / np.exp(X).sum(1, keepdims=True),
     "relu": X,

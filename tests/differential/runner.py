@@ -69,8 +69,8 @@ def run(source, target, variants=2):
 
 
 def run_many(sources, target, variants):
-    """Takes sources by their seeds, and gives the failures by theirs. Programs share processes, since starting
-    one costs as much as compiling a program. Any that did not pass there runs again alone."""
+    """Takes sources by their seeds, and gives the failures by theirs. Programs share processes, since
+    starting one costs as much as compiling a program. Any that did not pass there runs again alone."""
     groups = collections.defaultdict(list)
     for seed, source in sources.items():
         groups[tuple(options_of(source))].append(seed)
