@@ -20,6 +20,12 @@ from typing import Any
 
 START_TIMEOUT = 180
 Record = dict[str, Any]
+PEERS_ON_AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,6 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         "filters", nargs="*", help="regular expressions; a row runs if one is found in its name"
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default the GPU, if there is one")
+    parser.add_argument("--avx2", action="store_true", help="hold our CPU kernels and their peers to AVX2")
     parser.add_argument("--list", action="store_true", help="only name the rows")
     parser.add_argument("--without", action="append", default=[], metavar="PEER", help="leave a peer out")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="as for tilecc")
@@ -48,7 +55,7 @@ def work(options: argparse.Namespace, first: int, parent: Connection) -> None:
     device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
     settings = {name: int(value) for name, value in (each.split("=") for each in options.set)}
     budget = options.budget or (0.3 if device == "cpu" else 0.03)
-    bench = harness.Bench(device, settings, options.without, budget)
+    bench = harness.Bench(device, settings, options.without, budget, "avx2" if options.avx2 else None)
     threads = int(os.environ.setdefault("TILE_NUM_THREADS", str(torch.get_num_threads())))
     torch.set_num_threads(threads)
     wanted = re.compile("|".join(options.filters))
@@ -174,6 +181,9 @@ def main() -> int:
     options = parse_arguments()
     for unfair in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(unfair, None)
+    if options.avx2:
+        options.device = "cpu"
+        os.environ.update(PEERS_ON_AVX2)
     if "TILE_NUM_THREADS" in os.environ:  # NumPy must have as many threads as we do
         os.environ["OPENBLAS_NUM_THREADS"] = os.environ["TILE_NUM_THREADS"]
     os.environ["CUDA_CACHE_DISABLE"] = "1"  # so that a cold compile includes the driver's

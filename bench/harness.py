@@ -109,6 +109,7 @@ class Bench:
     settings: Mapping[str, int]
     without: Sequence[str]  # peers that are left out
     budget: float  # seconds for each contestant
+    target: str | None = None  # by default, the device's own
 
     @property
     def is_gpu(self) -> bool:
@@ -131,11 +132,11 @@ class Bench:
     @functools.cache  # noqa: B019 - a run has one Bench
     def load(self, path: str) -> tilecc.Module:
         """A file under examples/, such as "tour/softmax"."""
-        return tilecc.load(ROOT / "examples" / f"{path}.tile", settings=self.settings)
+        return tilecc.load(ROOT / "examples" / f"{path}.tile", settings=self.settings, target=self.target)
 
     @functools.cache  # noqa: B019
     def compile(self, source: str) -> tilecc.Module:
-        return tilecc.compile(source, settings=self.settings)
+        return tilecc.compile(source, settings=self.settings, target=self.target)
 
     def call(self, kernel: tilecc.Kernel, *arguments: Any, **keywords: Any) -> Work:
         """A launch into results that are allocated once, and poisoned."""

@@ -50,7 +50,8 @@ def x86_int8(bench: Bench, M: int, N: int, K: int) -> Contest:
     a, b = bench.randint(-128, 128, M, K, dtype=torch.int8), bench.randint(-128, 128, K, N, dtype=torch.int8)
     c = torch.empty((M, N), dtype=torch.int32)
     ours = bench.call(bench.compile(INT8_MATMUL).matmul, a, b)
-    return Contest(ours, {"torch": lambda: torch._int_mm(a, b, out=c)}, flops=2 * M * N * K)
+    exact = (a.double() @ b.double()).int()  # without VNNI, oneDNN's sums saturate
+    return Contest(ours, {"torch": lambda: torch._int_mm(a, b, out=c)}, lambda: exact, flops=2 * M * N * K)
 
 
 def in_bf16(bench: Bench, x: Any, weights: Any) -> dict[str, Work]:
@@ -115,7 +116,7 @@ def x86_mxfp4_moe_token(bench: Bench, E: int, k: int, width: int) -> Contest:
 
 COLD_START = """
 import sys, time, torch, tilecc
-name, compiler, folder = sys.argv[1:]
+name, compiler, folder, order = sys.argv[1:]
 attention = lambda q, k, v: (q @ k.mT / 128**0.5).softmax(-1) @ v
 entry, shape, count, formula = {
     "softmax": ("softmax_tiled", (256, 4096), 1, lambda x: x.softmax(1)),
@@ -123,9 +124,9 @@ entry, shape, count, formula = {
     "attention": ("flash_attention", (1, 4, 256, 128), 3, attention),
 }[name]
 inputs = [torch.randn(shape) for _ in range(count)]
-if compiler == "torch":
+if order == "second" and compiler == "torch":
     torch.compile(lambda x: x.sin() + 1)(torch.randn(8))
-else:
+elif order == "second":
     tilecc.compile("def warm(x: f32[N]) -> f32[N]: return sin(x) + 1").warm(torch.randn(8))
 start = time.perf_counter()
 kernel = torch.compile(formula) if compiler == "torch" else tilecc.load(f"{folder}/{name}.tile")[entry]
@@ -136,14 +137,14 @@ print(seconds)
 """
 
 
-@rows(cpu=sweep(name=["softmax", "matmul", "attention"]))
-def x86_cold_compile(bench: Bench, name: str) -> Timed:
-    """To the end of the first call, with empty caches, in a process that has compiled one other function."""
+@rows(cpu=sweep(name=["softmax", "matmul", "attention"], order=["first", "second"]))
+def x86_cold_compile(bench: Bench, name: str, order: str) -> Timed:
+    """To the end of the first call, with empty caches, of the first or the second function in a process."""
 
     def seconds(compiler: str) -> float:
         with tempfile.TemporaryDirectory() as empty:
             environment = os.environ | {"TILE_CACHE_DIR": empty, "TORCHINDUCTOR_CACHE_DIR": empty}
-            command = [sys.executable, "-c", COLD_START, name, compiler, str(ROOT / "examples/tour")]
+            command = [sys.executable, "-c", COLD_START, name, compiler, str(ROOT / "examples/tour"), order]
             return float(
                 subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
             )

@@ -8,7 +8,7 @@
 #include "passes/stages.h"
 #include "support/integers.h"
 
-enum { MAX_ROUNDS = 16, MAX_CHUNK = 4096 };
+enum { MAX_ROUNDS = 16, MAX_GPU_CHUNK = 4096 };
 
 static Value *least(Builder *b) { return build_int(b, DT_I64, INT64_MIN); }
 
@@ -34,7 +34,8 @@ static Value *merge_pairs(Builder *b, Value *x, int axis, int64_t run) {
 Value *sort_distinct(Builder *b, Value *packed, int axis) {
     int64_t limit = longest_sort(b->func->target);
     if (!is_longer(b, packed, axis, limit)) return op_result(build_sort(b, packed, axis, true));
-    int64_t run = min_i64(MAX_CHUNK, (int64_t)1 << floor_log2(max_i64(limit, 1)));
+    int64_t run = (int64_t)1 << floor_log2(max_i64(limit, 1));
+    if (b->func->target->kind != TARGET_CPU) run = min_i64(run, MAX_GPU_CHUNK);
     Value *place, *chunks = in_groups(b, packed, axis, run, least(b), &place);
     Value *sorted =
         through_memory(b, op_result(build_sort(b, chunks, axis + 1, true)), &packed->shape, axis, place);

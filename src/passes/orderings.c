@@ -123,8 +123,8 @@ static void lower_reverse_scan(Func *func, Op *scan) {
 static bool stays_a_sort(Func *func, const Op *sort) {
     OpList ops = collect_ops(func, op_body(enclosing_op(sort, OP_GRID)));
     FOR_EACH(op, ops)
-        if ((*op)->code == OP_DOT) return false;
-    return func->target->kind != TARGET_CPU && sorts_bare_integers(func, sort);
+        if ((*op)->code == OP_DOT && func->target->kind != TARGET_CPU) return false;
+    return sorts_bare_integers(func, sort);
 }
 
 void lower_orderings(Func *func) {

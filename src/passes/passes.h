@@ -6,7 +6,7 @@
 //   - every tile domain has a size, and every length of a tile has a capacity (sym_capacity), within the
 //     target's limits;
 //   - there is no RESHAPE, REPACK, CONTRACT, VIEW or reverse SCAN;
-//   - a SORT is left only on a GPU, in a grid with no DOT, and only its keys are used, which are i32 or i64;
+//   - only the keys of a SORT are used, which are i32 or i64, and on a GPU its grid has no DOT;
 //   - a REDUCE that does not commute has one axis, and a fold's block holds only CONST and MAP;
 //   - an ALLOC has lengths with a capacity, or lengths that are known at launch;
 //   - loops and branches carry no tensors, and nothing writes a 4-bit tensor.

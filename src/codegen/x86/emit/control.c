@@ -89,6 +89,7 @@ static void emit_root(Generator *g, Op *op) {
     case OP_ATOMIC: emit_atomic(g, op); break;
     case OP_REDUCE: emit_reduce(g, op); break;
     case OP_SCAN: emit_scan(g, op); break;
+    case OP_SORT: emit_sort(g, op); break;
     case OP_DOT: emit_product(g, op); break;
     case OP_PRINT: emit_print(g, op); break;
     case OP_ASSERT: emit_assert(g, op); break;

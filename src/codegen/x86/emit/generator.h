@@ -164,6 +164,9 @@ void emit_block_store(Generator *g, Op *store, const Reg *firsts, const Reg *end
 void emit_reduce(Generator *g, Op *reduce);
 void emit_scan(Generator *g, Op *scan);
 
+// sorts.c
+void emit_sort(Generator *g, Op *sort);
+
 // products.c
 void emit_product(Generator *g, Op *dot);
 Reg rows_are_inside(Generator *g, Value *left); // see rows_in_place

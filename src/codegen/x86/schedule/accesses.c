@@ -8,9 +8,8 @@ enum { BLOCK_TAG = MAX_RANK, LANE_TAG, MAX_STEP = 1 << 20, MAX_DEPTH = 12 };
 
 // A vector can still be loaded whole at a small stride, as that of complex numbers or of pixels is.
 static bool assume_small_stride(Sym *stride) {
-    enum { LARGEST = 4 };
     int64_t exact;
-    return assume_at_least(stride, 2) && assume_at_most(stride, LARGEST) && assume_exact(stride, &exact);
+    return assume_at_least(stride, 2) && assume_at_most(stride, TINY_AXIS) && assume_exact(stride, &exact);
 }
 
 static void assume_strides_of(Op *access) {
@@ -19,7 +18,8 @@ static void assume_strides_of(Op *access) {
     for (int axis = tensor->shape.rank - 1; unit == NO_AXIS && axis >= 0; axis--)
         if (long_axes_of(&access_indices(access)[axis]->shape) && assume_equal(tensor->strides[axis], 1))
             unit = axis;
-    if (unit != NO_AXIS && sym_capacity(tensor->shape.lengths[unit]) >= SHORTEST_TRANSPOSED) return;
+    Sym *run = unit == NO_AXIS ? NULL : tensor->shape.lengths[unit];
+    if (run && !(sym_capacity(run) <= 2L * TINY_AXIS && assume_at_most(run, TINY_AXIS))) return;
     for (int axis = tensor->shape.rank - 1; axis >= 0; axis--) {
         if (axis == unit || !long_axes_of(&access_indices(access)[axis]->shape)) continue;
         if (others++ || !assume_small_stride(tensor->strides[axis])) return;

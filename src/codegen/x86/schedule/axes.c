@@ -42,11 +42,13 @@ void plan_inline(Schedule *schedule, Value *value) {
 
 // The last of the `preferred` axes, unless it is too short to fill vectors and another is not.
 static int best_axis(const Shape *shape, unsigned preferred) {
-    unsigned axes = long_axes_of(shape), roomy = 0;
+    unsigned axes = long_axes_of(shape), roomy = 0, full = 0;
     if (axes & preferred) axes &= preferred;
-    for (int axis = 0; axis < shape->rank; axis++)
-        if (sym_capacity(shape->lengths[axis]) >= SHORTEST_TRANSPOSED) roomy |= 1u << axis;
-    return last_axis(axes & roomy ? axes & roomy : axes);
+    for (int axis = 0; axis < shape->rank; axis++) {
+        roomy |= (unsigned)(sym_capacity(shape->lengths[axis]) >= TINY_AXIS) << axis;
+        full |= (unsigned)(sym_capacity(shape->lengths[axis]) > TINY_AXIS) << axis;
+    }
+    return last_axis(axes & full ? axes & full : axes & roomy ? axes & roomy : axes);
 }
 
 // Work on a value from outside the reader's loop is done once, where that value is made.
@@ -82,7 +84,7 @@ static void plan_fill(Schedule *schedule, Op *fill, int inner) {
     int axis = best_axis(&value->shape, good);
     if (inner == NO_AXIS) inner = axis;
     if (axis == NO_AXIS || has_axis(good, inner) || !has_axis(good, axis) ||
-        min_i64(capacity_of(value, axis), capacity_of(value, inner)) < SHORTEST_TRANSPOSED)
+        min_i64(capacity_of(value, axis), capacity_of(value, inner)) < TINY_AXIS)
         axis = inner;
     make_operands_good(schedule, fill, fill, axis);
     step_of(schedule, fill)->axis = axis;
@@ -120,7 +122,7 @@ void make_good(Schedule *schedule, Op *reader, Value **operand, int axis) {
     bool goes_deeper = loop && value_is_inside(value, loop) &&
                        is_spoiled_from_outside(schedule, value, axis, loop, MAX_DEPTH);
     if (has_axis(plan->good_axes, other) && !goes_deeper) {
-        if (min_i64(capacity_of(value, axis), capacity_of(value, other)) >= SHORTEST_TRANSPOSED)
+        if (min_i64(capacity_of(value, axis), capacity_of(value, other)) >= TINY_AXIS)
             *operand = insert_copy(schedule, reader, value, axis);
     } else if (!plan->is_stored && plan->visit != -1 - axis) {
         // The copies go just before this value, since it may have other readers.
@@ -149,7 +151,7 @@ static void plan_fold(Schedule *schedule, Op *fold) {
     step->axis = best_axis(loop_shape(fold), good);
     step->cost = cost + (fold->code == OP_SCAN ? SCAN_COST : 1);
     bool is_across_lanes = fold->code == OP_REDUCE && has_axis(fold->fold.axes, step->axis);
-    if (is_across_lanes && fold->fold.combine != COMBINE_CUSTOM) {
+    if (is_across_lanes && fold->fold.commutes) {
         int64_t vectors = capacity_of(fold->operands[0], step->axis) / schedule->lanes;
         step->unroll = vectors < 8 ? 1 : cost <= SMALL_BODY_COST ? 4 : 2;
     }
@@ -163,6 +165,15 @@ static void plan_fold(Schedule *schedule, Op *fold) {
         make_good(schedule, fold, &fold->operands[i], step->axis);
         add_buffer(schedule, result, is_across_lanes ? across : step->axis, NO_AXIS);
     }
+}
+
+// A sort works in a copy of its own.
+static void plan_sort(Schedule *schedule, Op *sort) {
+    Builder b = builder_before(schedule->func, sort);
+    int inner = capacity_of(op_result(sort), sort->sort.axis) > 1 ? sort->sort.axis : NO_AXIS;
+    sort->operands[0] = build_copy(schedule, &b, sort->operands[0]);
+    plan_fill(schedule, sort->operands[0]->op, inner);
+    add_buffer(schedule, op_result(sort), inner, NO_AXIS);
 }
 
 static int usual_inner(Value *value) { return best_axis(&value->shape, ~0u); }
@@ -213,6 +224,8 @@ void choose_axes(Schedule *schedule, Block *block) {
             plan_store(schedule, op);
         else if (op->code == OP_REDUCE || op->code == OP_SCAN)
             plan_fold(schedule, op);
+        else if (op->code == OP_SORT)
+            plan_sort(schedule, op);
         else if (op->code == OP_DOT)
             plan_product(schedule, op);
         else if (tile && (op->code == OP_ATOMIC || op->code == OP_ARRAY))

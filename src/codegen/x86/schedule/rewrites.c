@@ -1,4 +1,4 @@
-// Rewrites products and reductions in the IR, before anything is scheduled.
+// Rewrites products, reductions and sorts in the IR, before anything is scheduled.
 #include "codegen/x86/schedule/products.h"
 
 #include "ir/rewrite.h"
@@ -11,6 +11,25 @@ static void transpose_product(Func *func, Op *dot) {
     Value *row =
         build_dot(&b, build_transpose(&b, operands[RIGHT]), build_transpose(&b, operands[LEFT]), addend);
     replace_uses(func, op_result(dot), build_transpose(&b, row));
+    op_remove(dot);
+}
+
+// Points times a tiny matrix fill vectors only along the points, so that is a plain sum of products.
+static bool is_tiny_product(Schedule *schedule, Op *dot) {
+    Value *left = dot->operands[LEFT];
+    return capacity_of(left, 0) >= schedule->lanes && capacity_of(left, 1) <= TINY_AXIS &&
+           capacity_of(op_result(dot), 1) <= TINY_AXIS;
+}
+
+static void spell_out_product(Func *func, Op *dot) {
+    Builder b = builder_before(func, dot);
+    Value *factors[2], *result = op_result(dot);
+    for (int side = LEFT; side <= RIGHT; side++)
+        factors[side] = build_place(&b, build_convert(&b, dot->operands[side], result->dtype), 3, side);
+    Value *sums =
+        build_reduce(&b, COMBINE_SUM, build_binary(&b, FN_MUL, factors[LEFT], factors[RIGHT]), 1u << 1);
+    replace_uses(func, result,
+                 build_binary(&b, FN_ADD, dot->operands[ADDEND], build_drop_axes(&b, sums, 1u << 1)));
     op_remove(dot);
 }
 
@@ -86,6 +105,21 @@ static bool may_be_thin(Schedule *schedule, Op *dot) {
            right->origin == ORIGIN_RESULT && right->op->parent == dot->parent;
 }
 
+// To i64 and largest first. An i32 goes in the high half, so that the low halves need no sorting.
+static void standardize_sort(Func *func, Op *sort) {
+    Value *keys = sort->operands[0];
+    if (keys->dtype == DT_I64 && sort->sort.descending) return;
+    Builder b = builder_before(func, sort);
+    Value *shift = build_int(&b, DT_I64, 64 - dtype_bits(keys->dtype));
+    Value *wide = build_binary(&b, FN_SHL, build_convert(&b, keys, DT_I64), shift);
+    if (!sort->sort.descending) wide = build_unary(&b, FN_NOT, wide);
+    wide = op_result(build_sort(&b, wide, sort->sort.axis, true));
+    if (!sort->sort.descending) wide = build_unary(&b, FN_NOT, wide);
+    replace_uses(func, op_result(sort),
+                 build_convert(&b, build_binary(&b, FN_SHR, wide, shift), keys->dtype));
+    op_remove(sort);
+}
+
 // Tiles of size 1 leave reductions with nothing to do.
 static void drop_if_trivial(Func *func, Op *reduce) {
     Value *x = reduce->operands[0];
@@ -104,7 +138,12 @@ void rewrite_grid(Schedule *schedule) {
     FOR_EACH(place, ops) {
         Op *op = *place;
         if (op->code == OP_REDUCE && op->fold.combine != COMBINE_CUSTOM) drop_if_trivial(func, op);
+        if (op->code == OP_SORT) standardize_sort(func, op);
         if (op->code != OP_DOT) continue;
+        if (is_tiny_product(schedule, op)) {
+            spell_out_product(func, op);
+            continue;
+        }
         if (long_axes_of(&op_result(op)->shape) == 1u << 0) {
             transpose_product(func, op);
             continue;

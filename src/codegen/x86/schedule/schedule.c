@@ -69,7 +69,7 @@ static double element_count(const Shape *shape) {
 }
 
 static double root_cycles(Schedule *schedule, Op *op) {
-    enum { USUAL_TRIPS = 8 };
+    enum { USUAL_TRIPS = 8, SORT_CYCLES = 16 };
     if (op->code == OP_IF) return (double)estimate_cycles(schedule, op->blocks[0]);
     if (op->code == OP_LOOP) {
         int64_t trips = op->loop.domain_count ? sym_capacity(domain_trips(op->loop.domains[0])) : USUAL_TRIPS;
@@ -81,6 +81,7 @@ static double root_cycles(Schedule *schedule, Op *op) {
     for (int i = 0; i < op->operand_count; i++) work += plan_of(schedule, op->operands[i])->cost / 2.0;
     if (step_of(schedule, op)->hosts || step_of(schedule, op)->followers.count)
         work = 1 + step_of(schedule, op)->cost / 2.0;
+    if (op->code == OP_SORT) work = SORT_CYCLES;
     if (op->code == OP_DOT) work = (double)capacity_of(op->operands[0], 1) / 2;
     return work * element_count(loop_shape(op)) /
            (step_of(schedule, op)->axis == NO_AXIS ? 1 : schedule->lanes);

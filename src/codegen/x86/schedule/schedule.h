@@ -13,8 +13,8 @@
 enum { NO_AXIS = -1, MAX_LANES = 64, MAX_WINDOW_VECTORS = 8, CACHE_LINE = 64 };
 enum { STREAMED_ROWS = 8 }; // of a product's right side, that are read together
 enum { AMX_BLOCK = 32 };
-enum { SHORTEST_TRANSPOSED = 4 }; // an axis that is shorter is not worth running vectors along
-enum { CHEAP_COST = 3 };          // of a tile that is better recomputed than stored
+enum { TINY_AXIS = 4 };  // as of pixels or points: vectors run along another where they can
+enum { CHEAP_COST = 3 }; // of a tile that is better recomputed than stored
 
 // When a buffer holds `content`. The operation at time t reads at 2t, and writes at 2t + 1.
 typedef struct Lifetime {

@@ -206,6 +206,12 @@ static void size_product(Picker *picker, Op *dot) {
     bool has_few_rows = is_few(extent_of(picker, rows));
     bool has_few_columns = assume_at_most(extent_of(picker, columns), 2L * picker->func->target->lanes) &&
                            is_few(extent_of(picker, columns));
+    if (has_few_columns && assume_at_most(extent_of(picker, depth), TINY_AXIS)) {
+        limit_size(picker, rows, SHORTEST_RUN);
+        limit_size(picker, columns, TINY_AXIS);
+        limit_size(picker, depth, TINY_AXIS);
+        return;
+    }
     if (bits < 32) assume_multiple(extent_of(picker, depth), bits == 16 ? 2 : 4);
     if (has_few_rows || has_few_columns) assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
     BlockSizes sizes = has_few_rows || has_few_columns ? streaming_sizes(dot, has_few_rows, has_few_columns)
@@ -233,7 +239,7 @@ static void grow(Picker *picker, Axis *axis, int64_t budget, int64_t most) {
 static bool is_in_product(const Axis *axis) { return axis->roles & (ROLE_ROWS | ROLE_COLUMNS | ROLE_DEPTH); }
 
 static void size_the_rest(Picker *picker) {
-    static const int64_t classes[] = {16, 128, 1024};
+    static const int64_t classes[] = {TINY_AXIS, 16, 128, 1024};
     int64_t budget = picker->func->target->l1_bytes / 2;
     int inner_count = 0, outer_count = 0;
     FOR_EACH(axis, picker->axes)
@@ -242,9 +248,14 @@ static void size_the_rest(Picker *picker) {
         Axis *axis = &picker->axes.items[i];
         if (is_in_product(axis) || !(axis->roles & ROLE_INNER)) continue;
         // Short rows leave room for more of them.
-        if (outer_count) assume_class(axis->extent, COUNT_OF(classes), classes);
+        if (outer_count || inner_count > 1)
+            assume_class(axis->extent, outer_count ? COUNT_OF(classes) : 1, classes);
         set_size(picker, axis, inner_count > 1 ? picker->func->target->lanes : SHORTEST_RUN);
-        grow(picker, axis, budget, inner_count > 1 && !outer_count ? TRANSPOSED_SIDE : STREAMED_SIZE);
+        // The last axis of a transposition is its result's, where long runs matter more.
+        if (inner_count == 2 && !outer_count)
+            set_size(picker, axis, (i == picker->axes.count - 1 ? 2L : 1L) * TRANSPOSED_SIDE);
+        else
+            grow(picker, axis, budget, inner_count > 1 && !outer_count ? TRANSPOSED_SIDE : STREAMED_SIZE);
     }
     for (int i = picker->axes.count - 1; i >= 0; i--)
         if (!is_in_product(&picker->axes.items[i]))
