@@ -45,6 +45,8 @@ def test_registers_are_unknown_without_ptxas():
     ("chip", "axes", "statement", "cause"),
     [
         ("avx512", "tiles(M), tiles(N)", "y[m, n] = x[m, n * n % N]", "gathers"),
+        ("avx512", "M, tiles(N, size=4)", "y[m, n] = x[m, n]", "tiles of 4 fill little"),
+        ("avx512", "M, tiles(N)", "atomic_add(y[0, n], x[m, n])", "atomics one element"),
         ("avx512", "M, N", "y[m, n] = x[m, n]", "one element at a time"),
         ("sm_90a", "tiles(M), tiles(N)", "y[m, n] = x[m, n + m[0]]", "one element at a time"),
         ("sm_90a", "tiles(M), tiles(N)", "y[m, n] = x[m, :32] @ x[:32, n]", "no matrix instruction"),
@@ -96,3 +98,16 @@ def test_a_small_private_tensor_is_no_traffic(write_tile, chip):
 """
     kernel = explained(write_tile(SIZES + source), "-t", chip)
     assert (kernel["bytes_read"], kernel["bytes_written"]) == (2048**2, 2048 * 256 * 4)
+
+
+def test_a_sum_in_a_store_target_is_pointed_out(write_tile):
+    source = """def f(x: f32[M, N], y: inout[f32[M, N]]):
+    for n in grid(tiles(N, size=64)):
+        totals = zeros((2, n), f32)
+        for m in range(M):
+            for i in unroll(2):
+                totals[i, :] += x[m, n + i]
+        y[:2, n] = totals
+"""
+    [remark] = explained(write_tile(SIZES + source), "-t", "avx512")["remarks"]
+    assert remark["line"] == 7 and "through memory" in remark["message"]

@@ -1,6 +1,5 @@
 #include "tilecc/advice.h"
 
-#include "ir/prover.h"
 #include "support/files.h"
 #include "support/source_line.h"
 #include "tilecc/compile.h"
@@ -14,9 +13,6 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-// Below this much work, in bytes and FLOPs together, a launch costs about as much as its kernel.
-static const double NOTABLE_WORK = 1e6;
 
 const char *with_unit(Context *context, double amount, const char *unit) {
     static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
@@ -65,31 +61,6 @@ void explain_choices(Command *command, const Definition *definition, const Bindi
     const char *choice = tuning_choice_text(context, tuned.used);
     cJSON_AddStringToObject(entry, "tuning", choice);
     text_printf(text, "  tuned on %s: %s\n", tuned.used->device, *choice ? choice : "the default won");
-}
-
-static bool has_vectors(Func *func, Op *grid) {
-    OpList ops = collect_ops(func, op_body(grid));
-    FOR_EACH(op, ops)
-        for (int axis = 0; is_access(*op) && axis < (*op)->access.shape.rank; axis++)
-            if (sym_capacity((*op)->access.shape.lengths[axis]) > 1) return true;
-    return false;
-}
-
-void find_grid_misses(Func *lowered, Op *grid, const Traffic *traffic, Misses *misses) {
-    Context *context = lowered->context;
-    if (traffic->bytes_read + traffic->bytes_written + traffic->flops < NOTABLE_WORK * traffic->launches ||
-        !traffic->launches)
-        return;
-    double iterations = traffic->blocks / traffic->launches;
-    if (2 * iterations <= lowered->target->cores)
-        add_miss(context, misses, grid->location,
-                 context_format(context, "only %.0f of %d cores can work on this grid", iterations,
-                                lowered->target->cores),
-                 "use smaller tiles, put another axis in the grid, or split a long reduction and add up the "
-                 "parts");
-    if (!has_vectors(lowered, grid))
-        add_miss(context, misses, grid->location, "this grid reads and writes one element at a time",
-                 "index the last axis with a span from tiles(), or with `:`");
 }
 
 // What `ptxas -v` says, or NULL.
