@@ -66,13 +66,17 @@ FORMULAS: dict[str, tuple[Callable[..., Any], list[str]]] = {
     "take_along_rows": (lambda x, index: x.gather(1, index), ["8192x4096:f32,8192x1024<4096"]),
     "add_to_rows": (
         lambda x, row, R: x.new_zeros(R, x.shape[1]).index_add_(0, row, x),
-        ["262144x128:f32,262144<16384,=16384"],
+        ["262144x128:f32,262144<16384,=16384", "1048576x16:f32,1048576<10,=10"],
     ),
     "histogram": (
         lambda bin, R: bin.new_zeros(R, dtype=torch.int32).index_add_(0, bin, torch.ones_like(bin).int()),
         ["16777216<256,=256"],
     ),
     "channels_last": (lambda x: x.permute(0, 2, 3, 1).contiguous(), ["64x256x56x56", "256x3x224x224:f32"]),
+    "channel_softmax": (lambda x: x.softmax(1), ["32x64x112x112:f32"]),
+    "channel_minimum": (lambda x: x.amin(1), ["32x3x512x512:f32"]),
+    "plane_mean": (lambda x: x.mean((2, 3)), ["256x256x28x28", "512x2048x7x7"]),
+    "total_norm": (lambda x: x.square().sum().sqrt(), ["16x64x250x250:f32"]),
     "planar_max_pool": (lambda x: F.max_pool2d(x, 2), ["64x64x112x112"]),
     "planar_batch_norm": (lambda x: F.batch_norm(x, None, None, training=True), ["64x256x56x56"]),
     "planar_upsample": (lambda x: F.interpolate(x, scale_factor=2), ["64x64x56x56"]),

@@ -38,7 +38,7 @@ static Value *scan_in_groups(Builder *b, const Op *scan, Value *x, int axis) {
     Value *scanned =
         build_binary(b, combine_fn(combine), take_along(b, running, &one_each, axis, neighbour, identity),
                      build_scan(b, combine, groups, axis + 1, scan->fold.reverse));
-    return through_memory(b, scanned, &x->shape, axis, place);
+    return build_load_all(b, store_stage(b, scanned, &x->shape, axis, place));
 }
 
 void split_column_scans(Func *func) {

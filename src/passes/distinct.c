@@ -17,18 +17,50 @@ static Value *take(Builder *b, Value *x, const Shape *shape, int axis, Value *in
     return take_along(b, x, shape, axis, index, least(b));
 }
 
-static Value *merge_pairs(Builder *b, Value *x, int axis, int64_t run) {
-    Value *place = build_coordinate(b, &x->shape, axis);
-    Value *other = with_constant(b, FN_XOR, with_constant(b, FN_AND, place, -run), run), *end = other;
-    // A binary search has one outcome more than the run has elements, so its last step comes twice.
-    for (int64_t width = run; width; width /= 2) {
-        int64_t step = max_i64(width / 2, 1);
-        Value *probe = take(b, x, &x->shape, axis, with_constant(b, FN_ADD, end, step - 1));
-        end = build_select(b, build_binary(b, FN_LT, x, probe), with_constant(b, FN_ADD, end, step), end);
+// Gives the end of the elements that are larger than `keys`, in the sorted run from `start`. `indices` say
+// where in `tensor` the row is.
+static Value *search_run(Builder *outer, Value *tensor, Value **indices, int axis, Value *keys, Value *start,
+                         int64_t run) {
+    Func *func = outer->func;
+    // There is one outcome more than the run has elements, so the last step comes twice.
+    Domain *steps =
+        range_domain(func, sym_int(func, 1), sym_int(func, floor_log2(run) + 2), sym_int(func, 1));
+    Op *loop = build_loop(outer, steps, 1, &start);
+    Builder b = builder_in(outer, op_body(loop));
+    Value *step =
+        with_constant(&b, FN_MAX, build_binary(&b, FN_SHR, build_int(&b, DT_I64, run), steps->position), 1);
+    Value *end = op_body(loop)->arguments[0];
+    indices[axis] = build_binary(&b, FN_ADD, end, with_constant(&b, FN_SUB, step, 1));
+    Value *probe = op_result(build_access(&b, OP_LOAD, tensor, indices, keys->shape, NULL, least(&b)));
+    end = build_select(&b, build_binary(&b, FN_LT, keys, probe), with_constant(&b, FN_ADD, indices[axis], 1),
+                       end);
+    build_yield(&b, 1, &end);
+    return op_result(loop);
+}
+
+// A grid of its own, since a formula has no loop for the search.
+static Value *merge_pairs(Builder *outer, Value *runs, int axis, int64_t run) {
+    enum { WARPS = 8 };
+    Func *func = outer->func;
+    const Shape *shape = &runs->shape;
+    Value *merged = build_stage(outer, DT_I64, shape), *indices[MAX_RANK];
+    Domain *domains[MAX_RANK];
+    for (int i = 0; i < shape->rank; i++) {
+        domains[i] = i == axis ? tiles_domain(func, sym_int(func, 0), shape->lengths[i], 0)
+                               : range_domain(func, sym_int(func, 0), shape->lengths[i], sym_int(func, 1));
+        indices[i] = domains[i]->position;
     }
-    Value *larger = build_binary(b, FN_SUB, end, other);
-    return through_memory(b, x, &x->shape, axis,
-                          build_binary(b, FN_ADD, with_constant(b, FN_AND, place, ~run), larger));
+    Op *grid = build_grid(outer, shape->rank, domains);
+    grid->loop.hints.warps = WARPS;
+    Builder b = builder_in(outer, op_body(grid));
+    Value *place = indices[axis] = build_span(&b, domains[axis]);
+    Value *keys = op_result(build_access(&b, OP_LOAD, runs, indices, place->shape, NULL, NULL));
+    Value *other = with_constant(&b, FN_XOR, with_constant(&b, FN_AND, place, -run), run);
+    Value *larger = build_binary(&b, FN_SUB, search_run(&b, runs, indices, axis, keys, other, run), other);
+    indices[axis] = build_binary(&b, FN_ADD, with_constant(&b, FN_AND, place, ~run), larger);
+    build_store(&b, merged, indices, place->shape, NULL, keys);
+    build_yield(&b, 0, NULL);
+    return merged;
 }
 
 Value *sort_distinct(Builder *b, Value *packed, int axis) {
@@ -38,10 +70,10 @@ Value *sort_distinct(Builder *b, Value *packed, int axis) {
     if (b->func->target->kind != TARGET_CPU) run = min_i64(run, MAX_GPU_CHUNK);
     Value *place, *chunks = in_groups(b, packed, axis, run, least(b), &place);
     Value *sorted =
-        through_memory(b, op_result(build_sort(b, chunks, axis + 1, true)), &packed->shape, axis, place);
+        store_stage(b, op_result(build_sort(b, chunks, axis + 1, true)), &packed->shape, axis, place);
     for (; !assume_at_most(packed->shape.lengths[axis], run); run *= 2)
         sorted = merge_pairs(b, sorted, axis, run);
-    return sorted;
+    return build_load_all(b, sorted);
 }
 
 // The next element is the largest of those under the last, which is a plain reduction.

@@ -63,7 +63,7 @@ bool op_fits(const Target *target, Op *op) {
 int64_t bound_length(Sym *length, int64_t limit) {
     enum { SHORTEST = 8, FINE_FROM = 512, MAX_CLASSES = 64 };
     int64_t known = least_capacity(length);
-    if (sym_is_uniform(length) && !sym_is_int(sym_simplify(length)) && known > min_i64(FINE_FROM, limit)) {
+    if (sym_is_uniform(length) && !sym_is_int(sym_simplify(length)) && known > min_i64(2 * SHORTEST, limit)) {
         int64_t bounds[MAX_CLASSES];
         int count = 0;
         for (int64_t bound = SHORTEST; bound <= limit && count + 2 <= MAX_CLASSES; bound *= 2) {

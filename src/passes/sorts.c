@@ -5,7 +5,6 @@
 #include "ir/specialize.h"
 #include "passes/pipeline.h"
 #include "passes/stages.h"
-
 enum { PLACE_MASK = INT32_MAX, LONGEST_HEAD = 1024 };
 
 // How many leading elements the sort's users can reach; INT64_MAX if many, or if any is not a gather.

@@ -20,16 +20,21 @@ Value *take_along(Builder *b, Value *x, const Shape *shape, int axis, Value *ind
     return build_gather(b, x, indices, *shape, NULL, fill);
 }
 
-Value *through_memory(Builder *b, Value *x, const Shape *shape, int axis, Value *index) {
-    Value *memory = build_alloc(b, x->dtype, *shape), *indices[MAX_RANK];
+Value *build_stage(Builder *b, DType dtype, const Shape *shape) {
+    Value *memory = build_alloc(b, dtype, *shape);
     memory->op->message = STAGE_REASON;
+    return memory;
+}
+
+Value *store_stage(Builder *b, Value *x, const Shape *shape, int axis, Value *index) {
+    Value *memory = build_stage(b, x->dtype, shape), *indices[MAX_RANK];
     index_along(b, shape->rank, &x->shape, axis, index, indices);
     build_store(b, memory, indices, x->shape, NULL, x);
-    return build_load_all(b, memory);
+    return memory;
 }
 
 Value *kept(Builder *b, Value *x, int axis) {
-    return through_memory(b, x, &x->shape, axis, build_coordinate(b, &x->shape, axis));
+    return build_load_all(b, store_stage(b, x, &x->shape, axis, build_coordinate(b, &x->shape, axis)));
 }
 
 Shape with_length(Shape shape, int axis, Sym *length) {

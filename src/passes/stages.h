@@ -12,9 +12,10 @@ Value *in_groups(Builder *b, Value *x, int axis, int64_t size, Value *fill, Valu
 // The elements at `index` along the axis. A `shape` of higher rank has two axes in place of that one.
 Value *take_along(Builder *b, Value *x, const Shape *shape, int axis, Value *index, Value *fill);
 
-// Ends a stage: writes `x` to memory of `shape`, at `index` along the axis, and gives what that then holds.
-Value *through_memory(Builder *b, Value *x, const Shape *shape, int axis, Value *index);
-Value *kept(Builder *b, Value *x, int axis); // the same, in place
+Value *build_stage(Builder *b, DType dtype, const Shape *shape); // a tensor between two launches
+// Writes `x` to such a tensor, at `index` along the axis, and gives the tensor.
+Value *store_stage(Builder *b, Value *x, const Shape *shape, int axis, Value *index);
+Value *kept(Builder *b, Value *x, int axis); // `x`, after a trip through one
 bool is_stage(const Value *tensor);
 
 Shape with_length(Shape shape, int axis, Sym *length);

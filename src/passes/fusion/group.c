@@ -57,6 +57,7 @@ Compiled *compile_group(Func *func, Group group) {
     Formula *formula = compiled->formula;
     if (!formula->cut.value) refuse_repeated_work(formula);
     if (formula->cut.value) return compiled;
+    if (!group.long_lengths) flatten_folds(formula);
     Sinks sinks = apply_algebra(formula, &formula->sinks);
     if (!group.long_lengths && !func->options->no_fusion)
         sinks = repack_operands(formula, &sinks, compiled->code);

@@ -376,7 +376,7 @@ static bool access_allows_join(Formula *formula, const Value *source, Node *cons
     return true;
 }
 
-static bool can_join(Formula *formula, const Schedule *schedule, int major, int minor) {
+bool can_join(Formula *formula, const Schedule *schedule, int major, int minor) {
     FOR_EACH(item, schedule->nodes) {
         const Node *node = *item;
         if ((node->low && (node->number == major || node->number == minor ||

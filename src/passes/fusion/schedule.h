@@ -32,6 +32,10 @@ bool runs_down_columns(const Schedule *schedule); // the grid, and not a fold, s
 AxisSet looped_axes(const Schedule *schedule, const Sink *sink);
 bool has_products(const Schedule *schedule);
 
+// Whether every access steps through both axes as it would through one.
+bool can_join(Formula *formula, const Schedule *schedule, int major, int minor);
+void flatten_folds(Formula *formula);
+
 // How many elements make a block's start worth while.
 static inline int64_t least_block_elements(const Target *target) {
     return target->max_tile_bytes / (target->kind == TARGET_CPU ? 32 : 16);

@@ -286,17 +286,29 @@ static void keep_merged_results(Splitter *splitter, const NodeList *mates, Sinks
     *rest = sinks_rewrite(formula, rest, &kept, NULL);
 }
 
+// The outermost axis whose parts can fill a GPU; failing that, the outermost that is not short.
+static int place_to_split(Formula *formula, const Schedule *schedule, const Node *reduction) {
+    enum { SHORT = 7 };
+    const AxisList *bound = &reduction->bound;
+    bool asks = bound->count > 1 && !has_products(schedule) && formula->func->target->kind != TARGET_CPU;
+    Appetite appetite = appetite_of(formula, schedule);
+    Sym *blocks = block_count(formula, schedule, appetite, reduction->free & axis_set(&schedule->grid));
+    for (int place = 0; place < bound->count && asks; place++)
+        if (assume_at_least(sym_mul(blocks, formula->axes[bound->ids[place]].length), appetite.blocks))
+            return place;
+    int place = 0;
+    while (place + 1 < bound->count && assume_at_most(formula->axes[bound->ids[place]].length, SHORT))
+        place++;
+    return place;
+}
+
 static bool choose_parts(Splitter *splitter, const Schedule *schedule, const Node *reduction) {
     enum { ALIGNMENT = 64 };
     Formula *formula = splitter->formula;
     Func *func = formula->func;
     Appetite appetite = appetite_of(formula, schedule);
     if (formula->axis_count == MAX_AXES || count_axes(reduction->free) >= MAX_RANK) return false;
-    // The outermost axis that is not short.
-    int place = 0;
-    while (place + 1 < reduction->bound.count &&
-           assume_at_most(formula->axes[reduction->bound.ids[place]].length, 7))
-        place++;
+    int place = place_to_split(formula, schedule, reduction);
     splitter->axis = reduction->bound.ids[place];
     Sym *one = sym_int(func, 1), *length = formula->axes[splitter->axis].length;
     // Once there are parts to share out, a product can afford its faster, larger tiles.

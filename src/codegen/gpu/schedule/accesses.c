@@ -60,12 +60,11 @@ int contiguous_axis(Func *func, const Op *op) {
     return find_inner_axis(element_offset(func, tensor, indices), &op->access.shape, coordinates, from_data);
 }
 
-bool is_scattered(Func *func, const Op *op) {
+bool has_index_from_data(Func *func, const Op *op) {
     Sym *coordinates[MAX_RANK];
     shape_coordinates(func, &op->access.shape, coordinates);
     for (int axis = 0; axis < access_source(op)->shape.rank; axis++)
-        if (!sym_of_element(func, access_indices(op)[axis], coordinates))
-            return contiguous_axis(func, op) < 0;
+        if (!sym_of_element(func, access_indices(op)[axis], coordinates)) return true;
     return false;
 }
 
@@ -240,11 +239,11 @@ static void remark_if_narrow(Schedule *s, const Op *op, const Access *access) {
     if (access->width > 1 || access->patch.granule ||
         element_capacity(&op->access.shape) < 4 * (int64_t)s->threads)
         return;
-    bool is_apart = access->inner_axis < 0;
+    bool has_no_rows = access->inner_axis < 0;
     add_miss(s->context, &s->kernel->misses, op->location,
-             is_apart ? "no axis of this access is contiguous, so it moves one element at a time"
-                      : "this access moves one element at a time",
-             is_apart
+             has_no_rows ? "no axis of this access is contiguous, so it moves one element at a time"
+                         : "this access moves one element at a time",
+             has_no_rows
                  ? "index the tensor's contiguous axis with a span or a slice of step 1"
                  : "start rows and slices at multiples of 16 bytes, and keep masks the same along a row");
 }

@@ -14,6 +14,7 @@ typedef struct Assigner {
     Map users;  // Value to OpList
     Map free;   // values that are copied for each use
     Map copies; // Value to ValueList, in other layouts
+    OpList folds;
     ValueList pending;
 } Assigner;
 
@@ -161,6 +162,14 @@ static const Layout *layout_of_patches(const Assigner *a, const Access *access, 
                          a->role->threads);
 }
 
+// Warps that lay across a fold's axis would have to meet, so they too go along the rows while those last.
+static bool is_folded_across(const Assigner *a, const Value *value, int inner) {
+    FOR_EACH(op, a->folds)
+        if (!((*op)->fold.axes >> inner & 1) && shape_identical(&(*op)->operands[0]->shape, &value->shape))
+            return true;
+    return false;
+}
+
 static void seed(Assigner *a, Value *value) {
     const Access *access = access_behind(value);
     int extents[MAX_RANK], rank = value->shape.rank, inner = rank - 1, threads = a->role->threads;
@@ -177,7 +186,10 @@ static void seed(Assigner *a, Value *value) {
                       next_power_of_two(count) >= (int64_t)threads * access->patch.run * access->patch.across;
     value->layout = in_patches ? layout_of_patches(a, access, rank)
                                : layout_blocked(a->s->context, rank, extents, inner, (int)width,
-                                                is_copy ? 8 : a->s->lanes, threads);
+                                                is_copy                             ? 8
+                                                : is_folded_across(a, value, inner) ? threads
+                                                                                    : a->s->lanes,
+                                                threads);
     PUSH(a->s->context, a->pending, value);
     spread(a);
 }
@@ -196,6 +208,7 @@ static void survey(Assigner *a, OpList ops) {
     Context *context = a->s->context;
     FOR_EACH(item, ops) {
         Op *op = *item;
+        if (is_fold(op)) PUSH(context, a->folds, op);
         // A fold's layout is its operand's, so that must have one of its own.
         for (int i = 0; is_fold(op) && i < op->result_count; i++) {
             if (!map_get(&a->free, op->operands[i])) continue;

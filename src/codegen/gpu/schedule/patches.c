@@ -60,6 +60,8 @@ static int run_along(const Op *op, Sym *offset, Sym *coordinate, int axis, int a
     if (gcd_i64(granule, varying_divisor(start)) <= access->width) return 0;
     if (is_step(op, &step_load)) return run;
     int64_t lowest = min_i64(start->constant, in_patch(offset, coordinate, cover, run, run - 1)->constant);
+    // A warp's store would write every third vector, which is slower than its writing neighbouring elements.
+    if (across == 3 && element_bits(access_source(op)) > 8) return 0;
     bool fills_vectors = span == (int64_t)across * granule && lowest % granule == 0;
     return fills_vectors && holds_for_whole_patches(op, coordinate, cover, run) ? run : 0;
 }

@@ -1,18 +1,22 @@
 // Adds a tile's many terms for a few places, as a histogram has, in shared memory first. Global memory then
 // takes one addition for each place.
 #include "codegen/gpu/schedule/schedule.h"
+#include "passes/analysis.h"
 
 enum { TERMS_PER_PLACE = 4, FEWEST_TERMS = 1024 };
 
 static bool is_crowded(Func *func, const Op *op, const int *uses) {
     if (op->code != OP_ATOMIC || op->access.atomic != ATOMIC_ADD || op->access.ordered ||
-        uses[op_result(op)->id] || !is_scattered(func, op))
+        uses[op_result(op)->id] || !has_index_from_data(func, op))
         return false;
     const Value *tensor = access_source(op);
     int64_t terms = element_capacity(&op->access.shape);
-    return tensor->shape.rank == 1 && dtype_bits(tensor->dtype) >= 32 && terms >= FEWEST_TERMS &&
-           !value_is_inside(tensor, enclosing_op(op, OP_GRID)) &&
-           assume_at_most(tensor->shape.lengths[0], terms / TERMS_PER_PLACE);
+    if (dtype_bits(tensor->dtype) < 32 || terms < FEWEST_TERMS ||
+        value_is_inside(tensor, enclosing_op(op, OP_GRID)) ||
+        !assume_at_most(shape_size(func, &tensor->shape), terms / TERMS_PER_PLACE))
+        return false;
+    for (int axis = 0; axis < tensor->shape.rank; axis++) bound_length(tensor->shape.lengths[axis], terms);
+    return element_capacity(&tensor->shape) <= terms;
 }
 
 static void privatise(Func *func, Op *op) {
@@ -22,8 +26,10 @@ static void privatise(Func *func, Op *op) {
     Value *zero = build_const(&b, tensor->dtype, 0);
     build_store_all(&b, sums, zero);
     b = builder_after(func, op);
-    Value *totals = build_load_all(&b, sums), *place = build_coordinate(&b, &tensor->shape, 0);
-    build_access(&b, OP_ATOMIC, tensor, &place, tensor->shape, build_binary(&b, FN_NE, totals, zero), totals)
+    Value *totals = build_load_all(&b, sums), *places[MAX_RANK];
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+        places[axis] = build_coordinate(&b, &tensor->shape, axis);
+    build_access(&b, OP_ATOMIC, tensor, places, tensor->shape, build_binary(&b, FN_NE, totals, zero), totals)
         ->access.atomic = ATOMIC_ADD;
 }
 

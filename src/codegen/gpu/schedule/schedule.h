@@ -54,7 +54,7 @@ bool has_rows_of(Value *tensor, int64_t bytes); // asks whether its strides are 
 // The passes, in order.
 void assume_common_case(Func *func, Op *grid);
 void plan_products(Schedule *s); // and the number of threads
-int64_t threads_for_tile(const Schedule *s, OpList ops, int64_t elements);
+int64_t threads_for_tile(Schedule *s, OpList ops, int64_t elements);
 void privatise_additions(Schedule *s);
 void interleave_stores(Schedule *s);
 void lower_accesses(Schedule *s);
@@ -99,7 +99,10 @@ int64_t element_capacity(const Shape *shape);
 
 // The axis along which a LOAD, STORE or ATOMIC steps through memory by one element, or -1.
 int contiguous_axis(Func *func, const Op *op);
-bool is_scattered(Func *func, const Op *op); // it has no such axis, and an index that comes from data
+bool has_index_from_data(Func *func, const Op *op);
+static inline bool is_scattered(Func *func, const Op *op) {
+    return has_index_from_data(func, op) && contiguous_axis(func, op) < 0;
+}
 // An access of all of `tensor`, a buffer, from `start` (NULL for the origin), with `shape` as its result's.
 Op *build_buffer_access(Builder *b, const Step *step, Value *tensor, Shape shape, Sym *const *start,
                         Value *value);

@@ -8,37 +8,50 @@ static bool is_large(const Op *op, int64_t elements) {
     return is_access(op) && op->code != OP_GATHER && 4 * element_capacity(&op->access.shape) > elements;
 }
 
-// Each of a thread's loads waits in a register of its own, so a thread cannot have many in flight.
+// Each of a thread's loads waits in a register of its own, so a thread cannot have many in flight. But small
+// loads, such as a filter's weights, are repeated by every thread.
 static bool has_many_accesses(Func *func, OpList ops, int64_t elements) {
-    int loads = 0;
+    int surplus = 0;
     bool is_narrow = false;
     FOR_EACH(item, ops) {
         Op *op = *item;
         if (op->code == OP_REDUCE || op->code == OP_SCAN || op->code == OP_DOT) return false;
-        if (!is_large(op, elements)) continue;
-        loads += op->code == OP_LOAD;
-        is_narrow |= !has_rows_of(access_source(op), 16) || is_scattered(func, op);
+        if (op->code == OP_LOAD) surplus += is_large(op, elements) ? 1 : -1;
+        if (is_large(op, elements))
+            is_narrow |= !has_rows_of(access_source(op), 16) || is_scattered(func, op);
     }
-    return is_narrow || loads >= MANY_LOADS;
+    return is_narrow || surplus >= MANY_LOADS;
 }
 
-// Threads that meet in every trip of a loop, or over many columns, pay for each warp that takes part.
-static bool has_costly_meetings(const Schedule *s, OpList ops) {
+// Threads that meet in every trip of a loop, or over many columns, pay for each warp that takes part. A loop
+// that also stores tiles keeps too many at once for fewer threads, unless it only scans.
+static bool has_costly_meetings(const Schedule *s, OpList ops, int64_t elements) {
     int folds = 0;
+    bool stores = false, scans_columns = false;
     FOR_EACH(item, ops) {
         const Op *op = *item;
         if (op->code == OP_DOT) return false;
-        if (op->code != OP_REDUCE || !is_in_loop(s, op)) continue;
-        folds += op->result_count + (element_capacity(&op_result(op)->shape) >= 32);
+        if (!is_in_loop(s, op)) continue;
+        stores |= op->code == OP_STORE && is_large(op, elements);
+        scans_columns |=
+            op->code == OP_SCAN && !op->block_count && op->fold.axes == 1 && op_result(op)->shape.rank > 1;
+        if (op->code == OP_REDUCE)
+            folds += op->result_count + (element_capacity(&op_result(op)->shape) >= 32);
     }
-    return folds > 1;
+    return scans_columns || (folds > 1 && !stores);
 }
 
-int64_t threads_for_tile(const Schedule *s, OpList ops, int64_t elements) {
+int64_t threads_for_tile(Schedule *s, OpList ops, int64_t elements) {
     // Small tiles get 8 elements for each thread, and large ones up to 64.
     int64_t threads = elements / (elements <= 1024 ? 8 : elements <= 4096 ? 16 : elements <= 16384 ? 32 : 64);
-    if (elements <= 4096 && has_many_accesses(s->func, ops, elements)) threads = elements / 8;
-    if (elements <= 8192 && has_costly_meetings(s, ops)) threads = min_i64(threads, FEW_THREADS);
+    if (elements <= 4096 && has_many_accesses(s->func, ops, elements)) {
+        threads = elements / 8;
+        // Left to itself, ptxas keeps so large a block to 32 registers, and waits for each load in turn.
+        if (threads == 512 && !is_long_program(&ops) && !s->hints.occupancy &&
+            s->func->target->kind == TARGET_CUDA)
+            s->hints.occupancy = 2;
+    }
+    if (elements <= 8192 && has_costly_meetings(s, ops, elements)) threads = min_i64(threads, FEW_THREADS);
     // A sorting network is written out for each of a thread's elements.
     FOR_EACH(op, ops)
         if ((*op)->code == OP_SORT) threads = elements / 8;
