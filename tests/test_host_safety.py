@@ -273,15 +273,19 @@ def test_a_real_gpu_refuses_and_goes_on():
     target_options("cuda")
     torch, library = pytest.importorskip("torch"), ctypes.CDLL(str(BUILD / "lib/libtile.so"))
     x = torch.arange(1000.0, device="cuda")
-    with pytest.raises(tilecc.DeviceError):
-        tilecc.compile(
-            ADD_ONE, target="sm_120" if torch.cuda.get_device_capability() < (12, 0) else "sm_90a"
-        ).add_one(x)
-    library.tile_memory_allocate.restype, library.tile_status_message.restype = (
-        ctypes.c_void_p,
-        ctypes.c_char_p,
-    )
-    first_gpu, memory = ctypes.c_int64(2), ctypes.c_void_p()
-    status = library.tile_memory_allocate(first_gpu, ctypes.c_size_t(2**50), ctypes.byref(memory))
-    assert b"out of memory" in library.tile_status_message(ctypes.c_void_p(status))
-    assert torch.equal(tilecc.compile(ADD_ONE).add_one(x), x + 1)
+    kernel = tilecc.compile(ADD_ONE).add_one
+    library.tile_status_message.restype = ctypes.c_char_p
+    first_gpu, word = ctypes.c_int64(2), ctypes.c_void_p()
+    refusals = {
+        b"out of memory": (library.tile_memory_allocate, ctypes.c_size_t(2**50), ctypes.byref(word)),
+        b"cuMemcpyDtoH_v2 failed": (
+            library.tile_memory_download,
+            ctypes.byref(word),
+            ctypes.c_void_p(4096),
+            ctypes.c_size_t(8),
+        ),
+    }
+    for cause, (function, *arguments) in refusals.items():
+        function.restype = ctypes.c_void_p
+        assert cause in library.tile_status_message(ctypes.c_void_p(function(first_gpu, *arguments)))
+        assert torch.equal(kernel(x), x + 1)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from harness import TARGETS
 
-from .generate import KINDS, generate
+from .generate import KINDS, generate, options_of
 from .runner import run, run_many, shrunk
 
-BATCH = 250
+GENERATED_AT_ONCE, BATCH = 500, 16
 
 
 def read_options():
@@ -49,6 +49,12 @@ def shares_of(targets):
     return {name: int(step or 1) for name, _, step in (each.partition("/") for each in targets.split(","))}
 
 
+def batches_of(seeds, kind):
+    """Sources by their seeds, a few at a time, with those that can share a process together."""
+    ordered = sorted(((seed, generate(seed, kind)) for seed in seeds), key=lambda each: options_of(each[1]))
+    return [dict(ordered[first : first + BATCH]) for first in range(0, len(ordered), BATCH)]
+
+
 def search(options, seeds):
     deadline = time.monotonic() + options.seconds
     kinds, counts = collections.Counter(), collections.Counter()
@@ -62,11 +68,10 @@ def search(options, seeds):
         path.write_text(source + "".join(f"# {line}\n" for line in failure.message.splitlines()))
         print(f"{path}: {failure.kind}", flush=True)
 
-    def try_batch(batch):
+    def try_batch(sources):
         ran = collections.Counter()
         if time.monotonic() > deadline:
             return ran
-        sources = {seed: generate(seed, options.kind) for seed in batch}
         for target, step in shares_of(options.targets).items():
             share = {seed: source for seed, source in sources.items() if seed % step == 0}
             for seed, failure in run_many(share, target, options.variants).items():
@@ -74,10 +79,11 @@ def search(options, seeds):
             ran[target] = len(share)
         return ran
 
-    size = min(BATCH, -(-len(seeds) // options.jobs))
     with ThreadPoolExecutor(options.jobs) as pool:
-        for ran in pool.map(try_batch, (seeds[first : first + size] for first in range(0, len(seeds), size))):
-            counts += ran
+        for first in range(0, len(seeds), GENERATED_AT_ONCE):
+            if time.monotonic() < deadline:
+                batches = batches_of(seeds[first : first + GENERATED_AT_ONCE], options.kind)
+                counts += sum(pool.map(try_batch, batches), collections.Counter())
     for (target, kind), times in kinds.most_common():
         print(f"{times:6} on {target}: {kind}")
     print(*(f"{count} programs on {target}," for target, count in counts.items()), kinds.total(), "failures")
