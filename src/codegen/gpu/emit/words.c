@@ -36,8 +36,9 @@ int pack_words(Generator *g, DType dtype, int bits, int count, const Reg *elemen
         } else if (!packed) {
             packed = emit_int(e, word, 0);
             for (int j = 0; j < per_word; j++) {
-                Reg stored =
-                    emit_reinterpret(e, emit_to_memory(e, dtype, elements[i + j]), type_int(e, bits));
+                Reg stored = emit_to_memory(e, dtype, elements[i + j]);
+                stored =
+                    bits == 4 ? emit_and_int(e, stored, 0xF) : emit_reinterpret(e, stored, type_int(e, bits));
                 packed = emit_or(e, packed, emit_shl_int(e, emit_zext(e, stored, word), (int64_t)j * bits));
             }
         }
