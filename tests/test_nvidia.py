@@ -71,7 +71,7 @@ CASES = [
     ("histogram", "sm_90a", "", ["buffer"]),
     ("sums_of_few_rows", "sm_90a", "", ["buffer"]),
     ("flattened_planes", "sm_90a", "", ["H * W]", "load x: 16 bytes"]),
-    ("flattened_total", "sm_90a", "", ["B * C * H * W", "load x: 16 bytes"]),
+    ("flattened_total", "sm_90a", "", ["B * C * H * W", "load.v4.once"]),
     ("sorted_on_chip", "sm_90a", "", ["sort.1", "buffer"]),
     ("merged_chunks", "sm_90a", "", ["4096]", "sort.1"]),
     ("largest_by_groups", "sm_90a", "", ["(N + 15) // 16"]),

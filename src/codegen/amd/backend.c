@@ -66,7 +66,7 @@ static Reg shuffle_xor(Generator *g, Reg word, int mask) {
 }
 
 // A lane that wants nothing reads zeros from a table. Branches would split the code into thousands of blocks.
-static void load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, uint32_t filler,
+static void load(Generator *g, Reg pointer, Reg wanted, int bytes, const Access *access, uint32_t filler,
                  Reg *words) {
     static const uint8_t zeros[VECTOR_BYTES];
     Reg keeps = wanted;
@@ -78,7 +78,7 @@ static void load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_onl
         wanted = emit_bool(e, true);
     }
     Reg raw = emit_masked_load(e, pointer, wanted, emit_bits(e, type, 0),
-                               (Memory){.align = bytes, .invariant = read_only});
+                               (Memory){.align = bytes, .invariant = access->is_read_only});
     words[0] = raw;
     for (int i = 0; i < type->lanes; i++) words[i] = emit_extract(e, raw, i);
     for (int i = 0; filler && 4 * i < bytes; i++)

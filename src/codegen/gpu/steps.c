@@ -19,6 +19,7 @@ static void print_access(Text *text, const Op *op) {
         text_printf(text, ".patch%d", access_of(op)->patch.granule);
     else if (access_of(op)->width > 1)
         text_printf(text, ".v%d%s", access_of(op)->width, access_of(op)->is_ragged ? ".ragged" : "");
+    if (access_of(op)->is_read_once) text_printf(text, ".once");
 }
 
 static void print_product(Text *text, const Op *op) {

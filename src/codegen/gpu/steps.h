@@ -77,6 +77,7 @@ typedef struct Access {
     int width;                   // elements in an aligned vector along that axis
     bool is_ragged;              // a vector may be only partly wanted
     bool is_read_only;           // the kernel does not write the tensor
+    bool is_read_once;           // and nothing in the program reads these elements again
     Patch patch;
     AtomicKind atomic;
     bool ordered;

@@ -72,7 +72,7 @@ typedef struct Vendor {
     Reg (*shuffle_xor)(Generator *g, Reg word, int mask); // of an i32
     // Optional: an aligned access of up to 16 bytes where `wanted`, with no branch. Data is in i32 words, or
     // one narrower integer. A load that is not wanted gives `filler` in each word.
-    void (*load)(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, uint32_t filler,
+    void (*load)(Generator *g, Reg pointer, Reg wanted, int bytes, const Access *access, uint32_t filler,
                  Reg *words);
     void (*store)(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
     // Optional: performs a MAP on several registers at once, or says that it cannot.

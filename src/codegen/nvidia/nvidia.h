@@ -140,7 +140,7 @@ void initialise_rings(Generator *g);
 void start_ring_counters(Generator *g);
 void start_turns(Generator *g);
 void finish_turns(Generator *g);
-void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, uint32_t filler,
+void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, const Access *access, uint32_t filler,
                  Reg *words);
 void nvidia_store(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
 bool map_in_pairs(Generator *g, const Op *map, const Layout *layout, Reg *results);

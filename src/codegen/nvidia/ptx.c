@@ -81,7 +81,7 @@ static Data data_of(int bytes) {
 
 static bool is_shared(Reg pointer) { return pointer->type->space == SPACE_SHARED; }
 
-void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_only, uint32_t filler,
+void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, const Access *access, uint32_t filler,
                  Reg *words) {
     Emitter *e = g->e;
     Data data = data_of(bytes);
@@ -92,13 +92,14 @@ void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, bool read_onl
         text_printf(&constraints, "=&%s,", data.constraint);
     }
     text_printf(&text, "@$%d ld.%s%s %s, [$%d];", data.count + 1,
-                is_shared(pointer) ? "shared"
-                : read_only        ? "global.nc"
-                                   : "global",
+                is_shared(pointer)     ? "shared"
+                : access->is_read_once ? "global.nc.L1::evict_first"
+                : access->is_read_only ? "global.nc"
+                                       : "global",
                 data.type, data.operands, data.count);
     text_printf(&constraints, "%s,b", is_shared(pointer) ? "r" : "l");
-    emit_asm_results(e, text.data, constraints.data, read_only ? ASM_PURE : ASM_MEMORY, data.count, types,
-                     words, REGS(pointer, wanted));
+    emit_asm_results(e, text.data, constraints.data, access->is_read_only ? ASM_PURE : ASM_MEMORY, data.count,
+                     types, words, REGS(pointer, wanted));
     if (bytes == 1) words[0] = emit_trunc(e, words[0], type_int(e, 8));
 }
 

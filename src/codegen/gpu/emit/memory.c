@@ -167,15 +167,15 @@ static Reg loadable_fill(Generator *g, const Op *op) {
 
 static void load_words(Generator *g, const Op *op, Reg pointer, Reg wanted, int bytes, Reg *words) {
     Emitter *e = g->e;
-    bool read_only = access_of(op)->is_read_only;
+    const Access *access = access_of(op);
     uint32_t filler = loadable_fill(g, op) ? (uint32_t)loadable_fill(g, op)->bits : 0;
     if (element_bits(access_source(op)) == 16) filler = (filler & 0xFFFF) * (bytes > 2 ? 0x10001 : 1);
-    if (!wanted->is_constant && g->vendor->load) {
-        g->vendor->load(g, pointer, wanted, bytes, read_only, filler, words);
+    if ((!wanted->is_constant || access->is_read_once) && g->vendor->load) {
+        g->vendor->load(g, pointer, wanted, bytes, access, filler, words);
         return;
     }
     Reg raw = emit_masked_load(e, pointer, wanted, emit_bits(e, raw_type(e, bytes), filler),
-                               (Memory){.align = bytes, .invariant = read_only});
+                               (Memory){.align = bytes, .invariant = access->is_read_only});
     for (int i = 0; i < ceil_div(bytes, 4); i++) words[i] = bytes <= 4 ? raw : emit_extract(e, raw, i);
 }
 

@@ -287,6 +287,7 @@ static Op *lower_access(Schedule *s, Builder *b, Op *op, Value *tensor, const Sh
     step->operands[ACCESS_MASK] = lower_mask(&before, step, access_mask(op), coordinates);
     find_vectors(func, step, access, coordinates);
     find_patches(func, step, access, coordinates);
+    access->is_read_once = is_read_once(s, step);
     if (!buffer_of(tensor) && kind != &step_atomic) remark_if_narrow(s, op, access);
     if (!buffer_of(tensor) && shape->rank && kind != &step_atomic)
         note(s, "%s %s: %d bytes at a time", kind == &step_load ? "load" : "store",

@@ -1,6 +1,7 @@
 // Specialises a grid on what nearly every call has: extents that fit in 32 bits, a unit stride, and rows that
 // start at multiples of 16 bytes.
 #include "codegen/gpu/schedule/schedule.h"
+#include "support/integers.h"
 
 static void assume_small(Sym *a) {
     if (assume_at_least(a, 0)) assume_at_most(a, SMALL_EXTENT);
@@ -45,6 +46,20 @@ bool has_rows_of(Value *tensor, int64_t bytes) {
     return true;
 }
 
+// A row of wide elements may also measure a slice of narrow ones, as RoPE's angles measure half a head.
+static void assume_common_rows(Func *func, const ValueList *captured) {
+    int narrowest = 32;
+    FOR_EACH(value, *captured)
+        if (is_tensor(*value) && (*value)->dtype != DT_BOOL)
+            narrowest = (int)clamp_i64(dtype_bits((*value)->dtype), 16, narrowest);
+    FOR_EACH(value, *captured) {
+        const Shape *shape = &(*value)->shape;
+        if (is_tensor(*value) && shape->rank > 1 && tensor_is_read_only(func, *value) &&
+            prove_multiple(shape->lengths[shape->rank - 1], 4))
+            assume_multiple(shape->lengths[shape->rank - 1], 128 / narrowest);
+    }
+}
+
 static void assume_small_domains(const Op *op) {
     for (int i = 0; i < op->loop.domain_count; i++) assume_at_most(op->loop.domains[i]->high, SMALL_EXTENT);
 }
@@ -66,6 +81,7 @@ void assume_common_case(Func *func, Op *grid) {
     ValueList captured = captured_values(func, grid);
     FOR_EACH(value, captured)
         if (is_tensor(*value)) assume_tidy_tensor(func, *value, has_products);
+    if (!has_products) assume_common_rows(func, &captured);
     assume_small_domains(grid);
     FOR_EACH(op, ops) {
         if ((*op)->code == OP_LOOP) assume_small_domains(*op);

@@ -55,10 +55,10 @@ static int choose_warps(Schedule *s, OpList ops, OpList dots) {
     int64_t elements = next_power_of_two(largest_capacity(ops));
     if (!dots.count && s->func->target->max_row_bytes && elements > MAX_BLOCK_ELEMENTS &&
         s->ambition == AMBITION_FULL) {
-        s->cluster = (int)min_i64(MAX_CLUSTER, s->hints.cluster > 1 ? next_power_of_two(s->hints.cluster)
-                                                                    : 2 * elements / MAX_BLOCK_ELEMENTS);
+        s->cluster = (int)min_i64(MAX_CLUSTER,
+                                  s->hints.cluster > 1 ? next_power_of_two(s->hints.cluster) : MAX_CLUSTER);
         return s->cluster * (s->hints.warps > 0 ? (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), 32)
-                                                : 512 / s->lanes);
+                                                : (elements > 2 * MAX_BLOCK_ELEMENTS ? 512 : 256) / s->lanes);
     }
     if (s->hints.warps > 0)
         return (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), (dots.count ? 512 : 1024) / s->lanes);

@@ -108,6 +108,7 @@ Op *build_buffer_access(Builder *b, const Step *step, Value *tensor, Shape shape
                         Value *value);
 // A load with an index for each of the tensor's axes. Past the tensor it gives 0.
 Op *build_load_at(Builder *b, Value *tensor, Shape shape, Sym *const *indices);
+bool is_read_once(const Schedule *s, const Op *step);
 void find_patches(Func *func, const Op *op, Access *access, Sym *const *coordinates);
 void access_add_condition(Func *func, Op *op, Sym *nonnegative);
 Access *access_edit(Func *func, Op *op); // its own copy
