@@ -33,6 +33,7 @@ typedef struct Vendor {
     // NULL if there is none for these types.
     const MatrixInstruction *(*matrix_instruction)(Func *func, DType left, DType right);
     ProductModel (*product_model)(Func *func, DType dtype);
+    int64_t unrolled_work; // about how many instructions of a product to write out, in place of a loop
     // A left factor from outside its product's loop stays in registers, up to this size.
     int64_t (*resident_factor_bytes)(const Func *func); // optional
     // Optional: products by a whole group of warps, from buffers. The first gives the warps that `dots`
@@ -75,6 +76,8 @@ typedef struct Vendor {
     void (*load)(Generator *g, Reg pointer, Reg wanted, int bytes, const Access *access, uint32_t filler,
                  Reg *words);
     void (*store)(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
+    // Optional: performs a whole load by instructions of the warp, or says that it cannot.
+    bool (*load_together)(Generator *g, const Op *load, Reg *results);
     // Optional: performs a MAP on several registers at once, or says that it cannot.
     bool (*map_together)(Generator *g, const Op *map, const Layout *layout, Reg *results);
     Reg (*math)(const Elementwise *math, const FnCall *call); // optional; math->data is the Generator

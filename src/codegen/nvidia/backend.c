@@ -20,7 +20,7 @@ static ProductModel product_model(Func *func, DType dtype) {
     int bytes = dtype_bytes(dtype);
     bool is_narrow = dtype != dtype_wide(dtype) && dtype != DT_I16 && dtype != DT_U16;
     if (!is_narrow) return (ProductModel){16, 200, 256 * 64, 16 * bytes, 3, 1, false, 0};
-    if (!is_hopper(func)) return (ProductModel){16, 4096 / bytes, 256 * 100, 64, 3, 1, false, 0};
+    if (!is_hopper(func)) return (ProductModel){16, 4096 / bytes, 256 * 112, 64, 3, 1, false, 0};
     // Each tile of 8-bit floats ends in a wait and an addition, so deep tiles beat many stages.
     bool adds_apart = dtype_is_float(dtype) && bytes == 1;
     return (ProductModel){64, 8192 / bytes, 256 * 176, 128, adds_apart ? 3 : 4, 1, adds_apart, 4};
@@ -102,6 +102,7 @@ static const Vendor nvidia = {
         "function(sroa,early-cse,loop-mssa(licm),instcombine<no-verify-fixpoint>,simplifycfg,adce)",
     .matrix_instruction = nvidia_matrix_instruction,
     .product_model = product_model,
+    .unrolled_work = 1024,
     .group_warps = choose_warpgroups,
     .plan_group_product = plan_group_product,
     .group_rows = group_rows,
@@ -123,6 +124,7 @@ static const Vendor nvidia = {
     .await_mail = await_mail,
     .shuffle_xor = shuffle_xor,
     .load = nvidia_load,
+    .load_together = load_fragments,
     .store = nvidia_store,
     .map_together = map_in_pairs,
     .narrow_arithmetic = narrow_products,

@@ -20,8 +20,7 @@ static void emit_mma(Generator *g, const MatrixInstruction *instruction, const D
                      COUNT_OF(arguments), arguments);
 }
 
-// Four lanes hold runs along `inner`, and eight groups of them go along the other axis.
-static Layout quad_layout(int inner, int run) {
+Layout quad_layout(int inner, int run) {
     Layout layout = {.rank = 2};
     layout_add_registers(&layout, inner, run);
     layout_add_threads(&layout, inner, 4);

@@ -93,6 +93,8 @@ extern const Step step_take_turn, step_pass_turn;
 
 // Scheduling
 const MatrixInstruction *nvidia_matrix_instruction(Func *func, DType left, DType right);
+// Four lanes hold runs along `inner`, and eight groups of them go along the other axis.
+Layout quad_layout(int inner, int run);
 int choose_warpgroups(Schedule *s, OpList dots);
 bool plan_group_product(Schedule *s, Op *dot, Product *product);
 void narrow_products(Schedule *s);
@@ -142,6 +144,7 @@ void start_turns(Generator *g);
 void finish_turns(Generator *g);
 void nvidia_load(Generator *g, Reg pointer, Reg wanted, int bytes, const Access *access, uint32_t filler,
                  Reg *words);
+bool load_fragments(Generator *g, const Op *op, Reg *results);
 void nvidia_store(Generator *g, Reg pointer, Reg wanted, int bytes, const Reg *words);
 bool map_in_pairs(Generator *g, const Op *map, const Layout *layout, Reg *results);
 Reg nvidia_math(const Elementwise *math, const FnCall *call);

@@ -1,7 +1,7 @@
 // Decides where to wait for each wgmma.
 //
-// By default that is at once. In a loop, a product whose result only goes round to the next trip stays in
-// flight across the loop's end, and the slots that it reads are released one trip late.
+// By default that is just before its result is used. In a loop, a product whose result only goes round to the
+// next trip stays in flight across the loop's end, and the slots that it reads are released one trip late.
 #include "codegen/nvidia/nvidia.h"
 
 // The values that pass through it get new names, which `mapping` records.
@@ -24,15 +24,49 @@ static void map_later_ops(Op *op, Mapping *mapping) {
     }
 }
 
-static Op *await_now(Func *func, Op *product, ValueList also) {
-    Builder b = builder_after(func, product);
+static bool uses_value(Func *func, Op *op, const Value *value) {
+    ValueList captured = captured_values(func, op);
+    FOR_EACH(input, captured)
+        if (*input == value) return true;
+    return false;
+}
+
+// The last operation that may run while `product` does.
+static Op *last_beside(Func *func, Op *product) {
+    Op *last = product;
+    for (Op *op = product->next;; op = op->next) {
+        if (is_step(op, &step_release)) continue;
+        bool has_effect = op->block_count || (op_traits(op) & TRAIT_WRITES && !is_step(op, &step_wait) && !is_step(op, &step_await));
+        if (has_effect || uses_value(func, op, op_result(product))) return last;
+        last = op;
+    }
+}
+
+// After `last`. Slots that were released on the way there are released after the wait.
+static Op *await_after(Func *func, Op *product, Op *last, ValueList also) {
+    OpList releases = {0};
+    int later = 0;
+    for (Op *op = product; op != last;) {
+        op = op->next;
+        later += is_step(op, &step_group_product);
+        if (is_step(op, &step_release) && defined_by(op->operands[0], OP_CONST)) PUSH(func->context, releases, op);
+    }
+    Builder b = builder_after(func, last);
     Mapping mapping = {.func = func};
     PUSH(func->context, also, op_result(product));
-    Op *await = build_await(&b, 0, also.count, also.items, &mapping);
+    Op *await = build_await(&b, later, also.count, also.items, &mapping);
     for (int side = 0; side < 2; side++)
         if (is_tensor(product->operands[side])) op_add_operand(func, await, product->operands[side]);
+    FOR_EACH(release, releases) {
+        op_remove(*release);
+        op_insert(*release, b.block, b.before);
+    }
     map_later_ops(await, &mapping);
     return await;
+}
+
+static void await_before_use(Func *func, Op *product) {
+    await_after(func, product, last_beside(func, product), (ValueList){0});
 }
 
 // The carried value that is the product's only use, possibly as the addend of later products; or -1.
@@ -102,11 +136,8 @@ static bool overlap_accumulation(Schedule *s, Op *loop, OpList products, const i
 }
 
 static bool is_used_by(Func *func, const Value *value, Op *first, const Op *last) {
-    for (Op *op = first; op != last->next; op = op->next) {
-        ValueList captured = captured_values(func, op);
-        FOR_EACH(input, captured)
-            if (*input == value) return true;
-    }
+    for (Op *op = first; op != last->next; op = op->next)
+        if (uses_value(func, op, value)) return true;
     return false;
 }
 
@@ -136,20 +167,42 @@ void check_turns(Schedule *s) {
         if (is_step(*op, &step_pass_turn) || is_step(*op, &step_take_turn)) op_remove(*op);
 }
 
-// Attention: a trip's last product runs straight into the next trip's first, and one wait serves both. The
-// warpgroups then take turns, one at the tensor cores while the others do the arithmetic in between.
+// Attention: a trip's last products run straight into the next trip's first, after which they are awaited.
+// With two products the warpgroups take turns, one at the tensor cores while the others do the arithmetic.
 static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *uses) {
     Func *func = s->func;
     Op *first = products.items[0], *last = products.items[products.count - 1];
-    int index = first == last ? -1 : carried_index(loop, last, uses);
-    if (index < 0 || is_used_by(func, op_body(loop)->arguments[index], op_body(loop)->first, first))
-        return false;
     ValueList carried = {0}, results = {0};
-    PUSH(s->context, carried, op_body(loop)->arguments[index]);
-    PUSH(s->context, results, loop->results[index]);
-    release_late(func, loop, last, await_now(func, first, carried), results);
-    for (int i = 1; i < products.count - 1; i++) await_now(func, products.items[i], (ValueList){0});
-    if (s->threads < 2 * WARPGROUP || products.count != 2) return true;
+    int awaited = products.count;
+    Op *beside = last_beside(func, first);
+    bool is_rescaled = false, is_used_beside = false;
+    for (; awaited > 1; awaited--) {
+        const Op *product = products.items[awaited - 1];
+        int index = carried_index(loop, product, uses);
+        if (index < 0 || is_used_by(func, op_body(loop)->arguments[index], op_body(loop)->first, first)) break;
+        if (block_yield(op_body(loop))->operands[index] != op_result(product)) continue;
+        Value *sum = op_body(loop)->arguments[index];
+        PUSH(s->context, carried, sum);
+        PUSH(s->context, results, loop->results[index]);
+        is_rescaled |= product->operands[2] != sum || uses[sum->id] > 1;
+        is_used_beside |= is_used_by(func, sum, first, beside);
+    }
+    if (!carried.count) return false;
+    Op *place;
+    // ptxas serialises the products if arithmetic reads a sum that only a partial wait has made ready.
+    if (is_rescaled || beside == first) {
+        bool stays_alone = !is_used_beside && s->has_chain && !precedes(products.items[1], beside);
+        place = await_after(func, first, stays_alone ? beside : first, carried);
+    } else {
+        Builder b = builder_after(func, first);
+        Mapping mapping = {.func = func};
+        place = build_await(&b, 1, carried.count, carried.items, &mapping);
+        map_later_ops(place, &mapping);
+        await_before_use(func, first);
+    }
+    for (int i = 1; i < awaited; i++) await_before_use(func, products.items[i]);
+    release_late(func, loop, products.items[awaited], place, results);
+    if (s->threads < 2 * WARPGROUP || products.count != 2 || !s->has_chain) return true;
     Builder after = builder_after(func, first), before = builder_before(func, last);
     build_step(&after, &step_pass_turn, NULL, 0, NULL);
     build_step(&before, &step_take_turn, NULL, 0, NULL);
@@ -179,7 +232,7 @@ static void await_in_block(Schedule *s, Block *block) {
     if (can_overlap && (overlap_accumulation(s, loop, products, count_uses(s->func, block)) ||
                         overlap_chain(s, loop, products, count_uses(s->func, block))))
         return;
-    FOR_EACH(product, products) await_now(s->func, *product, (ValueList){0});
+    FOR_EACH(product, products) await_before_use(s->func, *product);
 }
 
 void await_products(Schedule *s) {

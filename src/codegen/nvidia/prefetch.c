@@ -152,11 +152,6 @@ static void form_ring(Schedule *s, const Transfer *first) {
     }
 }
 
-static bool precedes(const Op *a, const Op *b) {
-    while (a && a != b) a = a->next;
-    return a;
-}
-
 static bool is_ready_at(Func *func, Op *op, const Op *place) {
     ValueList inputs = captured_values(func, op);
     FOR_EACH(input, inputs)
@@ -193,8 +188,35 @@ static void join_transfers(Schedule *s) {
         }
 }
 
+// Moves `op` up to `place`, with the loads and transpositions behind it. False if it needs anything else that
+// comes later.
+static bool hoist_with_loads(Func *func, Op *op, Op *place) {
+    for (int i = 0; i < op->operand_count; i++) {
+        Op *source = is_tile(op->operands[i]) && op->operands[i]->origin == ORIGIN_RESULT ? op->operands[i]->op : NULL;
+        if (!source || !precedes(place, source)) continue;
+        bool is_movable = source->code == OP_REMAP || (is_step(source, &step_load) && access_of(source)->is_read_only);
+        if (source == place || !is_movable || !hoist_with_loads(func, source, place)) return false;
+    }
+    if (op == place || !is_ready_at(func, op, place)) return false;
+    move_before(func, op, place);
+    return true;
+}
+
+// In a chain, the products that wait for no other start together, and run beside the arithmetic on the first.
+static void start_products_together(Schedule *s) {
+    OpList ops = collect_ops(s->func, op_body(s->grid));
+    Op *previous = NULL;
+    FOR_EACH(item, ops) {
+        Op *op = *item;
+        if (!is_step(op, &step_group_product) || product_of(op)->is_chained) continue;
+        if (previous && previous->parent == op->parent) hoist_with_loads(s->func, op, previous->next);
+        previous = op;
+    }
+}
+
 void prefetch_factors(Schedule *s) {
     Pipeline *pipeline = pipeline_of(s);
+    if (s->has_chain && s->ambition == AMBITION_FULL && s->hints.swizzle != 7) start_products_together(s);
     OpList ops = collect_ops(s->func, op_body(s->grid));
     Reach reach = find_reach(s->func, ops, NULL);
     pipeline->computes_factors = can_compute_factors(ops) && s->threads <= 2 * WARPGROUP;

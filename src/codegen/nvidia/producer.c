@@ -92,6 +92,7 @@ static int product_registers(const Block *block) {
             nested = (int)max_i64(nested, product_registers(op->blocks[i]));
         if (!has_product(op)) continue;
         const Product *product = product_of(op);
+        if (op->operands[2]->origin == ORIGIN_RESULT && has_product(op->operands[2]->op)) continue;
         own += layout_register_count(product->result) * (1 + product->adds_apart) *
                dtype_bytes(op_result(op)->dtype) / 4;
         for (const Factor *factor = product->factors; factor < product->factors + 2; factor++)

@@ -8,11 +8,7 @@ enum { WARP_ROWS = 16, STAGING_BYTES = WARP_ROWS * 128, STAGES = 2 };
 
 // As stmatrix wants it: a lane has two columns, four lanes a row, and a warp 16 rows.
 static bool is_accumulator_layout(const Layout *layout) {
-    Layout quads = {.rank = 2};
-    layout_add_registers(&quads, 1, 2);
-    layout_add_threads(&quads, 1, 4);
-    layout_add_threads(&quads, 0, 8);
-    Layout lanes = *layout;
+    Layout quads = quad_layout(1, 2), lanes = *layout;
     lanes.thread_digit_count = quads.thread_digit_count;
     return layout->rank == 2 && layout_matches(&lanes, &quads) && !layout_is_replicated(layout) &&
            layout_run(layout, 0, WARP) % WARP_ROWS == 0 && layout_run(layout, 1, WARP) % 16 == 0;

@@ -257,11 +257,19 @@ static void reload_ragged(Generator *g, const Op *op, Addresses *a, const int *r
     emit_end_if(g->e, branch, elements);
 }
 
+static bool load_together(Generator *g, const Op *op) {
+    Reg *results = new_registers(g, layout_register_count(op_result(op)->layout));
+    if (!g->vendor->load_together || !g->vendor->load_together(g, op, results)) return false;
+    bind_value(g, op_result(op), results);
+    return true;
+}
+
 void generate_load(Generator *g, Op *op) {
     if (access_of(op)->patch.granule) {
         load_patches(g, op);
         return;
     }
+    if (load_together(g, op)) return;
     Addresses a = addresses_of(g, op);
     int count = layout_register_count(a.layout), width = vector_width(op), registers[MAX_VECTOR];
     Reg *results = new_registers(g, count), *whole = new_registers(g, count), elements[MAX_VECTOR];

@@ -81,6 +81,12 @@ static inline bool is_in_loop(const Schedule *s, const Op *op) {
     return loop && op_is_inside(loop, s->grid);
 }
 
+// Whether `b` is `a`, or follows it in its block.
+static inline bool precedes(const Op *a, const Op *b) {
+    while (a && a != b) a = a->next;
+    return a;
+}
+
 static inline Op *ancestor_in(const Block *block, Op *op) {
     while (op->parent != block) op = op_parent(op);
     return op;

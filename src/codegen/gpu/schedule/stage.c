@@ -3,6 +3,8 @@
 #include "codegen/gpu/schedule/schedule.h"
 #include "support/integers.h"
 
+enum { MATRIX_INSTRUCTION_WEIGHT = 8 };
+
 Value *build_factor_buffer(Builder *b, const Product *product, int side, bool transposed, int inner_axis) {
     const Factor *factor = &product->factors[side];
     int contracted = contracted_axis(side, transposed), extents[2], bytes = dtype_bytes(factor->dtype);
@@ -68,6 +70,7 @@ static Value *load_fragment(Builder *b, const Op *op, int side, Sym *k) {
     start[contracted] = k;
     start[!contracted] = sym_int(b->func, 0);
     Value *fragment = op_result(build_buffer_access(b, &step_load, op->operands[side], shape, start, NULL));
+    access_edit(b->func, fragment->op)->is_right_factor = side == 1;
     fragment->layout = factor->transposed ? layout_rename(b->func->context, factor->layout, 2, (int[]){1, 0})
                                           : factor->layout;
     if (factor->transposed) fragment = build_transpose(b, fragment);
@@ -75,27 +78,45 @@ static Value *load_fragment(Builder *b, const Op *op, int side, Sym *k) {
     return fragment;
 }
 
-// Wraps the product in a loop along the inner axis, whose every trip loads its fragments.
+// Steps that are written out let the assembler load the next one's fragments during this one's product.
+static int steps_per_trip(const Schedule *s, const Product *product) {
+    const MatrixInstruction *unit = product->instruction;
+    int64_t work = (int64_t)layout_register_count(product->result) * product->k_step;
+    if (unit) work /= (int64_t)layout_register_count(&unit->result) * unit->k / MATRIX_INSTRUCTION_WEIGHT;
+    int steps = product->k / product->k_step, count = (int)clamp_i64(s->vendor->unrolled_work / work, 1, steps);
+    while (steps % count) count--;
+    return count;
+}
+
+// Cuts the product into steps along the inner axis, each of which loads its fragments.
 static void load_fragments(Schedule *s, Op *op) {
     Func *func = s->func;
     const Product *product = product_of(op);
     Builder b = builder_before(func, op);
     Sym *k = sym_int(func, 0);
-    if (product->k_step < product->k) {
-        Domain *domain = range_domain(func, k, sym_int(func, product->k), sym_int(func, product->k_step));
-        Value *addend = build_broadcast(&b, op->operands[2], op_result(op)->shape);
-        Op *loop = build_loop(&b, domain, 1, &addend);
-        replace_uses(func, op_result(op), op_result(loop));
+    Value *sum = op->operands[2];
+    int depth = steps_per_trip(s, product) * product->k_step;
+    Op *loop = NULL;
+    if (depth < product->k) {
+        Domain *domain = range_domain(func, k, sym_int(func, product->k), sym_int(func, depth));
+        sum = build_broadcast(&b, sum, op_result(op)->shape);
+        loop = build_loop(&b, domain, 1, &sum);
         b = builder_in(&b, op_body(loop));
-        op_remove(op);
-        op_insert(op, b.block, NULL);
-        build_yield(&b, 1, op->results);
-        op->operands[2] = op_body(loop)->arguments[0];
-        b.before = op;
+        sum = op_body(loop)->arguments[0];
         k = sym_value(func, domain->position);
     }
-    for (int side = 0; side < 2; side++)
-        if (is_tensor(op->operands[side])) op->operands[side] = load_fragment(&b, op, side, k);
+    for (int done = 0; done < depth; done += product->k_step) {
+        Value *fragments[2];
+        for (int side = 0; side < 2; side++)
+            fragments[side] = is_tensor(op->operands[side]) ? load_fragment(&b, op, side, sym_offset(k, done)) : op->operands[side];
+        Op *step = clone_op(&b, op, &(Mapping){.func = func});
+        for (int side = 0; side < 2; side++) step->operands[side] = fragments[side];
+        step->operands[2] = sum;
+        sum = op_result(step);
+    }
+    if (loop) build_yield(&b, 1, &sum);
+    replace_uses(func, op_result(op), loop ? op_result(loop) : sum);
+    op_remove(op);
 }
 
 void stage_factors(Schedule *s) {

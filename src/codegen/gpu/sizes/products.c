@@ -135,6 +135,8 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
                                 TRIP_CYCLES);
     price->cycles += cycles * nominal_trips(search, dot) + m * n / OUTPUTS_PER_CYCLE;
     const Target *target = search->z->func->target;
+    // In a chain, a warp keeps whole rows.
+    if (facts->is_chained[0] && model->rows == 16 && m < 128) price->cycles += cycles * nominal_trips(search, dot) / 2;
     // A tall chain needs a group of warps for each instruction's rows, and those have fewer registers each.
     if (facts->is_chained[0] && m > 2 * (int64_t)model->rows && model->rows > 16)
         price->registers += model->max_accumulators / (k < model->rows ? 1 : 11);
