@@ -75,15 +75,6 @@ static void strip_to_producer(Schedule *s, Op *role, Mapping *mapping) {
     }
 }
 
-// A block starts with equal shares of the 65,536 registers; the producer then gives most of its own away.
-static void share_registers(Role *compute, Role *producer, bool computes) {
-    int groups = compute->threads / WARPGROUP, pool = 512 / (groups + 1) / 8 * 8 * (groups + 1);
-    if (groups < 2) return;
-    int wanted = producer->is_one_thread ? 24 : computes ? 120 : 72;
-    compute->registers = (int)min_i64(240, (int64_t)(pool - wanted) / groups / 8 * 8);
-    producer->registers = pool - groups * compute->registers;
-}
-
 // For one thread's part of the products that are alive together.
 static int product_registers(const Block *block) {
     int own = 0, nested = 0;
@@ -100,6 +91,19 @@ static int product_registers(const Block *block) {
                 factor->layout ? layout_register_count(factor->layout) * dtype_bytes(factor->dtype) / 4 : 0;
     }
     return own + nested;
+}
+
+// A block starts with equal shares of the 65,536 registers; the producer then gives most of its own away. One
+// that gathers keeps, for its addresses, what the products can spare.
+static void share_registers(Op *computing, Role *producer, bool computes_factors) {
+    enum { ONE_THREAD = 24, FEWEST = 72, MOST = 120, BESIDE_PRODUCTS = 72 };
+    Role *compute = role_of(computing);
+    int64_t groups = compute->threads / WARPGROUP, pool = 512 / (groups + 1) / 8 * 8 * (groups + 1);
+    if (groups < 2) return;
+    int64_t spare = pool - groups * (product_registers(op_body(computing)) + BESIDE_PRODUCTS);
+    int64_t wanted = producer->is_one_thread ? ONE_THREAD : computes_factors ? MOST : clamp_i64(spare, FEWEST, MOST);
+    compute->registers = (int)min_i64(240, (pool - wanted) / groups / 8 * 8);
+    producer->registers = (int)(pool - groups * compute->registers);
 }
 
 // As many of the blocks that were asked for as leave each thread its registers.
@@ -123,13 +127,13 @@ void split_off_producer(Schedule *s) {
                      .is_one_thread = true,
                      .is_helper = true};
     bool computes = false;
-    FOR_EACH(ring, pipeline->rings) {
-        computes |= (*ring)->has_stores;
-        producer.is_one_thread &= !(*ring)->has_async_copies && !(*ring)->has_stores;
+    FOR_EACH(transfer, pipeline->transfers) {
+        computes |= (*transfer)->is_computed && !(*transfer)->is_box;
+        producer.is_one_thread &= (*transfer)->map != NULL;
     }
     s->blocks_per_core = affordable_blocks(s, producer.is_one_thread ? WARP : WARPGROUP);
     if (pipeline->has_group_products && s->blocks_per_core == 1)
-        share_registers(role_of(compute), &producer, computes);
+        share_registers(compute, &producer, computes);
     if (producer.is_one_thread && !producer.registers) producer.threads = WARP;
     Op *role = add_role(s, producer);
     Builder b = builder_before(s->func, block_yield(op_body(role)));

@@ -58,9 +58,11 @@ static int64_t bits_per_element(Func *func, const Op *load) {
     int64_t bits = (int64_t)FAR * dtype_bits(op_result(load)->dtype);
     Sym *coordinates[MAX_RANK];
     shape_coordinates(func, shape, coordinates);
+    int long_axes = 0;
     for (int axis = 0; axis < shape->rank; axis++) {
         Atom *coordinate = sym_as_atom(coordinates[axis]);
         int64_t moved = sym_equals(shape->lengths[axis], 1) ? FAR : 0;
+        long_axes += !moved;
         for (int i = 0; i < access_source(load)->shape.rank && moved < FAR; i++) {
             Sym *index = sym_of_element(func, access_indices(load)[i], coordinates);
             Sym *step = index ? sym_sub(sym_substitute(index, coordinate, sym_int(func, FAR)),
@@ -70,14 +72,14 @@ static int64_t bits_per_element(Func *func, const Op *load) {
         }
         bits = bits * min_i64(moved, FAR) / FAR;
     }
-    return bits / FAR;
+    return long_axes > 1 ? bits / FAR : 0;
 }
 
 static int64_t sum_loaded_bits(Func *func, Value *value, Map *seen) {
     const Op *op = is_tile(value) && value->origin == ORIGIN_RESULT ? value->op : NULL;
     if (!op || map_get(seen, op)) return 0;
     map_put(func->context, seen, op, value);
-    if (op->code == OP_LOAD) return value->shape.rank > 1 ? bits_per_element(func, op) : 0;
+    if (op->code == OP_LOAD) return bits_per_element(func, op);
     int64_t bits = 0;
     for (int i = 0; (op->code == OP_MAP || op->code == OP_REMAP) && i < op->operand_count; i++)
         bits += sum_loaded_bits(func, op->operands[i], seen);
