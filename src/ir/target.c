@@ -34,6 +34,7 @@ static bool cuda_target(const char *digits, Target *target) {
                        .max_tile_bytes = shared > 128 * KB ? 128 * KB : 64 * KB,
                        .max_row_bytes = hopper ? 1024 * KB : 0,
                        .max_dot_length = 256,
+                       .max_wide_length = hopper ? 512 : 0,
                        .max_dot_outputs = hopper ? 32 * KB : 16 * KB};
     return true;
 }

@@ -55,7 +55,9 @@ bool op_fits(const Target *target, Op *op) {
     }
     if (op->code != OP_DOT) return true;
     Sym *const *lengths = op_result(op)->shape.lengths;
-    return dot_fits(target, least_capacity(lengths[0]), least_capacity(lengths[1]),
+    Target widest = *target;
+    widest.max_dot_length = max_i64(target->max_dot_length, target->max_wide_length);
+    return dot_fits(&widest, least_capacity(lengths[0]), least_capacity(lengths[1]),
                     least_capacity(op->operands[0]->shape.lengths[1]));
 }
 

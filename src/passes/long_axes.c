@@ -3,6 +3,7 @@
 // A length is long if a tile or a product that has it passes the target's limits. A value with a long length
 // is deferred: it is computed piece by piece wherever it is stored or reduced. Each straight run of such
 // work is one group, so that its reductions can share their loops. CONTRACT is lowered by the same means.
+#include "ir/specialize.h"
 #include "passes/fusion/group.h"
 #include "passes/pipeline.h"
 #include "support/integers.h"
@@ -43,6 +44,24 @@ static bool is_long_value(const Looper *looper, const Value *value) {
 static void bound_shape(const Target *target, const Shape *shape) {
     for (int axis = 0; shape && axis < shape->rank; axis++)
         bound_length(shape->lengths[axis], longest_axis(target));
+}
+
+// As in latent attention, whose values are 512 wide.
+static bool has_one_wide_sum(Func *func, const OpList *ops) {
+    enum { STEP = 32, MOST_ROWS = 64 };
+    const Target *target = func->target;
+    const Op *wide = NULL;
+    FOR_EACH(op, *ops) {
+        if ((*op)->code != OP_DOT || !target->max_wide_length) continue;
+        Sym *const *lengths = op_result(*op)->shape.lengths;
+        if (dtype_bits((*op)->operands[0]->dtype) != 16 || least_capacity(lengths[0]) > MOST_ROWS) return false;
+        if (bound_dot_length(lengths[1]) != INT64_MAX) continue;
+        if (wide || op_parent(*op)->code != OP_LOOP) return false;
+        wide = *op;
+    }
+    Sym *columns = wide ? op_result(wide)->shape.lengths[1] : NULL;
+    return columns && assume_at_most(columns, target->max_wide_length) && assume_multiple(columns, STEP) &&
+           assume_exact(columns, &(int64_t){0});
 }
 
 static void bound_lengths(const Target *target, const OpList *ops) {
@@ -274,6 +293,7 @@ static void loop_grid(Func *func, Op *grid) {
     Looper looper = {.func = func, .grid = grid, .target = *func->target};
     OpList ops = collect_ops(func, op_body(grid));
     if (fits_in_shared_rows(func, &ops)) looper.target.max_tile_bytes = func->target->max_row_bytes;
+    if (has_one_wide_sum(func, &ops)) looper.target.max_dot_length = func->target->max_wide_length;
     bound_lengths(&looper.target, &ops);
     find_long_lengths(&looper, &ops);
     prepare_long_operations(&looper, &ops);

@@ -63,7 +63,7 @@ bool plan_group_product(Schedule *s, Op *dot, Product *product) {
     if (accumulators > (total <= 2   ? MAX_GROUP_ACCUMULATORS
                         : total == 3 ? 96
                                      : 64) ||
-        columns * groups[1] > 256 || rows * groups[0] > 256)
+        columns > 256 || rows * groups[0] > 256)
         return false;
 
     DType dtype = product->factors[0].dtype;
