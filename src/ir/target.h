@@ -26,10 +26,11 @@ typedef struct Target {
     int64_t shared_bytes;       // for one block
     int64_t l1_bytes, l2_bytes; // on a CPU, for each core
     // The passes loop over any tile that passes these, so that a back end keeps every tile on chip.
-    int64_t max_tile_bytes;  // of one value, widened, with each size yet to be picked at its least
-    int64_t max_row_bytes;   // the same in a grid with no DOT, where blocks can share a tile; or 0
-    int64_t max_dot_length;  // of any axis of a DOT
-    int64_t max_wide_length; // the same in a grid with just one such long sum, which groups of warps divide; or 0
+    int64_t max_tile_bytes; // of one value, widened, with each size yet to be picked at its least
+    int64_t max_row_bytes;  // the same in a grid with no DOT, where blocks can share a tile; or 0
+    int64_t max_dot_length; // of any axis of a DOT
+    int64_t
+        max_wide_length; // the same in a grid with just one such long sum, which groups of warps divide; or 0
     int64_t max_dot_outputs; // elements in a DOT's result
 } Target;
 

@@ -54,7 +54,8 @@ static bool has_one_wide_sum(Func *func, const OpList *ops) {
     FOR_EACH(op, *ops) {
         if ((*op)->code != OP_DOT || !target->max_wide_length) continue;
         Sym *const *lengths = op_result(*op)->shape.lengths;
-        if (dtype_bits((*op)->operands[0]->dtype) != 16 || least_capacity(lengths[0]) > MOST_ROWS) return false;
+        if (dtype_bits((*op)->operands[0]->dtype) != 16 || least_capacity(lengths[0]) > MOST_ROWS)
+            return false;
         if (bound_dot_length(lengths[1]) != INT64_MAX) continue;
         if (wide || op_parent(*op)->code != OP_LOOP) return false;
         wide = *op;

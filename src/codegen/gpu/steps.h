@@ -79,7 +79,7 @@ typedef struct Access {
     bool is_read_only;           // the kernel does not write the tensor
     bool is_read_once;           // and nothing in the program reads these elements again
     Patch patch;
-    bool is_right_factor;        // fragments that a matrix instruction takes as such
+    bool is_right_factor; // fragments that a matrix instruction takes as such
     AtomicKind atomic;
     bool ordered;
 } Access;

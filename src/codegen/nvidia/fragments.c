@@ -5,7 +5,8 @@ enum { PIECE_BITS = 128, LANE_DIGITS = 5, MOST_PIECES = 4 };
 
 // Takes a digit of `count` from the low end of the first register digit that has one, at `stride` if given.
 static bool take_registers(Layout *layout, int axis, int count, int stride, Digit *taken) {
-    for (Digit *digit = layout->registers; digit < layout->registers + layout->register_digit_count; digit++) {
+    for (Digit *digit = layout->registers; digit < layout->registers + layout->register_digit_count;
+         digit++) {
         if (digit->count % count || (stride && (digit->axis != axis || digit->stride != stride))) continue;
         *taken = (Digit){digit->axis, count, digit->stride};
         digit->count /= count;
@@ -28,7 +29,9 @@ static int plan_rows(const Op *load, int along, int run, Layout *rows, Digit *pi
         Digit *digit = &rows->threads[i];
         if (i < 3)
             *digit = (Digit){!inner, 2, 1 << i};
-        else if (count == i - 2 && (take_registers(rows, wanted[i - 3].axis, 2, wanted[i - 3].stride, digit) || take_registers(rows, 0, 2, 0, digit)))
+        else if (count == i - 2 &&
+                 (take_registers(rows, wanted[i - 3].axis, 2, wanted[i - 3].stride, digit) ||
+                  take_registers(rows, 0, 2, 0, digit)))
             pieces[i - 3] = *digit, count *= 2;
         else
             *digit = (Digit){REPLICATED, 2, 0};
@@ -67,7 +70,8 @@ bool load_fragments(Generator *g, const Op *op, Reg *results) {
     if (!count || !is_wholly_wanted(g, op)) return false;
 
     Addresses a = addresses_in(g, tensor, tensor->shape.rank, op->machine.syms, &rows);
-    const char *text = context_format(g->context, "ldmatrix.sync.aligned.m8n8.x%d%s.shared.b16 {%.*s}, [$%d];", count,
+    const char *text = context_format(g->context,
+                                      "ldmatrix.sync.aligned.m8n8.x%d%s.shared.b16 {%.*s}, [$%d];", count,
                                       along == inner ? "" : ".trans", 4 * count - 2, "$0, $1, $2, $3", count),
                *constraints = context_format(g->context, "%.*sr", 3 * count, "=r,=r,=r,=r,");
     Type word = type_int(g->e, 32), types[] = {word, word, word, word};
@@ -79,7 +83,8 @@ bool load_fragments(Generator *g, const Op *op, Reg *results) {
             layout_offsets(&rows, reg, offsets);
             for (int i = 0; i < 2; i++) offsets[pieces[i].axis] += (piece >> i & 1) * pieces[i].stride;
             unpack_words(g, tensor->dtype, bits, run, &words[piece], elements);
-            for (int i = 0; i < run; i++, offsets[along]++) results[layout_find(layout, offsets)] = elements[i];
+            for (int i = 0; i < run; i++, offsets[along]++)
+                results[layout_find(layout, offsets)] = elements[i];
         }
     }
     return true;

@@ -36,7 +36,8 @@ static Op *last_beside(Func *func, Op *product) {
     Op *last = product;
     for (Op *op = product->next;; op = op->next) {
         if (is_step(op, &step_release)) continue;
-        bool has_effect = op->block_count || (op_traits(op) & TRAIT_WRITES && !is_step(op, &step_wait) && !is_step(op, &step_await));
+        bool has_effect = op->block_count || (op_traits(op) & TRAIT_WRITES && !is_step(op, &step_wait) &&
+                                              !is_step(op, &step_await));
         if (has_effect || uses_value(func, op, op_result(product))) return last;
         last = op;
     }
@@ -49,7 +50,8 @@ static Op *await_after(Func *func, Op *product, Op *last, ValueList also) {
     for (Op *op = product; op != last;) {
         op = op->next;
         later += is_step(op, &step_group_product);
-        if (is_step(op, &step_release) && defined_by(op->operands[0], OP_CONST)) PUSH(func->context, releases, op);
+        if (is_step(op, &step_release) && defined_by(op->operands[0], OP_CONST))
+            PUSH(func->context, releases, op);
     }
     Builder b = builder_after(func, last);
     Mapping mapping = {.func = func};
@@ -179,7 +181,8 @@ static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *use
     for (; awaited > 1; awaited--) {
         const Op *product = products.items[awaited - 1];
         int index = carried_index(loop, product, uses);
-        if (index < 0 || is_used_by(func, op_body(loop)->arguments[index], op_body(loop)->first, first)) break;
+        if (index < 0 || is_used_by(func, op_body(loop)->arguments[index], op_body(loop)->first, first))
+            break;
         if (block_yield(op_body(loop))->operands[index] != op_result(product)) continue;
         Value *sum = op_body(loop)->arguments[index];
         PUSH(s->context, carried, sum);

@@ -192,9 +192,11 @@ static void join_transfers(Schedule *s) {
 // comes later.
 static bool hoist_with_loads(Func *func, Op *op, Op *place) {
     for (int i = 0; i < op->operand_count; i++) {
-        Op *source = is_tile(op->operands[i]) && op->operands[i]->origin == ORIGIN_RESULT ? op->operands[i]->op : NULL;
+        Op *source =
+            is_tile(op->operands[i]) && op->operands[i]->origin == ORIGIN_RESULT ? op->operands[i]->op : NULL;
         if (!source || !precedes(place, source)) continue;
-        bool is_movable = source->code == OP_REMAP || (is_step(source, &step_load) && access_of(source)->is_read_only);
+        bool is_movable =
+            source->code == OP_REMAP || (is_step(source, &step_load) && access_of(source)->is_read_only);
         if (source == place || !is_movable || !hoist_with_loads(func, source, place)) return false;
     }
     if (op == place || !is_ready_at(func, op, place)) return false;
@@ -216,7 +218,7 @@ static void start_products_together(Schedule *s) {
 
 void prefetch_factors(Schedule *s) {
     Pipeline *pipeline = pipeline_of(s);
-    if (s->has_chain && s->ambition == AMBITION_FULL && s->hints.swizzle != 7) start_products_together(s);
+    if (s->has_chain && s->ambition == AMBITION_FULL) start_products_together(s);
     OpList ops = collect_ops(s->func, op_body(s->grid));
     Reach reach = find_reach(s->func, ops, NULL);
     pipeline->computes_factors = can_compute_factors(ops) && s->threads <= 2 * WARPGROUP;

@@ -101,7 +101,9 @@ static void share_registers(Op *computing, Role *producer, bool computes_factors
     int64_t groups = compute->threads / WARPGROUP, pool = 512 / (groups + 1) / 8 * 8 * (groups + 1);
     if (groups < 2) return;
     int64_t spare = pool - groups * (product_registers(op_body(computing)) + BESIDE_PRODUCTS);
-    int64_t wanted = producer->is_one_thread ? ONE_THREAD : computes_factors ? MOST : clamp_i64(spare, FEWEST, MOST);
+    int64_t wanted = producer->is_one_thread ? ONE_THREAD
+                     : computes_factors      ? MOST
+                                             : clamp_i64(spare, FEWEST, MOST);
     compute->registers = (int)min_i64(240, (pool - wanted) / groups / 8 * 8);
     producer->registers = (int)(pool - groups * compute->registers);
 }

@@ -83,7 +83,8 @@ static int steps_per_trip(const Schedule *s, const Product *product) {
     const MatrixInstruction *unit = product->instruction;
     int64_t work = (int64_t)layout_register_count(product->result) * product->k_step;
     if (unit) work /= (int64_t)layout_register_count(&unit->result) * unit->k / MATRIX_INSTRUCTION_WEIGHT;
-    int steps = product->k / product->k_step, count = (int)clamp_i64(s->vendor->unrolled_work / work, 1, steps);
+    int steps = product->k / product->k_step,
+        count = (int)clamp_i64(s->vendor->unrolled_work / work, 1, steps);
     while (steps % count) count--;
     return count;
 }
@@ -108,7 +109,8 @@ static void load_fragments(Schedule *s, Op *op) {
     for (int done = 0; done < depth; done += product->k_step) {
         Value *fragments[2];
         for (int side = 0; side < 2; side++)
-            fragments[side] = is_tensor(op->operands[side]) ? load_fragment(&b, op, side, sym_offset(k, done)) : op->operands[side];
+            fragments[side] = is_tensor(op->operands[side]) ? load_fragment(&b, op, side, sym_offset(k, done))
+                                                            : op->operands[side];
         Op *step = clone_op(&b, op, &(Mapping){.func = func});
         for (int side = 0; side < 2; side++) step->operands[side] = fragments[side];
         step->operands[2] = sum;

@@ -85,7 +85,8 @@ static bool is_plain_load(Func *func, Value *source) {
 
 typedef struct Price {
     int64_t cycles, registers, shared_bytes;
-    int64_t chained_registers, later_registers; // of chained factors; of results that start from 0 after the first
+    int64_t chained_registers,
+        later_registers; // of chained factors; of results that start from 0 after the first
 } Price;
 
 // What does not depend on the sizes.
@@ -107,7 +108,8 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
         2 * m * max_i64(n + 4, model->rows / 2 + n / 2) * k / model->flops_per_cycle + TRIP_CYCLES;
     if (!defined_by(dot->operands[2], OP_DOT))
         price->registers += m * n * (dtype_bytes(op_result(dot)->dtype) / 4 + (model->adds_apart ? 1 : 0));
-    if (dot != search->dots.items[0] && !facts->is_chained[0] && is_zero(dot->operands[2]) && model->rows > 16)
+    if (dot != search->dots.items[0] && !facts->is_chained[0] && is_zero(dot->operands[2]) &&
+        model->rows > 16)
         price->later_registers += m * n;
     for (int side = 0; side < 2; side++) {
         int64_t elements = (side ? n : m) * k;
@@ -141,11 +143,13 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
     price->cycles += cycles * nominal_trips(search, dot) + m * n / OUTPUTS_PER_CYCLE;
     const Target *target = search->z->func->target;
     // In a chain, a warp keeps whole rows.
-    if (facts->is_chained[0] && model->rows == 16 && m < 128) price->cycles += cycles * nominal_trips(search, dot) / 2;
+    if (facts->is_chained[0] && model->rows == 16 && m < 128)
+        price->cycles += cycles * nominal_trips(search, dot) / 2;
     // A tall chain needs a group of warps for each instruction's rows, and those have fewer registers each.
     if (facts->is_chained[0] && m > 2 * (int64_t)model->rows && model->rows > 16)
         price->registers += model->max_accumulators / (k < model->rows ? 1 : 11);
-    if (m * n > target->max_dot_outputs || max_i64(k, max_i64(m, n)) > max_i64(target->max_dot_length, target->max_wide_length))
+    if (m * n > target->max_dot_outputs ||
+        max_i64(k, max_i64(m, n)) > max_i64(target->max_dot_length, target->max_wide_length))
         price->registers += model->max_accumulators;
 }
 
@@ -178,9 +182,11 @@ static void add_candidate(Search *search, const DotFacts *facts) {
     }
     // The two sides of a branch use the same registers.
     price.registers -= min_i64(in_branch[0], in_branch[1]);
-    // Chained factors are read until the next trip's first product starts, and the later ones start after that.
-    // They are then no part of the peak, and the allowance for their conversion is not needed either.
-    bool is_hidden = price.chained_registers && price.chained_registers <= min_i64(price.later_registers, search->model.max_accumulators / 5);
+    // Chained factors are read until the next trip's first product starts, and the later ones start after
+    // that. They are then no part of the peak, and the allowance for their conversion is not needed either.
+    bool is_hidden =
+        price.chained_registers &&
+        price.chained_registers <= min_i64(price.later_registers, search->model.max_accumulators / 5);
     price.registers += is_hidden ? -search->model.max_accumulators / 11 : price.chained_registers;
     bool fits = price.registers <= search->model.max_accumulators &&
                 price.shared_bytes <= func->target->shared_bytes - 2048 && tiles_fit(search);
@@ -269,7 +275,8 @@ static DotFacts *survey_dots(const Search *search) {
             if (!side && search->by_groups && needs_threads(func, dot, 0))
                 facts[i].held_bits = loaded_bits(func, source);
             for (int earlier = 0; earlier < i; earlier++)
-                facts[i].is_repeat[side] |= side && factor_source(search->dots.items[earlier]->operands[1], &(bool){false}) == source;
+                facts[i].is_repeat[side] |=
+                    side && factor_source(search->dots.items[earlier]->operands[1], &(bool){false}) == source;
             facts[i].in_loop[side] = !loop || value_is_inside(source, loop);
         }
     return facts;
