@@ -102,3 +102,24 @@ def test_a_loop_over_a_short_row_keeps_it_in_registers(kernel, size, is_held):
     path = ROOT / "tests/values/held_loops.tile"
     schedule = tilecc(path, "-k", kernel, "-D", size, "-t", "avx512", "--emit", "schedule").stdout
     assert ("in registers, 6 vectors" in schedule) == is_held
+
+
+@pytest.mark.parametrize("chip", ["cpu", "avx2"])
+def test_streaming_stores_of_rows_that_start_anywhere(chip, write_tile):
+    source = write_tile(
+        "@check(M=2100, N=[2047, 2048], tol=0)\n"
+        "def f(x: f32[M, N], w: f32[N]) -> f32[M, N]:\n"
+        "    n = arange(N)\n"
+        "    return where(n < 1000, x[:, n - 1], w)\n"
+    )
+    assert "vmovntps" in tilecc(source, "-t", chip, "-D", "N=2047", "--emit", "asm").stdout
+    assert "2 passed" in tilecc("test", source, "-t", chip, "--variants", "1").stdout
+
+
+def test_a_product_stores_its_blocks_and_neighbouring_stores_share_a_loop():
+    assert "block by block" in emit("schedule", "matmul", "matmul", "avx512", *SIZES, "-D", "T=f32")
+    fft = tilecc(
+        ROOT / "examples/transform/fft.tile", "-k", "fft", "-t", "avx512", "-D", "N=256", "--emit", "asm"
+    )
+    assert "gather" not in fft.stdout
+    assert "scatter" not in fft.stdout

@@ -271,6 +271,21 @@ Reg emit_read(Generator *g, Op *access, const Point *point) {
     return choose_whole(g, place.counts, loaded, fill);
 }
 
+static void write_vector(Generator *g, Op *store, Place place, Reg value) {
+    DType dtype = access_source(store)->dtype;
+    const Pattern *pattern = &place.pattern->offset;
+    Reg mask = place.mask;
+    if (!mask && step_of(g->schedule, store)->streams) {
+        int align = (int)min_i64(value->type->lanes * dtype_bytes(dtype), CACHE_LINE);
+        emit_store(g->e, value, place_address(g, &place, dtype),
+                   (Memory){.align = align, .nontemporal = true});
+        return;
+    }
+    if (pattern->is_known && store_pattern(g, value, place_address(g, &place, dtype), pattern, mask)) return;
+    place.offset = each_offset(g, &place, value->type->lanes);
+    scatter_lanes(g, value, place_address(g, &place, dtype), mask);
+}
+
 void emit_write(Generator *g, Op *store, const Point *point, Reg value) {
     DType dtype = access_source(store)->dtype;
     Place place = locate(g, store, point);
@@ -278,18 +293,10 @@ void emit_write(Generator *g, Op *store, const Point *point, Reg value) {
         emit_masked_store(g->e, value, place_address(g, &place, dtype), place.valid, ALIGNED(1));
         return;
     }
-    Reg mask = whole_mask(g, &place, point->lanes);
     remark_if_scattered(g, store, &place);
-    const Pattern *pattern = &place.pattern->offset;
-    if (!mask && step_of(g->schedule, store)->streams) {
-        int align = (int)min_i64(point->lanes * dtype_bytes(dtype), CACHE_LINE);
-        emit_store(g->e, value, place_address(g, &place, dtype),
-                   (Memory){.align = align, .nontemporal = true});
-        return;
-    }
-    if (pattern->is_known && store_pattern(g, value, place_address(g, &place, dtype), pattern, mask)) return;
-    place.offset = each_offset(g, &place, point->lanes);
-    scatter_lanes(g, value, place_address(g, &place, dtype), mask);
+    Branch *branch = reg_equals(place.valid, 1) ? NULL : emit_if(g->e, place.valid);
+    write_vector(g, store, place, value);
+    if (branch) emit_end_if(g->e, branch, NULL);
 }
 
 static void prefetch_gathered_row(Generator *g, const GatheredRows *gathered, Point point) {

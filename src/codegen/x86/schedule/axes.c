@@ -233,6 +233,6 @@ void choose_axes(Schedule *schedule, Block *block) {
         else if (tile && is_inline(schedule, tile))
             plan_inline(schedule, tile);
         else if (tile)
-            plan_fill(schedule, op, NO_AXIS);
+            plan_fill(schedule, op, step_of(schedule, op)->axis);
     }
 }

@@ -78,6 +78,21 @@ void tabulate(Op *map, const Lookup *lookup, void *table) {
                      evaluate(op_result(map), lookup, i % LOOKUP_KEYS, i / LOOKUP_KEYS));
 }
 
+static bool has_short_values(Op *map, const Lookup *lookup) {
+    if (op_result(map)->dtype != DT_F32) return false;
+    if (map->map.fn == FN_CONVERT && map->operands[0]->dtype == DT_BF16) return true;
+    bool is_short = lookup->selector != NULL;
+    for (int i = 0; is_short && i < LOOKUP_SELECTORS * LOOKUP_KEYS; i++)
+        is_short = !(evaluate(op_result(map), lookup, i % LOOKUP_KEYS, i / LOOKUP_KEYS) & UINT16_MAX);
+    return is_short;
+}
+
+bool gives_widened_bf16(Schedule *schedule, Op *map, const Lookup *lookup) {
+    Plan *plan = plan_of(schedule, op_result(map));
+    if (!plan->is_widened_bf16) plan->is_widened_bf16 = has_short_values(map, lookup);
+    return plan->is_widened_bf16;
+}
+
 bool depends_on(Schedule *schedule, Value *value, const Value *leaf) {
     if (value == leaf) return true;
     bool found = false, is_computed = is_inline(schedule, value) || plan_of(schedule, value)->host;

@@ -43,8 +43,9 @@ typedef struct Plan {
 
     Op *reader; // the first root that evaluates it
     bool has_many_readers, is_repeated, is_stored;
-    bool has_nibbles; // there is a load of 4-bit elements under it
-    bool has_access;  // an inline load or gather, which must stop at the tile's edge
+    bool has_nibbles;     // there is a load of 4-bit elements under it
+    bool is_widened_bf16; // as far as is known
+    bool has_access;      // an inline load or gather, which must stop at the tile's edge
     Buffer *buffer;
     Op *host;          // a later root that fills the buffer on its way, or NULL
     bool is_transient; // only its host reads it, so the buffer is not written
@@ -127,6 +128,7 @@ typedef struct Step {
     Op *leader;         // of such a store
     int woven;          // stores, from this one, that take turns along one run
     Op *product_before; // that runs this store
+    bool is_replaced;   // a load that a wider one serves
     bool is_fallback;   // a copy of a left side, for when its rows cannot be read in place
     bool skips_start;   // a loop whose first values are not copied in
     Accumulation accumulation;
@@ -246,7 +248,11 @@ typedef struct Lookup {
 
 Lookup find_lookup(Schedule *schedule, Op *map, int axis, int lanes);
 void tabulate(Op *map, const Lookup *lookup, void *table); // [selector][key]
+bool gives_widened_bf16(Schedule *schedule, Op *map, const Lookup *lookup);
 bool depends_on(Schedule *schedule, Value *value, const Value *leaf);
+
+// columns.c
+void merge_columns(Schedule *schedule, Op *load); // with the later loads of other columns of its rows
 
 // rewrites.c
 void rewrite_grid(Schedule *schedule);

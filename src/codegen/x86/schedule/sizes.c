@@ -214,6 +214,11 @@ static void size_product(Picker *picker, Op *dot) {
     }
     if (bits < 32) assume_multiple(extent_of(picker, depth), bits == 16 ? 2 : 4);
     if (has_few_rows || has_few_columns) assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
+    // A register block is then as wide as the whole.
+    int64_t lanes = picker->func->target->lanes, widths[] = {4 * lanes, 6 * lanes};
+    if (!has_few_rows && !has_few_columns && axis_of(picker, columns) &&
+        axis_of(picker, columns)->domain->op == picker->grid)
+        assume_class(extent_of(picker, columns), COUNT_OF(widths), widths);
     BlockSizes sizes = has_few_rows || has_few_columns ? streaming_sizes(dot, has_few_rows, has_few_columns)
                                                        : blocked_sizes(picker, dot);
     limit_size(picker, rows, sizes.rows);

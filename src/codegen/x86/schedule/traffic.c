@@ -7,6 +7,8 @@
 
 #include "ir/specialize.h"
 
+#include <string.h>
+
 enum { BYTES_AHEAD = 4096, MAX_PREFETCHES = 4, MAX_VISITS = 64 };
 
 // The access's own offset in the form of a prefetch, if it has that form.
@@ -45,7 +47,17 @@ static void add_prefetch(Schedule *schedule, Op *root, Prefetch run, Sym *ahead)
     run.start = sym_add(run.start, ahead);
     FOR_EACH(other, step->prefetches)
         if (other->tensor == run.tensor && other->start == run.start) return;
-    if (step->prefetches.count < MAX_PREFETCHES) PUSH(schedule->func->context, step->prefetches, run);
+    if (step->prefetches.count < MAX_PREFETCHES) {
+        PUSH(schedule->func->context, step->prefetches, run);
+        return;
+    }
+    // Of a window's taps, the later ones reach what is new, so they push the earlier ones out.
+    FOR_EACH(other, step->prefetches) {
+        if (other->tensor != run.tensor || other->writes) continue;
+        memmove(other, other + 1, (size_t)(step->prefetches.items + MAX_PREFETCHES - 1 - other) * sizeof run);
+        step->prefetches.items[MAX_PREFETCHES - 1] = run;
+        return;
+    }
 }
 
 // Rows ahead
@@ -227,6 +239,10 @@ static void plan_next_tile(Schedule *schedule, Op *access) {
     step_of(schedule, access)->is_fetched = true;
 }
 
+static Sym *zero_if_varying(Atom *atom, void *func) {
+    return sym_is_uniform(sym_atom(func, atom)) ? NULL : sym_int(func, 0);
+}
+
 static bool has_aligned_rows(Schedule *schedule, Op *store, const Prefetch *run, int bytes) {
     int64_t unit = bytes / dtype_bytes(run->tensor->dtype);
     bool is_aligned = assume_aligned(schedule->func, run->tensor, bytes);
@@ -235,7 +251,8 @@ static bool has_aligned_rows(Schedule *schedule, Op *store, const Prefetch *run,
                      assume_multiple(run->tensor->strides[i], unit);
     for (int i = 0; is_aligned && i < store->access.shape.rank; i++)
         is_aligned = i == step_of(schedule, store)->axis || prove_multiple(run->slopes[i], unit);
-    return is_aligned && prove_multiple(run->start, unit);
+    Sym *fixed = sym_rewrite(run->start, zero_if_varying, schedule->func);
+    return is_aligned && assume_multiple(fixed, unit) && prove_multiple(run->start, unit);
 }
 
 // Whether a vector of `op` may start anywhere along `axis`, and not only at a multiple of its lanes.
