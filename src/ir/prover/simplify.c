@@ -153,11 +153,24 @@ static bool prove_gap(Sym *a, Sym *b, int64_t gap) {
 
 bool prove_le(Sym *a, Sym *b) { return prove_gap(a, b, 0); }
 bool prove_lt(Sym *a, Sym *b) { return prove_gap(a, b, 1); }
+
+// The only span of a loop is as long as its domain.
+static Sym *span_as_extent(Atom *atom, void *data) {
+    (void)data;
+    if (atom->kind != ATOM_VALUE || atom->value->origin != ORIGIN_SPAN) return NULL;
+    const Domain *domain = atom->value->domain;
+    Sym *extent = sym_sub(domain->high, domain->low);
+    return domain->size && sym_is_moderate(extent) && sym_interval(extent).high <= domain->size ? extent
+                                                                                                : NULL;
+}
+
 bool prove_equal(Sym *a, Sym *b) {
     if (a == b || sym_equals(sym_simplify(sym_sub(sym_simplify(a), sym_simplify(b))), 0)) return true;
     // Pinning a span's length to a constant forgets that it equals its domain's extent.
     Interval difference = bounds_of(sym_sub(a, b));
-    return difference.low == 0 && difference.high == 0;
+    if (difference.low == 0 && difference.high == 0) return true;
+    // So does pinning the extent.
+    return sym_equals(sym_simplify(sym_rewrite(sym_sub(a, b), span_as_extent, NULL)), 0);
 }
 
 bool prove_same_shape(const Shape *a, const Shape *b) {
