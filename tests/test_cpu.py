@@ -123,3 +123,20 @@ def test_a_product_stores_its_blocks_and_neighbouring_stores_share_a_loop():
     )
     assert "gather" not in fft.stdout
     assert "scatter" not in fft.stdout
+
+
+@pytest.mark.parametrize("chip", ["cpu", "avx2"])
+def test_threads_lose_no_update_of_overlapping_vectors(chip, write_tile):
+    source = write_tile(
+        "@check(T=[f32, i64], tol=0)\n"
+        "def f(y: inout[i32[150]], like: T[1]) -> (T[150], T[150]):\n"
+        "    total, top = zeros((150,), T), zeros((150,), T)\n"
+        "    for i in grid(6000):\n"
+        "        n = i % 140 - 5 + arange(37)\n"
+        "        atomic_add(total[n], 1, where=n != 9)\n"
+        "        atomic_add(y[n], 3)\n"
+        "        atomic_max(top[n], (n * i % 1000).to(T))\n"
+        "    return total, top\n"
+    )
+    assert "tile_locks" in tilecc(source, "-t", chip, "--emit", "asm").stdout
+    assert "2 passed" in tilecc("test", source, "-t", chip, "--variants", "1").stdout

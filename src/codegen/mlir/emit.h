@@ -276,6 +276,7 @@ void emit_leave_entry(Emitter *e);
 Reg emit_table(Emitter *e, const void *data, size_t bytes, int align, int space);
 // With 0 bytes it is external, as dynamic shared memory is; otherwise internal, with undefined contents.
 Reg emit_global(Emitter *e, const char *name, int64_t bytes, int align, int space);
+Reg emit_zeroed_global(Emitter *e, const char *name, int64_t bytes, int align);
 
 // For codegen/llvm.
 const char *emitter_print(Emitter *e);

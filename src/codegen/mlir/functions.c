@@ -152,8 +152,8 @@ void emit_end_function(Emitter *e, Reg result) {
 
 // Globals
 
-static Symbol *add_global(Emitter *e, const char *name, const void *data, size_t bytes, int align,
-                          int space) {
+static Symbol *add_global(Emitter *e, const char *name, const void *data, size_t bytes, int align, int space,
+                          bool is_constant) {
     Symbol *symbol = add_symbol(e, name);
     MlirAttribute contents = mlirAttributeGetNull();
     if (data) contents = mlirStringAttrGet(e->mlir, mlirStringRefCreate(data, bytes));
@@ -163,7 +163,7 @@ static Symbol *add_global(Emitter *e, const char *name, const void *data, size_t
                                .attributes = {{"sym_name", string_attribute(e, name)},
                                               {"global_type", mlirTypeAttrGet(type_handle(type))},
                                               {"linkage", linkage(e, bytes > 0)},
-                                              {"constant", flag_attribute(e, data != NULL)},
+                                              {"constant", flag_attribute(e, is_constant)},
                                               {"value", contents},
                                               {"alignment", int_attribute(e, 64, align)},
                                               {"addr_space", int_attribute(e, 32, space)}},
@@ -180,7 +180,7 @@ Reg emit_table(Emitter *e, const void *data, size_t bytes, int align, int space)
             memcmp(known->data, data, bytes) == 0)
             return known->address;
     Symbol *symbol = add_global(e, context_format(e->context, "tile_table_%d", e->symbols.count), data, bytes,
-                                align, space);
+                                align, space, true);
     symbol->data = context_copy(e->context, data, bytes);
     symbol->size = bytes;
     symbol->align = align;
@@ -190,7 +190,14 @@ Reg emit_table(Emitter *e, const void *data, size_t bytes, int align, int space)
 
 Reg emit_global(Emitter *e, const char *name, int64_t bytes, int align, int space) {
     Symbol *known = find_symbol(e, name);
-    return (known ? known : add_global(e, name, NULL, (size_t)bytes, align, space))->address;
+    return (known ? known : add_global(e, name, NULL, (size_t)bytes, align, space, false))->address;
+}
+
+Reg emit_zeroed_global(Emitter *e, const char *name, int64_t bytes, int align) {
+    Symbol *known = find_symbol(e, name);
+    if (known) return known->address;
+    return add_global(e, name, context_alloc(e->context, (size_t)bytes), (size_t)bytes, align, 0, false)
+        ->address;
 }
 
 // Calls

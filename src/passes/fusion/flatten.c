@@ -1,5 +1,5 @@
 // Makes one axis of several that are reduced together and follow one another in memory, as an image's rows
-// and columns do. A GPU then pads and aligns one long row, not many short ones, and can split it anywhere.
+// and columns do. One long row is then padded and aligned, not many short ones, and can be split anywhere.
 #include "passes/fusion/schedule.h"
 
 typedef struct Run {
@@ -83,5 +83,5 @@ static bool flatten_some_run(Formula *formula) {
 }
 
 void flatten_folds(Formula *formula) {
-    while (formula->func->target->kind != TARGET_CPU && flatten_some_run(formula)) continue;
+    while (flatten_some_run(formula)) continue;
 }

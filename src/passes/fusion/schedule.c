@@ -376,12 +376,23 @@ static bool access_allows_join(Formula *formula, const Value *source, Node *cons
     return true;
 }
 
+// A CPU divides slowly, so it would rather not take a position apart again.
+static bool computes_with_position(const Node *node, AxisSet axes) {
+    for (int i = 0; node->kind != NODE_READ && i < node->operand_count; i++)
+        if (node->operands[i]->sym && node->operands[i]->free & axes) return true;
+    return false;
+}
+
 bool can_join(Formula *formula, const Schedule *schedule, int major, int minor) {
     FOR_EACH(item, schedule->nodes) {
         const Node *node = *item;
         if ((node->low && (node->number == major || node->number == minor ||
                            (sym_axes(formula, node->low) & axis_bit(major)))) ||
             node->kind == NODE_ATOMIC)
+            return false;
+        if (formula->func->target->kind == TARGET_CPU &&
+            computes_with_position(node, axis_bit(major) | axis_bit(minor)) &&
+            assume_at_least(length_of(formula, minor), formula->func->target->lanes))
             return false;
         if (node->kind == NODE_READ &&
             !access_allows_join(formula, node->value, node->operands + READ_FIRST_INDEX, major, minor))

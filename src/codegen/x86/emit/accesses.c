@@ -180,6 +180,14 @@ static Reg each_offset(Generator *g, const Place *place, int lanes) {
                              : emit_splat(g->e, place->offset, lanes);
 }
 
+static Reg is_run(Generator *g, Reg offsets) {
+    Emitter *e = g->e;
+    int lanes = offsets->type->lanes;
+    Reg run = emit_add(e, emit_extract(e, offsets, 0), lane_numbers(g, type_int(e, 64), lanes));
+    return emit_compare_int(e, CMP_EQ,
+                            emit_bitcast(e, emit_compare(e, CMP_NE, offsets, run), type_int(e, lanes)), 0);
+}
+
 static Reg pick_nibble(Emitter *e, Reg bytes, Reg offset) {
     return emit_select(e, emit_trunc(e, offset, type_int(e, 1)), emit_lshr_int(e, bytes, 4), bytes);
 }
@@ -218,6 +226,21 @@ static Reg gather_narrow(Generator *g, Place place, DType dtype, int lanes, Reg 
     Type type = memory_type_of(g->e, dtype, lanes);
     Reg words = gather_lanes(g, type_of(g->e, DT_I32, lanes), place_address(g, &place, dtype), mask);
     return emit_bitcast(g->e, emit_trunc(g->e, words, type_int(g->e, type->bits)), type);
+}
+
+// An index that wraps, clamps or is computed in 32 bits is a plain run in most vectors, and testing for that
+// costs far less than a gather.
+static Reg load_run_or_gather(Generator *g, Place place, DType dtype, int lanes, Reg mask) {
+    Emitter *e = g->e;
+    Place run = place;
+    place.offset = each_offset(g, &place, lanes);
+    run.offset = emit_extract(e, place.offset, 0);
+    Branch *branch = emit_if(e, is_run(g, place.offset));
+    emit_else(e, branch,
+              REGS(load_lanes(g, memory_type_of(e, dtype, lanes), place_address(g, &run, dtype), mask)));
+    Reg loaded = load_vector(g, place, dtype, lanes, mask);
+    emit_end_if(e, branch, &loaded);
+    return loaded;
 }
 
 static bool has_one_address(const Place *place, int rank) {
@@ -263,7 +286,10 @@ Reg emit_read(Generator *g, Op *access, const Point *point) {
         mask = whole_mask(g, &place, point->lanes);
         remark_if_scattered(g, access, &place);
         bool takes_words = !is_tensor(source) && !place.pattern->offset.is_known && dtype_bits(held) < 32;
-        loaded = (takes_words ? gather_narrow : load_vector)(g, place, held, point->lanes, mask);
+        bool tests = may_be_run(g->schedule, access, place.pattern);
+        loaded = (takes_words ? gather_narrow
+                  : tests     ? load_run_or_gather
+                              : load_vector)(g, place, held, point->lanes, mask);
         if (mask == point->mask) mask = NULL;
     }
     loaded = emit_from_memory(e, source->dtype, loaded);
@@ -283,7 +309,16 @@ static void write_vector(Generator *g, Op *store, Place place, Reg value) {
     }
     if (pattern->is_known && store_pattern(g, value, place_address(g, &place, dtype), pattern, mask)) return;
     place.offset = each_offset(g, &place, value->type->lanes);
+    Branch *branch = NULL;
+    if (may_be_run(g->schedule, store, place.pattern)) {
+        Place run = place;
+        run.offset = emit_extract(g->e, place.offset, 0);
+        branch = emit_if(g->e, is_run(g, place.offset));
+        store_lanes(g, value, place_address(g, &run, dtype), mask);
+        emit_else(g->e, branch, 0, NULL);
+    }
     scatter_lanes(g, value, place_address(g, &place, dtype), mask);
+    if (branch) emit_end_if(g->e, branch, NULL);
 }
 
 void emit_write(Generator *g, Op *store, const Point *point, Reg value) {

@@ -86,7 +86,9 @@ static void emit_root(Generator *g, Op *op) {
     case OP_LOOP: emit_ir_loop(g, op); break;
     case OP_IF: emit_ir_branch(g, op); break;
     case OP_STORE: emit_tile_store(g, op); break;
-    case OP_ATOMIC: emit_atomic(g, op); break;
+    case OP_ATOMIC:
+        (step_of(g->schedule, op)->axis == NO_AXIS ? emit_atomic : emit_locked_atomic)(g, op);
+        break;
     case OP_REDUCE: emit_reduce(g, op); break;
     case OP_SCAN: emit_scan(g, op); break;
     case OP_SORT: emit_sort(g, op); break;

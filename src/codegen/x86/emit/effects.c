@@ -1,6 +1,8 @@
 // Atomics, prints and asserts, one element at a time.
 #include "codegen/x86/emit/generator.h"
 
+Fn atomic_fn(AtomicKind kind) { return kind == ATOMIC_ADD ? FN_ADD : kind == ATOMIC_MIN ? FN_MIN : FN_MAX; }
+
 // Floats have no atomic arithmetic, so they retry a compare-and-exchange.
 static Reg update_float(Generator *g, Fn fn, DType dtype, Reg address, Reg value, Memory memory) {
     Emitter *e = g->e;
@@ -27,11 +29,7 @@ static Reg apply_atomic(Generator *g, Op *op, const Point *point, Reg address, R
                                             : ORDER_ACQUIRE_RELEASE;
     Memory memory = {.order = op->access.ordered ? order : ORDER_RELAXED};
     if (kind <= ATOMIC_MAX && dtype_is_float(dtype))
-        return update_float(g,
-                            kind == ATOMIC_ADD   ? FN_ADD
-                            : kind == ATOMIC_MIN ? FN_MIN
-                                                 : FN_MAX,
-                            dtype, address, value, memory);
+        return update_float(g, atomic_fn(kind), dtype, address, value, memory);
     bool is_signed = dtype_is_signed(dtype);
     const Update updates[] = {[ATOMIC_ADD] = dtype == DT_BOOL ? UPDATE_OR : UPDATE_ADD,
                               [ATOMIC_MIN] = is_signed ? UPDATE_SMIN : UPDATE_UMIN,

@@ -177,7 +177,11 @@ void configure_tiles(Generator *g);
 void release_tiles(Generator *g);
 void emit_tile_product(Generator *g, Op *dot);
 
+// locks.c
+void emit_locked_atomic(Generator *g, Op *atomic);
+
 // effects.c
+Fn atomic_fn(AtomicKind kind); // of the first three kinds
 void emit_atomic(Generator *g, Op *atomic);
 void emit_print(Generator *g, Op *print);
 void emit_assert(Generator *g, Op *assertion);

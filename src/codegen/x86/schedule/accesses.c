@@ -228,6 +228,25 @@ const AccessPattern *access_pattern(Schedule *schedule, Op *access, int axis, in
     return &known->pattern;
 }
 
+static bool comes_from_data(Value *value, int *visits) {
+    enum { MAX_VISITS = 64 };
+    if (!is_tile(value)) return false;
+    if (value->origin != ORIGIN_RESULT || ++*visits > MAX_VISITS) return true;
+    const Op *op = value->op;
+    bool found = op->code != OP_MAP && op->code != OP_REMAP && op->code != OP_IOTA;
+    for (int i = 0; !found && i < op->operand_count; i++) found = comes_from_data(op->operands[i], visits);
+    return found;
+}
+
+bool may_be_run(Schedule *schedule, Op *access, const AccessPattern *pattern) {
+    Value *source = access_source(access);
+    if (pattern->offset.is_known || dtype_bits(source->dtype) == 4) return false;
+    for (int i = 0; i < source->shape.rank; i++)
+        if (!pattern->indices[i].is_known && sym_equals(source_stride(schedule, source, i), 1))
+            return !comes_from_data(access_indices(access)[i], &(int){0});
+    return false;
+}
+
 int repeats_along(Schedule *schedule, Op *access, int axis) {
     const AccessPattern *pattern = access_pattern(schedule, access, axis, schedule->lanes);
     int repeats = 0;

@@ -178,6 +178,13 @@ static void plan_sort(Schedule *schedule, Op *sort) {
 
 static int usual_inner(Value *value) { return best_axis(&value->shape, ~0u); }
 
+static void plan_atomic(Schedule *schedule, Op *atomic) {
+    int axis = step_of(schedule, atomic)->axis = choose_atomic_axis(schedule, atomic);
+    make_operands_good(schedule, atomic, atomic, axis);
+    if (atomic->result_count && is_tile(op_result(atomic)))
+        add_buffer(schedule, op_result(atomic), usual_inner(op_result(atomic)), NO_AXIS);
+}
+
 // A loop's next values must be in buffers of its body before any of them is copied over the current ones.
 static void plan_loop_yield(Schedule *schedule, Op *yield, int i) {
     Value *value = yield->operands[i], *argument = yield->parent->arguments[i];
@@ -228,7 +235,9 @@ void choose_axes(Schedule *schedule, Block *block) {
             plan_sort(schedule, op);
         else if (op->code == OP_DOT)
             plan_product(schedule, op);
-        else if (tile && (op->code == OP_ATOMIC || op->code == OP_ARRAY))
+        else if (op->code == OP_ATOMIC)
+            plan_atomic(schedule, op);
+        else if (tile && op->code == OP_ARRAY)
             add_buffer(schedule, tile, usual_inner(tile), NO_AXIS);
         else if (tile && is_inline(schedule, tile))
             plan_inline(schedule, tile);

@@ -188,6 +188,7 @@ typedef struct AccessPattern {
 
 void classify_pattern(Pattern *pattern, int lanes); // from its steps
 const AccessPattern *access_pattern(Schedule *schedule, Op *access, int axis, int lanes);
+bool may_be_run(Schedule *schedule, Op *access, const AccessPattern *pattern); // though that is not known
 // How many places along `axis` share an element, as the rows of a packed word do.
 int repeats_along(Schedule *schedule, Op *access, int axis);
 Sym *source_stride(Schedule *schedule, Value *source, int axis);
@@ -250,6 +251,9 @@ Lookup find_lookup(Schedule *schedule, Op *map, int axis, int lanes);
 void tabulate(Op *map, const Lookup *lookup, void *table); // [selector][key]
 bool gives_widened_bf16(Schedule *schedule, Op *map, const Lookup *lookup);
 bool depends_on(Schedule *schedule, Value *value, const Value *leaf);
+
+// atomics.c
+int choose_atomic_axis(Schedule *schedule, Op *atomic); // NO_AXIS if it must go an element at a time
 
 // columns.c
 void merge_columns(Schedule *schedule, Op *load); // with the later loads of other columns of its rows

@@ -194,8 +194,9 @@ static bool is_computed(Atom *leaf, void *grid) {
 }
 
 static bool is_pass(Schedule *schedule, Op *op) {
-    return is_root(schedule, op) && op->code != OP_DOT && !step_of(schedule, op)->is_fallback &&
-           op->code != OP_LOOP && step_of(schedule, op)->axis != NO_AXIS;
+    return is_root(schedule, op) && op->code != OP_DOT && op->code != OP_ATOMIC &&
+           !step_of(schedule, op)->is_fallback && op->code != OP_LOOP &&
+           step_of(schedule, op)->axis != NO_AXIS;
 }
 
 // Streaming stores crowd out prefetches, and the first pass may still wait for its own tile.
