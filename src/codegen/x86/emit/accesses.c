@@ -334,8 +334,9 @@ void emit_write(Generator *g, Op *store, const Point *point, Reg value) {
     if (branch) emit_end_if(g->e, branch, NULL);
 }
 
-static void prefetch_gathered_row(Generator *g, const GatheredRows *gathered, Point point) {
+Reg gathered_row_ahead(Generator *g, Point point) {
     Emitter *e = g->e;
+    const GatheredRows *gathered = &step_of(g->schedule, g->root)->gathered;
     Value *loaded = op_result(gathered->load);
     Reg last = emit_add_int(e, sym_reg(g, loop_shape(gathered->top)->lengths[gathered->across]), -1);
     point.at[gathered->across] =
@@ -343,13 +344,16 @@ static void prefetch_gathered_row(Generator *g, const GatheredRows *gathered, Po
     if (gathered->top != gathered->load) point = leaf_point(g, gathered->top, &point, loaded);
     point = scalar_point(&point);
     Place place = locate(g, gathered->load, &point);
-    emit_prefetch(g, place_address(g, &place, loaded->dtype), false);
+    return place_address(g, &place, loaded->dtype);
 }
 
 void emit_prefetches(Generator *g, const Point *point) {
+    if (step_of(g->schedule, g->root)->gathered.load) emit_prefetch(g, gathered_row_ahead(g, *point), false);
+    prefetch_runs(g, point);
+}
+
+void prefetch_runs(Generator *g, const Point *point) {
     Emitter *e = g->e;
-    if (step_of(g->schedule, g->root)->gathered.load)
-        prefetch_gathered_row(g, &step_of(g->schedule, g->root)->gathered, *point);
     FOR_EACH(run, step_of(g->schedule, g->root)->prefetches) {
         int bits = dtype_bits(run->tensor->dtype);
         Reg address = reg_of(g, run->tensor);

@@ -115,6 +115,8 @@ Reg place_address(Generator *g, const Place *place, DType dtype);
 Reg emit_read(Generator *g, Op *access, const Point *point);
 void emit_write(Generator *g, Op *store, const Point *point, Reg value); // in its memory form
 void emit_prefetches(Generator *g, const Point *point);                  // those of the current root
+void prefetch_runs(Generator *g, const Point *point);                    // all but that of a gathered row
+Reg gathered_row_ahead(Generator *g, Point point);
 Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at);
 Reg read_buffer(Generator *g, Buffer *buffer, const Point *point);
 void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value);
