@@ -7,6 +7,8 @@
 #include "tilecc/inputs.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <unistd.h>
 
 enum { SAMPLE_PATCHES = 16, KEYWORD_SEED = 1 };
 static const int64_t SAMPLE_WORK_LIMIT = 30000000000;
@@ -201,7 +203,10 @@ bool trial_expect(Trial *trial, bool sampled) {
     InterpCall call = {.sample_patches = sampled ? SAMPLE_PATCHES : 0,
                        .work_limit = sampled ? SAMPLE_WORK_LIMIT : 0};
     InterpResults results;
+    bool shows_progress = sampled && isatty(STDERR_FILENO);
+    if (shows_progress) fprintf(stderr, "%s: interpreting a sample...", trial->signature->name);
     const Func *func = interpret(context, against, &attempt->arguments, &options, call, &results);
+    if (shows_progress) fputs("\r\033[K", stderr);
     if (results.over_limit) {
         leave_unchecked(trial);
         return true;

@@ -8,7 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
-// A formula, a grid that reshapes a whole tensor, and grids in stages whose last adds with atomics.
+// A formula, a grid that reshapes a whole tensor, grids in stages whose last adds with atomics, and a scatter
+// under a branch.
 static const char COSTLY[] = "@check(S=2048, D=32)\n"
                              "def formula(q: f32[S, D], k: f32[S, D]) -> f32[S, D]:\n"
                              "    e = exp(q @ k.T - max(q @ k.T, axis=1, keepdims=True))\n"
@@ -26,7 +27,14 @@ static const char COSTLY[] = "@check(S=2048, D=32)\n"
                              "        first[m, n] = a[m, :] @ b[:, n]\n"
                              "    for k, m, n in grid(tiles(K), tiles(M), tiles(K)):\n"
                              "        atomic_add(second[m, n], first[m, k] @ b[k, n])\n"
-                             "    return second\n";
+                             "    return second\n"
+                             "@check(M=8192, K=256)\n"
+                             "def scattered(a: f32[M, K], b: f32[K, K]) -> f32[M, K]:\n"
+                             "    y = empty((M, K), f32)\n"
+                             "    if M > 1:\n"
+                             "        for m in grid(tiles(M, size=4)):\n"
+                             "            y[m * 4099 % M, :] = a[m, :] @ b\n"
+                             "    return y\n";
 enum { COSTLY_LIMIT = 25000000 };
 
 typedef struct Test {

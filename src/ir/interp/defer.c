@@ -13,8 +13,11 @@ enum {
     PIECE_ELEMENTS = 8192,
     PIECE_ROW = 512,
     PIECE_COLUMN = 64,
+    MOST_LISTED_ROWS = 1024,
     SEARCH_LIMIT = 1 << 27
 };
+
+typedef VEC(int64_t) Rows;
 
 typedef struct Footprint {
     int64_t piece;
@@ -22,6 +25,7 @@ typedef struct Footprint {
     const Array *tensor;       // the view that `window` is in; NULL if it lives only as long as the piece
     int64_t low_bit, high_bit; // from the root's address
     Window window;
+    Rows rows; // of a scatter along the first axis, whose window is mostly not written; or none
 } Footprint;
 
 typedef struct PendingWrite {
@@ -47,8 +51,20 @@ static Footprint footprint_of(const Array *tensor, const Window *window) {
     return footprint;
 }
 
+static bool some_row_meets(const Footprint *scatter, const Footprint *other) {
+    Window window = scatter->window;
+    window.lengths[0] = 1;
+    FOR_EACH(row, scatter->rows) {
+        window.starts[0] = *row;
+        Footprint own = footprint_of(scatter->tensor, &window);
+        if (own.low_bit < other->high_bit && other->low_bit < own.high_bit) return true;
+    }
+    return false;
+}
+
 static bool footprints_meet(const Footprint *a, const Footprint *b) {
     if (a->root != b->root || a->high_bit <= b->low_bit || b->high_bit <= a->low_bit) return false;
+    if (a->tensor && a->rows.count && !some_row_meets(a, b)) return false;
     if (!a->tensor || !b->tensor || a->tensor->dtype != b->tensor->dtype || a->window.rank != b->window.rank)
         return true;
     bool apart = false;
@@ -62,6 +78,7 @@ static bool footprints_meet(const Footprint *a, const Footprint *b) {
 
 static void widen_footprint(Footprint *footprint, const Footprint *other) {
     Window *window = &footprint->window;
+    footprint->rows = (Rows){0};
     footprint->low_bit = min_i64(footprint->low_bit, other->low_bit);
     footprint->high_bit = max_i64(footprint->high_bit, other->high_bit);
     for (int axis = 0; footprint->tensor && axis < window->rank; axis++) {
@@ -72,9 +89,28 @@ static void widen_footprint(Footprint *footprint, const Footprint *other) {
     }
 }
 
+static Rows scattered_rows(Interp *interp, const Array *index, const Window *bounds) {
+    Rows rows = {0};
+    int64_t lengths[MAX_RANK];
+    for (int axis = 0; axis < index->rank; axis++)
+        lengths[axis] = index->strides[axis] ? index->lengths[axis] : 1;
+    int64_t count = count_elements(index->rank, lengths);
+    if (count > MOST_LISTED_ROWS || bounds->lengths[0] <= 2 * count) return rows;
+    Walk walk;
+    for (walk_start(&walk, index->rank, lengths, 1, &index); !walk.done; walk_next(&walk))
+        for (int64_t i = 0; i < walk.row_length; i++) {
+            Scalar row = index->cells[walk.offsets[0] + i * walk.steps[0]];
+            if (row - (Scalar)bounds->starts[0] < (Scalar)bounds->lengths[0])
+                PUSH(interp->context, rows, (int64_t)row);
+        }
+    return rows;
+}
+
 // A piece has one footprint for each tensor that it writes.
-static void add_footprint(Interp *interp, PendingWrite *pending, const Value *tensor, const Window *window) {
+static void add_footprint(Interp *interp, PendingWrite *pending, const Value *tensor, const Window *window,
+                          Rows rows) {
     Footprint footprint = footprint_of(array_of(interp, tensor), window);
+    footprint.rows = rows;
     footprint.piece = pending->surveyed_piece;
     if (value_is_inside(tensor, pending->op)) footprint.tensor = NULL;
     for (int i = pending->footprints.count - 1; i >= 0; i--) {
@@ -95,7 +131,8 @@ bool survey_passes_over(Interp *interp, const Op *op) {
     Window whole = whole_window(interp, &access_source(op)->shape), bounds;
     for (int axis = 0; axis < whole.rank; axis++) indices[axis] = array_of(interp, access_indices(op)[axis]);
     if (index_bounds(&whole, indices, &bounds))
-        add_footprint(interp, interp->survey, access_source(op), &bounds);
+        add_footprint(interp, interp->survey, access_source(op), &bounds,
+                      whole.rank ? scattered_rows(interp, indices[0], &bounds) : (Rows){0});
     return true;
 }
 
@@ -115,8 +152,10 @@ static int64_t cut_store(Interp *interp, PendingWrite *pending) {
     int64_t counts[MAX_RANK], elements = 1;
     for (int axis = pending->shape.rank - 1; axis >= 0; axis--) {
         int64_t length = pending->shape.lengths[axis];
-        int64_t size = clamp_i64(
-            length, 1, elements == 1 ? PIECE_ROW : min_i64(PIECE_ELEMENTS / elements, PIECE_COLUMN));
+        int64_t size = clamp_i64(length, 1,
+                                 is_short_vector(pending->shape.rank, length) ? VECTOR_PATCH
+                                 : elements == 1 ? PIECE_ROW
+                                                 : min_i64(PIECE_ELEMENTS / elements, PIECE_COLUMN));
         pending->piece_shape.lengths[axis] = size;
         counts[axis] = ceil_div(length, size);
         elements *= size;
@@ -142,7 +181,7 @@ static bool defer_write(Interp *interp, const Op *op) {
         }
         Window window = piece_window(pending, pending->surveyed_piece), bounds;
         if (store_window_bounds(interp, op, &window, &bounds))
-            add_footprint(interp, pending, access_source(op), &bounds);
+            add_footprint(interp, pending, access_source(op), &bounds, (Rows){0});
     }
     pending->is_running = false;
     return true;
@@ -212,15 +251,33 @@ static bool defer(Interp *interp, Schedule *schedule, const Op *op) {
     return true;
 }
 
+// The statements of a branch that gives no value count as the body's own.
+static bool is_open_branch(const Op *op) { return op->code == OP_IF && !op->result_count; }
+
+static void note_writes(Schedule *schedule, const Block *block) {
+    FOR_EACH_OP(op, block) {
+        schedule->statement++;
+        for (int i = 0; is_open_branch(op) && i < op->block_count; i++) note_writes(schedule, op->blocks[i]);
+        if (!is_open_branch(op)) visit_ops(op, note_write, schedule);
+    }
+}
+
+static void run_statements(Interp *interp, Schedule *schedule, const Block *block, bool is_taken) {
+    FOR_EACH_OP(op, block) {
+        schedule->statement++;
+        if (is_open_branch(op)) {
+            bool holds = is_taken && scalar_of(interp, op->operands[0]);
+            run_statements(interp, schedule, op->blocks[0], holds);
+            run_statements(interp, schedule, op->blocks[1], is_taken && !holds);
+        } else if (is_taken && !defer(interp, schedule, op)) {
+            execute_op(interp, op);
+        }
+    }
+}
+
 void execute_deferring(Interp *interp, const Block *body) {
     Schedule schedule = {.last_write = NEW_ARRAY(interp->context, int, interp->func->value_count)};
-    FOR_EACH_OP(op, body) {
-        schedule.statement++;
-        visit_ops(op, note_write, &schedule);
-    }
+    note_writes(&schedule, body);
     schedule.statement = 0;
-    FOR_EACH_OP(op, body) {
-        schedule.statement++;
-        if (!defer(interp, &schedule, op)) execute_op(interp, op);
-    }
+    run_statements(interp, &schedule, body, true);
 }

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { PATCH_ELEMENTS = 1024, PATCH_ROW = 128 };
+enum { PATCH_ELEMENTS = 1024, PATCH_ROW = 128, SPARE_WORK_SHARE = 16 };
 
 typedef struct Run {
     Interp interp;
@@ -143,6 +143,7 @@ static Window patch_window(const HostTensor *tensor, int patch) {
     for (int axis = tensor->rank - 1; axis >= 0; axis--) {
         int64_t length =
             min_i64(tensor->lengths[axis], elements == 1 ? PATCH_ROW : PATCH_ELEMENTS / elements);
+        if (is_short_vector(tensor->rank, tensor->lengths[axis])) length = VECTOR_PATCH;
         int64_t room = tensor->lengths[axis] - length;
         random = (random ^ random >> 29) * 0xBF58476D1CE4E5B9u + 0x9E3779B97F4A7C15u;
         window.lengths[axis] = length;
@@ -168,19 +169,25 @@ static int compare_ordinals(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static void sample_result(Interp *interp, const Value *value, InterpResult *result) {
-    const Array *tensor = array_of(interp, value);
-    int patches = interp->call->sample_patches;
-    int64_t count = host_tensor_count(&result->tensor);
-    if (count <= PATCH_ELEMENTS) {
-        Window whole = whole_window(interp, &value->shape);
-        if (count) demand_window(interp, tensor, &whole);
-        return;
-    }
-    int64_t *samples = NEW_ARRAY(interp->context, int64_t, (int64_t)patches *PATCH_ELEMENTS), *end = samples;
+static bool is_one_patch(const InterpResult *result) {
+    return host_tensor_count(&result->tensor) <= PATCH_ELEMENTS;
+}
+
+static void compute_patch(Interp *interp, const InterpResult *result, int index, int patch) {
+    const Func *func = interp->func;
+    const Value *value =
+        result->parameter < 0 ? func->outputs.items[index] : func->parameters.items[result->parameter].value;
+    if (is_one_patch(result) && (patch || !host_tensor_count(&result->tensor))) return;
+    Window window =
+        is_one_patch(result) ? whole_window(interp, &value->shape) : patch_window(&result->tensor, patch);
+    demand_window(interp, array_of(interp, value), &window);
+}
+
+static void list_samples(Context *context, InterpResult *result, int patches) {
+    if (is_one_patch(result)) return;
+    int64_t *samples = NEW_ARRAY(context, int64_t, (int64_t)patches *PATCH_ELEMENTS), *end = samples;
     for (int patch = 0; patch < patches; patch++) {
         Window window = patch_window(&result->tensor, patch);
-        demand_window(interp, tensor, &window);
         end = list_ordinals(&result->tensor, &window, end);
     }
     qsort(samples, (size_t)(end - samples), sizeof *samples, compare_ordinals);
@@ -190,16 +197,20 @@ static void sample_result(Interp *interp, const Value *value, InterpResult *resu
     result->samples = samples;
 }
 
+// Each round takes a patch of every result. Past the first and the last patch, rounds go on only while they
+// are cheap.
 static void execute_sampled(Run *run) {
-    const Func *func = run->interp.func;
-    execute_deferring(&run->interp, func->body);
-    for (int i = 0; i < run->results->count; i++) {
-        InterpResult *result = &run->results->items[i];
-        bool is_output = result->parameter < 0;
-        sample_result(&run->interp,
-                      is_output ? func->outputs.items[i] : func->parameters.items[result->parameter].value,
-                      result);
+    Interp *interp = &run->interp;
+    const InterpCall *call = interp->call;
+    InterpResult *results = run->results->items;
+    execute_deferring(interp, interp->func->body);
+    int patches = 0;
+    for (int64_t enough = 0; patches < call->sample_patches; patches++) {
+        if (patches == 1) enough = interp->work + call->work_limit / SPARE_WORK_SHARE;
+        if (patches > 1 && interp->work > enough) break;
+        for (int i = 0; i < run->results->count; i++) compute_patch(interp, &results[i], i, patches);
     }
+    for (int i = 0; i < run->results->count; i++) list_samples(interp->context, &results[i], patches);
 }
 
 static void run_function(void *data) {

@@ -34,7 +34,7 @@ typedef struct InterpCall {
     void *const *outputs;            // memory for each of func->outputs; NULL to take it from the context
     void (*print)(const char *line, void *data); // may be NULL; the line has no newline
     void *print_data;
-    // Other than 0: compute only about this many patches of each result, and what they depend on.
+    // Other than 0: compute at most this many patches of each result, and what they depend on.
     int sample_patches;
     int64_t work_limit; // other than 0: fail after about this many nanoseconds' worth of operations
 } InterpCall;

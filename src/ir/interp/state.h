@@ -77,6 +77,10 @@ bool array_is_unshared(const Array *array);
 uint8_t *array_add_flags(Array *array); // of a tile that is being made; all clear
 int64_t count_elements(int rank, const int64_t *lengths);
 
+// Each element of a short vector is likely to sum up a long row, so a sampled run takes few at a time.
+enum { VECTOR_PATCH = 32 };
+static inline bool is_short_vector(int rank, int64_t length) { return rank == 1 && length <= 1 << 16; }
+
 static inline int64_t array_count(const Array *array) { return count_elements(array->rank, array->lengths); }
 static inline uint8_t flags_at(const Array *array, int64_t offset) {
     return array->flags ? array->flags[offset] : 0;

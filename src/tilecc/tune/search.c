@@ -28,6 +28,9 @@ static const double PATIENCE = 4, GRACE_SECONDS = 2;
 // A move that the cost model says is this much slower is not compiled.
 static const double HOPELESS = 1.5;
 
+// A move that gave no clear gain waits behind those that are untried and look no worse than this.
+static const double CLEAR_GAIN = 0.97, SECOND_TRY = 1.25;
+
 typedef struct Forecast {
     double factor;
     bool is_urgent;
@@ -81,9 +84,11 @@ static void record(State *state, Candidate *candidate, const Reply *reply) {
     if (reply->seconds && (!search->best_seconds || reply->seconds < search->best_seconds))
         search->best_seconds = reply->seconds;
     const Lineage *lineage = &state->lineages.items[candidate - state->candidates.items];
-    if (lineage->move >= 0)
-        state->forecasts[lineage->move].factor =
+    if (lineage->move >= 0) {
+        double factor =
             reply->seconds ? reply->seconds / state->candidates.items[lineage->parent].seconds : HOPELESS;
+        state->forecasts[lineage->move].factor = factor < CLEAR_GAIN ? factor : factor * SECOND_TRY;
+    }
     Tuning tuning = choice_tuning(state->context, &state->space, &candidate->choice);
     if (search->observe)
         search->observe(search, tuning_choice_text(state->context, &tuning), candidate->estimate, reply);
