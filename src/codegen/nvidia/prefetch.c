@@ -4,12 +4,11 @@
 
 enum { MAX_COMPUTED_BYTES = 32 << 10 };
 
-// Computing a factor takes registers, which a chain of products cannot spare.
-static bool can_compute_factors(OpList ops) {
+// Computing a factor takes registers, which a chain of products can spare only if it has few threads.
+static bool can_compute_factors(const Schedule *s, OpList ops) {
     FOR_EACH(op, ops)
-        if (has_product(*op) && (!is_step(*op, &step_group_product) || product_of(*op)->is_chained))
-            return false;
-    return true;
+        if (has_product(*op) && !is_step(*op, &step_group_product)) return false;
+    return s->threads <= (s->has_chain ? 1 : 2) * WARPGROUP;
 }
 
 static bool same_format(const Value *a, const Value *b) {
@@ -221,7 +220,7 @@ void prefetch_factors(Schedule *s) {
     if (s->has_chain && s->ambition == AMBITION_FULL) start_products_together(s);
     OpList ops = collect_ops(s->func, op_body(s->grid));
     Reach reach = find_reach(s->func, ops, NULL);
-    pipeline->computes_factors = can_compute_factors(ops) && s->threads <= 2 * WARPGROUP;
+    pipeline->computes_factors = can_compute_factors(s, ops);
     FOR_EACH(item, ops) {
         Op *op = *item;
         // Outside a loop, only the TMA makes a producer worth its threads.

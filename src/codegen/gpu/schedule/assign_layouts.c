@@ -16,6 +16,7 @@ typedef struct Assigner {
     Map copies; // Value to ValueList, in other layouts
     OpList folds;
     ValueList pending;
+    bool has_products;
 } Assigner;
 
 static bool is_fold(const Op *op) { return op->code == OP_REDUCE || op->code == OP_SCAN; }
@@ -66,6 +67,10 @@ static bool suits(const Assigner *a, const Layout *layout, const Value *value) {
         element_capacity(&value->shape) <= SMALL_LOAD / 4)
         return true;
     int axis = access_of(op)->inner_axis, bits = element_bits(access_source(op));
+    // Stored one element at a time from a product's layout, each sector would be written in many parts.
+    if (axis >= 0 && is_step(op, &step_store) && access_of(op)->width == 1 && bits < 32 && a->has_products &&
+        a->s->ambition == AMBITION_FULL && layout_run(layout, axis, 1) > 1 && extent_of(value, axis) >= 2 * a->s->lanes)
+        return false;
     return axis < 0 ||
            layout_run(layout, axis, a->s->lanes) >= min_i64(SECTOR_BITS / bits, extent_of(value, axis));
 }
@@ -209,6 +214,7 @@ static void survey(Assigner *a, OpList ops) {
     FOR_EACH(item, ops) {
         Op *op = *item;
         if (is_fold(op)) PUSH(context, a->folds, op);
+        a->has_products |= has_product(op);
         // A fold's layout is its operand's, so that must have one of its own.
         for (int i = 0; is_fold(op) && i < op->result_count; i++) {
             if (!map_get(&a->free, op->operands[i])) continue;

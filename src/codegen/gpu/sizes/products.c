@@ -255,6 +255,9 @@ static void take_free_domains(Search *search) {
             open->items[kept++] = *domain;
             continue;
         }
+        // Under loops over a window's taps, few channels would waste most of every trip.
+        const Op *outer = roles == ROLE_K ? enclosing_op((*domain)->op, OP_LOOP) : NULL;
+        if (outer && op_is_inside(outer, search->z->grid)) assume_at_most(sym_sub((*domain)->high, (*domain)->low), 16);
         search->roles[search->count] = roles;
         search->domains[search->count++] = *domain;
     }
