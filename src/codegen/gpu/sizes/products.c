@@ -93,6 +93,7 @@ typedef struct Price {
 typedef struct DotFacts {
     bool is_chained[2], is_plain[2], in_loop[2];
     bool straddles_lines[2];
+    bool follows_another; // in its block
     bool is_repeat[2]; // an earlier product has it in shared memory already
     int64_t held_bits; // above 0: the left factor is made in registers, from this much of each slot
 } DotFacts;
@@ -108,7 +109,7 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
         2 * m * max_i64(n + 4, model->rows / 2 + n / 2) * k / model->flops_per_cycle + TRIP_CYCLES;
     if (!defined_by(dot->operands[2], OP_DOT))
         price->registers += m * n * (dtype_bytes(op_result(dot)->dtype) / 4 + (model->adds_apart ? 1 : 0));
-    if (dot != search->dots.items[0] && !facts->is_chained[0] && is_zero(dot->operands[2]) &&
+    if (facts->follows_another && !facts->is_chained[0] && is_zero(dot->operands[2]) &&
         model->rows > 16)
         price->later_registers += m * n;
     for (int side = 0; side < 2; side++) {
@@ -169,25 +170,28 @@ static int side_of_branch(const Op *op, const Op *branch) {
     return op && branch ? op->parent == branch->blocks[1] : -1;
 }
 
+// Chained factors are read until the next trip's first product starts, and the later ones start after that.
+// They are then no part of the peak, and the allowance for their conversion is not needed either.
+static int64_t peak_registers(const ProductModel *model, const Price *price) {
+    bool is_hidden = price->chained_registers && price->chained_registers <= min_i64(price->later_registers, model->max_accumulators / 5);
+    return price->registers + (is_hidden ? -model->max_accumulators / 11 : price->chained_registers);
+}
+
+// The two sides of a branch use the same registers, and mostly the same rings.
+static Price price_dots(const Search *search, const DotFacts *facts) {
+    Price prices[3] = {0}, *both = prices, *sides = prices + 1;
+    const Op *branch = enclosing_op(search->dots.items[0], OP_IF);
+    for (int i = 0; i < search->dots.count; i++)
+        price_dot(search, search->dots.items[i], &facts[i], sides + side_of_branch(search->dots.items[i], branch));
+    for (int i = 0; i < COUNT_OF(prices); i++) prices[i].registers = peak_registers(&search->model, &prices[i]);
+    return (Price){.cycles = ITERATION_CYCLES + both->cycles + sides[0].cycles + sides[1].cycles,
+                   .registers = both->registers + max_i64(sides[0].registers, sides[1].registers),
+                   .shared_bytes = both->shared_bytes + max_i64(sides[0].shared_bytes, sides[1].shared_bytes)};
+}
+
 static void add_candidate(Search *search, const DotFacts *facts) {
     Func *func = search->z->func;
-    Price price = {.cycles = ITERATION_CYCLES};
-    int64_t in_branch[2] = {0};
-    for (int i = 0; i < search->dots.count; i++) {
-        int64_t before = price.registers;
-        const Op *dot = search->dots.items[i];
-        price_dot(search, dot, &facts[i], &price);
-        int side = side_of_branch(dot, enclosing_op(search->dots.items[0], OP_IF));
-        if (side >= 0) in_branch[side] += price.registers - before;
-    }
-    // The two sides of a branch use the same registers.
-    price.registers -= min_i64(in_branch[0], in_branch[1]);
-    // Chained factors are read until the next trip's first product starts, and the later ones start after
-    // that. They are then no part of the peak, and the allowance for their conversion is not needed either.
-    bool is_hidden =
-        price.chained_registers &&
-        price.chained_registers <= min_i64(price.later_registers, search->model.max_accumulators / 5);
-    price.registers += is_hidden ? -search->model.max_accumulators / 11 : price.chained_registers;
+    Price price = price_dots(search, facts);
     bool fits = price.registers <= search->model.max_accumulators &&
                 price.shared_bytes <= func->target->shared_bytes - 2048 && tiles_fit(search);
     // The smallest sizes come first, and stand in if nothing fits.
@@ -280,6 +284,7 @@ static DotFacts *survey_dots(const Search *search) {
             for (int earlier = 0; earlier < i; earlier++)
                 facts[i].is_repeat[side] |=
                     side && factor_source(search->dots.items[earlier]->operands[1], &(bool){false}) == source;
+            facts[i].follows_another = i && search->dots.items[i - 1]->parent == dot->parent;
             facts[i].in_loop[side] = !loop || value_is_inside(source, loop);
         }
     return facts;
