@@ -35,6 +35,9 @@ CASES = [
     ("nested_sums", "sm_90a", "", ["split among 4 blocks"]),
     ("gated_prologue", "sm_90a", "", ["prefetch a: TMA", "prefetch gate: TMA", "prefetch gain: cp.async"]),
     ("paired_rows", "sm_90a", "--set cores=1", ["prefetch w: TMA", "scales: through the producer's"]),
+    ("unpacked_nibbles", "sm_90a", "", ["prefetch packed: through the producer's"]),
+    ("wide_values", "sm_90a", "", ["product 64x512x"]),
+    ("two_chains", "sm_90a", "--set cores=1", ["await all but 1"]),
     ("byte_weights", "sm_90a", "", ["wgmma m64n16k16", "prefetch w: TMA"]),
     ("both_computed", "sm_90a", "--set cores=2", ["prefetch a: TMA", "prefetch a computed factor"]),
     ("eight_bit_floats", "sm_90a", "", ["wgmma m64n64k32", "prefetch b: TMA"]),
@@ -112,6 +115,8 @@ def test_mechanism_is_right(kernel, architecture, options, expected, place, requ
         ("attention", "flash_attention", "-D D=64"),
         ("conv2d", "conv2d", ""),
         ("layer_norm", "layer_norm_tiled", "-D N=32768"),
+        ("../attention/flash_attention", "flash_attention_backward", ""),
+        ("../attention/mla_decode", "mla_decode", ""),
         ("mxfp4", "mxfp4_linear", ""),
         ("mxfp4", "mxfp4_linear", "-D M=4096"),
     ],
@@ -137,3 +142,12 @@ def test_ptxas_neither_spills_nor_serialises(file, kernel, options, tmp_path):
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "C75" not in report
     assert " 0 bytes spill stores" in report, report
+
+
+@pytest.mark.parametrize(
+    ("kernel", "instruction"), [("row_major", "x4.trans"), ("eight_bit_integers", "x4.shared")]
+)
+def test_fragments_come_by_ldmatrix(kernel, instruction):
+    ptx = tilecc(MECHANISMS, "-k", kernel, "-t", "sm_80", "--emit", "asm").stdout
+    assert f"ldmatrix.sync.aligned.m8n8.{instruction}" in ptx
+    assert "ld.shared" not in ptx

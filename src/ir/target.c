@@ -35,6 +35,7 @@ static bool cuda_target(const char *digits, Target *target) {
                        .max_row_bytes = hopper ? 1024 * KB : 0,
                        .max_dot_length = 256,
                        .max_wide_length = hopper ? 512 : 0,
+                       .dot_parts = hopper ? 8 : 0,
                        .max_dot_outputs = hopper ? 32 * KB : 16 * KB};
     return true;
 }

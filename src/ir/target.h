@@ -31,6 +31,7 @@ typedef struct Target {
     int64_t max_dot_length; // of any axis of a DOT
     int64_t
         max_wide_length; // the same in a grid with just one such long sum, which groups of warps divide; or 0
+    int dot_parts;       // the blocks among which the back end can split a narrow product's inner loop; or 0
     int64_t max_dot_outputs; // elements in a DOT's result
 } Target;
 

@@ -119,7 +119,7 @@ static void widen_bf16(Generator *g, int count, const Reg *in, Reg *out) {
     Emitter *e = g->e;
     for (int i = 0; i < count; i++) {
         int half = 0;
-        Reg word = word_of_piece(g, in[i], &half);
+        Reg word = word_of_piece(g, in[i], 16, &half);
         word = emit_zext(e, word ? word : in[i], type_int(e, 32));
         out[i] = emit_reinterpret(e, half ? emit_and_int(e, word, -65536) : emit_shl_int(e, word, 16),
                                   type_float(e, 32));
@@ -170,11 +170,12 @@ static void widen_nibbles(Generator *g, DType to, Reg word, Reg *out) {
 static bool widen_whole_words(Generator *g, DType to, int count, const Reg *in, Reg *out) {
     for (int i = 0; i < count; i++) {
         int index = -1;
-        Reg word = word_of_piece(g, in[i], &index);
-        if (count % 8 || index != i % 8 || word != word_of_piece(g, in[i - index], &(int){0})) return false;
+        Reg word = word_of_piece(g, in[i], 4, &index);
+        if (count % 8 || index != i % 8 || word != word_of_piece(g, in[i - index], 4, &(int){0}))
+            return false;
     }
     for (int i = 0; i < count; i += 8)
-        widen_nibbles(g, to == DT_F32 ? DT_BF16 : to, word_of_piece(g, in[i], &(int){0}), out + i);
+        widen_nibbles(g, to == DT_F32 ? DT_BF16 : to, word_of_piece(g, in[i], 4, &(int){0}), out + i);
     if (to == DT_F32) widen_bf16(g, count, out, out);
     return true;
 }
@@ -186,7 +187,7 @@ static bool widen_byte_of_nibbles(Generator *g, DType to, int count, const Reg *
     Reg *bytes = new_registers(g, count), *factors = new_registers(g, count);
     for (int i = 0; i < count; i++) {
         int index = -1;
-        bytes[i] = word_of_piece(g, in[i], &index);
+        bytes[i] = word_of_piece(g, in[i], 4, &index);
         if (!bytes[i] || bytes[i]->type->bits != 8 || index != i % 2 || bytes[i] != bytes[i - index])
             return false;
     }
@@ -289,7 +290,7 @@ static bool find_nibbles(Generator *g, const Value *x, const Layout *layout, Reg
     const Reg *sources = registers_in(g, (is_field ? shift : convert)->operands[0], layout),
               *counts = is_field ? registers_in(g, shift->operands[1], layout) : NULL;
     for (int reg = 0, index = 0; reg < layout_register_count(layout); reg++) {
-        words[reg] = counts ? sources[reg] : word_of_piece(g, sources[reg], &index);
+        words[reg] = counts ? sources[reg] : word_of_piece(g, sources[reg], 4, &index);
         if (!words[reg]) return false;
         words[reg] = emit_zext(g->e, words[reg], type_int(g->e, 32));
         places[reg] = counts ? emit_and_int(g->e, counts[reg], 28) : emit_i32(g->e, 4 * (int64_t)index);

@@ -108,11 +108,19 @@ static void share_registers(Op *computing, Role *producer, bool computes_factors
     producer->registers = (int)(pool - groups * compute->registers);
 }
 
-// As many of the blocks that were asked for as leave each thread its registers.
-static int affordable_blocks(const Schedule *s, int producer_threads) {
+// One warpgroup with small tiles spends most of its time waiting for itself.
+static int wanted_blocks(Schedule *s) {
+    enum { SMALL_TRIP_BYTES = 16 << 10 };
+    if (s->hints.occupancy > 0) return (int)min_i64(s->hints.occupancy, MAX_BLOCKS_PER_CORE);
+    int64_t bytes = 0;
+    FOR_EACH(ring, pipeline_of(s)->rings) bytes += (*ring)->slot_bytes;
+    return s->threads <= WARPGROUP && bytes <= SMALL_TRIP_BYTES ? MAX_BLOCKS_PER_CORE : 1;
+}
+
+// As many of those blocks as leave each thread its registers.
+static int affordable_blocks(Schedule *s, int producer_threads) {
     enum { SPARE_REGISTERS = 32, SCHEDULERS = 4, SCHEDULER_REGISTERS = 512 };
-    int needed = SPARE_REGISTERS + product_registers(op_body(s->grid)),
-        blocks = (int)clamp_i64(s->hints.occupancy, 1, MAX_BLOCKS_PER_CORE);
+    int needed = SPARE_REGISTERS + product_registers(op_body(s->grid)), blocks = wanted_blocks(s);
     int64_t warps = (s->threads + producer_threads) / WARP;
     while (blocks > 1 && SCHEDULER_REGISTERS / ceil_div(blocks * warps, SCHEDULERS) / 8 * 8 < needed)
         blocks--;

@@ -52,9 +52,25 @@ static Sym *block_count(Formula *formula, const Schedule *schedule, Appetite app
     return sym_mul(tiles, point_count(formula, axes & ~rows & ~columns));
 }
 
+// Whether the only costly work is a product of narrow matrices along one axis.
+static bool is_one_matrix_product(const Schedule *schedule) {
+    int count = 0;
+    FOR_EACH(node, schedule->nodes) {
+        if (!(*node)->is_costly || !is_reduction(*node)) continue;
+        if ((*node)->kind != NODE_PRODUCT || count_axes(bound_axes(*node)) != 1 || !product_side(*node, 0) ||
+            !product_side(*node, 1) || dtype_bits((*node)->operands[0]->dtype) > 16)
+            return false;
+        count++;
+    }
+    return count == 1;
+}
+
 // Without an example, only a grid of one block is taken to be too small.
 static bool fills_machine(Formula *formula, const Schedule *schedule, AxisSet axes) {
     Appetite appetite = appetite_of(formula, schedule);
+    // The back end's own split needs no second launch.
+    int parts = formula->func->target->dot_parts;
+    if (parts && is_one_matrix_product(schedule)) appetite.blocks = ceil_div(appetite.blocks, parts);
     return !assume_at_most(block_count(formula, schedule, appetite, axes), appetite.blocks - 1);
 }
 

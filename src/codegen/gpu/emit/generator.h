@@ -80,7 +80,8 @@ enum { MAX_VECTOR = 32 };
 // Elements in their register form, to and from i32 words, or one narrower integer. Gives the count of words.
 int pack_words(Generator *g, DType dtype, int bits, int count, const Reg *elements, Reg *words);
 void unpack_words(Generator *g, DType dtype, int bits, int count, const Reg *words, Reg *elements);
-Reg word_of_piece(Generator *g, Reg element, int *index); // NULL unless unpack_words made it
+// NULL unless unpack_words made it from a piece of `bits`.
+Reg word_of_piece(Generator *g, Reg element, int bits, int *index);
 
 // The addresses and conditions of an access, one register at a time.
 typedef struct Addresses {

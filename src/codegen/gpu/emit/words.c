@@ -8,10 +8,11 @@ typedef struct Piece {
     int index, bits;
 } Piece;
 
-Reg word_of_piece(Generator *g, Reg element, int *index) {
+Reg word_of_piece(Generator *g, Reg element, int bits, int *index) {
     const Piece *piece = map_get(&g->pieces, element);
-    if (piece) *index = piece->index;
-    return piece ? piece->word : NULL;
+    if (!piece || piece->bits != bits) return NULL;
+    *index = piece->index;
+    return piece->word;
 }
 
 static Reg original_word(Generator *g, int bits, int count, const Reg *elements) {

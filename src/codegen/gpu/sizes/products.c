@@ -1,12 +1,11 @@
 // Sizes for kernels with products. Every combination that fits in registers and shared memory is priced in
 // cycles for one iteration, times the waves of iterations that the machine runs. The launch's own sizes pick
 // the winner, and "it beats each of the others" becomes the variant's guard.
-#include "codegen/gpu/sizes/sizes.h"
+#include "codegen/gpu/sizes/search.h"
 #include "passes/analysis.h"
 #include "support/integers.h"
 
 enum {
-    MAX_FREE_DOMAINS = 4,
     NOMINAL_EXTENT = 4096, // of a loop, whose real extent is not worth a variant
     NOMINAL_TRIPS = 4,
     TRIP_CYCLES = 60,
@@ -15,33 +14,7 @@ enum {
     BYTES_PER_CYCLE = 125, // the cost of operand traffic that overlaps the product, fitted on an H100
     OUTPUTS_PER_CYCLE = 24,
     COMPUTED_PER_CYCLE = 32, // elements of a factor that pass through registers
-    SPLIT_TILE = 64,
 };
-
-typedef struct Candidate {
-    int64_t sizes[MAX_FREE_DOMAINS];
-    Sym *cost;
-    int64_t cycles, example;
-} Candidate;
-
-typedef struct Search {
-    Sizer *z;
-    OpList dots;
-    ProductModel model;
-    bool by_groups;        // the products are a group's, and none feeds another
-    int64_t least_columns; // that a tile should have
-    int count;
-    Domain *domains[MAX_FREE_DOMAINS];
-    unsigned roles[MAX_FREE_DOMAINS]; // a bit for m, n and k
-    int64_t sizes[MAX_FREE_DOMAINS];
-    VEC(Candidate) candidates;
-} Search;
-
-enum { ROLE_M = 1, ROLE_N = 2, ROLE_K = 4 };
-
-static Sym *dot_length(const Op *dot, int axis) {
-    return axis < 2 ? op_result(dot)->shape.lengths[axis] : dot->operands[0]->shape.lengths[1];
-}
 
 static int64_t size_of(const Search *search, const Domain *domain) {
     for (int i = 0; i < search->count; i++)
@@ -60,7 +33,7 @@ static int64_t capacity_of(const Search *search, Sym *length) {
 }
 
 // A mere bound is rounded, so that no size wins by happening to divide it.
-static int64_t nominal_extent(const Domain *domain) {
+int64_t nominal_extent(const Domain *domain) {
     Sym *extent = sym_simplify(sym_sub(domain->high, domain->low));
     int64_t bound = min_i64(sym_capacity(extent), NOMINAL_EXTENT);
     return sym_is_int(extent) ? bound : next_power_of_two(bound);
@@ -94,8 +67,8 @@ typedef struct DotFacts {
     bool is_chained[2], is_plain[2], in_loop[2];
     bool straddles_lines[2];
     bool follows_another; // in its block
-    bool is_repeat[2]; // an earlier product has it in shared memory already
-    int64_t held_bits; // above 0: the left factor is made in registers, from this much of each slot
+    bool is_repeat[2];    // an earlier product has it in shared memory already
+    int64_t held_bits;    // above 0: the left factor is made in registers, from this much of each slot
 } DotFacts;
 
 static void price_dot(const Search *search, const Op *dot, const DotFacts *facts, Price *price) {
@@ -109,8 +82,7 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
         2 * m * max_i64(n + 4, model->rows / 2 + n / 2) * k / model->flops_per_cycle + TRIP_CYCLES;
     if (!defined_by(dot->operands[2], OP_DOT))
         price->registers += m * n * (dtype_bytes(op_result(dot)->dtype) / 4 + (model->adds_apart ? 1 : 0));
-    if (facts->follows_another && !facts->is_chained[0] && is_zero(dot->operands[2]) &&
-        model->rows > 16)
+    if (facts->follows_another && !facts->is_chained[0] && is_zero(dot->operands[2]) && model->rows > 16)
         price->later_registers += m * n;
     for (int side = 0; side < 2; side++) {
         int64_t elements = (side ? n : m) * k;
@@ -173,7 +145,8 @@ static int side_of_branch(const Op *op, const Op *branch) {
 // Chained factors are read until the next trip's first product starts, and the later ones start after that.
 // They are then no part of the peak, and the allowance for their conversion is not needed either.
 static int64_t peak_registers(const ProductModel *model, const Price *price) {
-    bool is_hidden = price->chained_registers && price->chained_registers <= min_i64(price->later_registers, model->max_accumulators / 5);
+    bool is_hidden = price->chained_registers &&
+                     price->chained_registers <= min_i64(price->later_registers, model->max_accumulators / 5);
     return price->registers + (is_hidden ? -model->max_accumulators / 11 : price->chained_registers);
 }
 
@@ -182,11 +155,14 @@ static Price price_dots(const Search *search, const DotFacts *facts) {
     Price prices[3] = {0}, *both = prices, *sides = prices + 1;
     const Op *branch = enclosing_op(search->dots.items[0], OP_IF);
     for (int i = 0; i < search->dots.count; i++)
-        price_dot(search, search->dots.items[i], &facts[i], sides + side_of_branch(search->dots.items[i], branch));
-    for (int i = 0; i < COUNT_OF(prices); i++) prices[i].registers = peak_registers(&search->model, &prices[i]);
+        price_dot(search, search->dots.items[i], &facts[i],
+                  sides + side_of_branch(search->dots.items[i], branch));
+    for (int i = 0; i < COUNT_OF(prices); i++)
+        prices[i].registers = peak_registers(&search->model, &prices[i]);
     return (Price){.cycles = ITERATION_CYCLES + both->cycles + sides[0].cycles + sides[1].cycles,
                    .registers = both->registers + max_i64(sides[0].registers, sides[1].registers),
-                   .shared_bytes = both->shared_bytes + max_i64(sides[0].shared_bytes, sides[1].shared_bytes)};
+                   .shared_bytes =
+                       both->shared_bytes + max_i64(sides[0].shared_bytes, sides[1].shared_bytes)};
 }
 
 static void add_candidate(Search *search, const DotFacts *facts) {
@@ -235,10 +211,13 @@ static void enumerate(Search *search, const DotFacts *facts, int index) {
     int64_t extent = sym_capacity(sym_sub(domain->high, domain->low)), previous = 0;
     for (int i = 0; i < COUNT_OF(ladder); i++) {
         int64_t size = round_up(ladder[i], domain->multiple);
-        bool is_useful = roles == ROLE_K  ? ladder[i] == k || ladder[i] == 2 * k || !i
+        bool is_useful = roles == ROLE_K  ? ladder[i] == k || ladder[i] == 2 * k || !i ||
+                                                (ladder[i] < k && ladder[i] >= extent)
                          : roles & ROLE_M ? ladder[i] >= search->model.rows && ladder[i] != 192
                                           : !(roles & ROLE_K) || ladder[i] != 192;
-        if (roles == ROLE_N && ladder[i] < min_i64(search->least_columns, extent)) continue;
+        if ((roles == ROLE_M || roles == ROLE_N) && ladder[i] < search->least_size &&
+            extent >= search->least_size)
+            continue;
         if (!is_useful || size == previous || previous >= extent) continue;
         if (!size_is_allowed(domain, size))
             size = max_i64(domain->multiple, domain->max_size / domain->multiple * domain->multiple);
@@ -259,9 +238,6 @@ static void take_free_domains(Search *search) {
             open->items[kept++] = *domain;
             continue;
         }
-        // Under loops over a window's taps, few channels would waste most of every trip.
-        const Op *outer = roles == ROLE_K ? enclosing_op((*domain)->op, OP_LOOP) : NULL;
-        if (outer && op_is_inside(outer, search->z->grid)) assume_at_most(sym_sub((*domain)->high, (*domain)->low), 16);
         search->roles[search->count] = roles;
         search->domains[search->count++] = *domain;
     }
@@ -290,72 +266,6 @@ static DotFacts *survey_dots(const Search *search) {
     return facts;
 }
 
-// A few rows by computed weights: see schedule/streamed.c. Narrow tiles give many iterations, and deep ones
-// many loads in flight.
-static bool size_for_streaming(const Search *search) {
-    enum { COLUMNS = 16, DEPTH = 512 };
-    Func *func = search->z->func;
-    FOR_EACH(dot, search->dots)
-        if (!has_computed_weights(search->z->vendor, func, *dot)) return false;
-    unsigned roles = 0;
-    for (int i = 0; i < search->count; i++) {
-        const Domain *domain = search->domains[i];
-        if (!is_power_of_two(search->roles[i]) || domain->max_size) return false;
-        if (search->roles[i] == ROLE_M && !assume_at_most(sym_sub(domain->high, domain->low), STREAMED_ROWS))
-            return false;
-        roles |= search->roles[i];
-    }
-    if (!(roles & ROLE_K) || sym_capacity(dot_length(search->dots.items[0], 0)) > STREAMED_ROWS) return false;
-    for (unsigned role = ROLE_M; role <= ROLE_K; role *= 2)
-        for (int i = 0; i < search->count; i++) {
-            Domain *domain = search->domains[i];
-            if (search->roles[i] != role) continue;
-            Sym *extent = sym_sub(domain->high, domain->low);
-            // With many rows, their loads fill L1's bandwidth, unless each serves more columns.
-            bool is_tall = sym_capacity(dot_length(search->dots.items[0], 0)) > STREAMED_ROWS / 2 &&
-                           search->dots.count == 1;
-            int64_t size = role == ROLE_M   ? assume_class(extent, 3, (int64_t[]){4, 8, STREAMED_ROWS})
-                           : role == ROLE_N ? COLUMNS << is_tall
-                                            : min_i64(DEPTH, assume_class(extent, 1, (int64_t[]){DEPTH / 2}));
-            domain_set_size(func, domain, round_up(size, domain->multiple));
-        }
-    return true;
-}
-
-// Few columns by a factor that is made in registers, such as a few tokens by quantised weights. Its
-// arithmetic and its product take turns, so several blocks of one group share a multiprocessor.
-static bool size_for_few_columns(const Search *search) {
-    enum { MOST_COLUMNS = 32, BLOCKS = 4, ROW_BITS = 1024, MAX_DEPTH = 256 };
-    Func *func = search->z->func;
-    const Op *dot = search->dots.items[0];
-    unsigned roles = 0;
-    if (!search->by_groups || !needs_threads(func, dot, 0)) return false;
-    Sym *columns = dot_length(dot, 1);
-    for (int i = 0; i < search->count; i++) {
-        const Domain *domain = search->domains[i];
-        if (!is_power_of_two(search->roles[i]) || roles & search->roles[i] || domain->max_size) return false;
-        if (search->roles[i] == ROLE_N) columns = sym_sub(domain->high, domain->low);
-        roles |= search->roles[i];
-    }
-    if (!(roles & ROLE_M) || !(roles & ROLE_K) || !assume_at_most(columns, MOST_COLUMNS)) return false;
-    int64_t bits = loaded_bits(func, factor_source(dot->operands[0], &(bool){false})),
-            width = assume_class(columns, 2, (int64_t[]){MOST_COLUMNS / 2, MOST_COLUMNS}),
-            deepest = (int64_t)MOST_COLUMNS * MAX_DEPTH / width / dtype_bytes(dot->operands[0]->dtype) /
-                      search->dots.count;
-    int64_t depth = clamp_i64(min_i64(ROW_BITS / bits, deepest), 32, MAX_DEPTH);
-    for (int i = 0; i < search->count; i++) {
-        Domain *domain = search->domains[i];
-        int64_t size = search->roles[i] == ROLE_M   ? search->model.rows
-                       : search->roles[i] == ROLE_N ? width
-                                                    : min_i64((int64_t)1 << floor_log2(depth),
-                                                              next_power_of_two(nominal_extent(domain)));
-        domain_set_size(func, domain, round_up(size, domain->multiple));
-    }
-    Hints *hints = &search->z->grid->loop.hints;
-    if (!hints->occupancy) hints->occupancy = BLOCKS;
-    return true;
-}
-
 static void size_by_price(Search *search) {
     Func *func = search->z->func;
     // With one element, an axis would not count as contiguous.
@@ -371,32 +281,6 @@ static void size_by_price(Search *search) {
     for (int i = 0; i < search->count; i++) domain_set_size(func, search->domains[i], best->sizes[i]);
 }
 
-// The blocks among which to split the inner loop, while that leaves each a long run and adds no wave.
-static int count_useful_parts(const Sizer *z) {
-    enum { LEAST_DEPTH = 1024, MOST_PARTS = 8 };
-    Func *func = z->func;
-    const Op *loop = z->vendor->split_inner_loop ? find_divisible_loop(func, z->grid) : NULL;
-    if (!loop || loop->loop.domains[0]->step ||
-        hints_merge(func->options->hints, z->grid->loop.hints).split == 1)
-        return 1;
-    Sym *iterations = sym_int(func, 1),
-        *depth = sym_sub(loop->loop.domains[0]->high, loop->loop.domains[0]->low);
-    for (int i = 0; i < z->grid->loop.domain_count; i++)
-        iterations = sym_mul(iterations, domain_trips(z->grid->loop.domains[i]));
-    int64_t parts = 2;
-    for (; parts <= MOST_PARTS; parts *= 2) {
-        // A cluster lies within a group of multiprocessors, and large ones leave an eighth unused.
-        Sym *idle = sym_sub(sym_scale(sym_value(func, func->cores), parts > 2 ? 7 : 8),
-                            sym_scale(iterations, 8 * parts));
-        Sym *margin = sym_min(idle, sym_offset(depth, -LEAST_DEPTH * parts));
-        int64_t example;
-        if (!sym_example(margin, &example)) break;
-        guard_at_most(example < 0 ? margin : sym_scale(margin, -1), example < 0 ? -1 : 0);
-        if (example < 0) break;
-    }
-    return (int)parts / 2;
-}
-
 void size_products(Sizer *z) {
     Func *func = z->func;
     Search search = {.z = z, .dots = collect_dots(func, z->grid)};
@@ -407,10 +291,8 @@ void size_products(Sizer *z) {
     search.by_groups = z->vendor->group_rows &&
                        z->vendor->group_rows(func, factors[0]->dtype, factors[1]->dtype) &&
                        !has_chained_products(func, search.dots);
-    for (int i = 0; i < search.count; i++)
-        domain_set_size(func, search.domains[i], round_up(SPLIT_TILE, search.domains[i]->multiple));
-    // Blocks that share the inner loop fill the machine with less traffic than narrow tiles do.
-    if (search.by_groups && count_useful_parts(z) > 1) search.least_columns = SPLIT_TILE;
+    ask_about_short_loops(&search);
+    search.least_size = search.by_groups ? least_size_for_splitting(&search) : 0;
     for (int i = 0; i < search.count; i++)
         domain_set_size(func, search.domains[i], search.domains[i]->multiple);
     if (search.count && !size_for_streaming(&search) && !size_for_few_columns(&search))
