@@ -57,6 +57,29 @@ def matmul_unaligned(bench: Bench, M: int, N: int, K: int) -> Contest:
     return product(bench, "matmul", M, N, K, None)
 
 
+@rows(cuda=shapes("M N K", (16, 4096, 4096), (512, 512, 8192), (128, 256, 65536), (1024, 1024, 32768)))
+def matmul_few_tiles(bench: Bench, M: int, N: int, K: int) -> Contest:
+    a, b = bench.randn(M, K), bench.randn(K, N)
+    return Contest(
+        bench.call(bench.load("tour/matmul").matmul, a, b), vendor_products(bench, a, b), flops=2 * M * N * K
+    )
+
+
+@rows(cuda=sweep(size=4096, T=["f32", "tf32"]))
+def matmul_wide(bench: Bench, size: int, T: str) -> Contest:
+    a, b, c = (bench.randn(size, size, dtype="f32") for _ in range(3))
+    source = f"def matmul(a: f32[M, K], b: f32[K, N]) -> f32[M, N]:\n    return a.to({T}) @ b.to({T})"
+
+    def cublas() -> Any:
+        torch.backends.cuda.matmul.allow_tf32 = T == "tf32"
+        torch.matmul(a, b, out=c)
+        torch.backends.cuda.matmul.allow_tf32 = False
+        return c
+
+    ours = bench.call(bench.compile(source).matmul, a, b)
+    return Contest(ours, {"cublas": cublas}, tolerance=2e-3 if T == "tf32" else None, flops=2 * size**3)
+
+
 @rows(cuda=sweep(size=4096), cpu=sweep(size=1024))
 def matmul_formula(bench: Bench, size: int) -> Contest:
     return product(bench, "matmul_formula", size, size, size, None)
@@ -80,7 +103,7 @@ def matmul_fp8(bench: Bench, size: int) -> Contest:
     return Contest(bench.call(bench.compile(WIDENING_MATMUL).matmul, a, b), peers, flops=2 * size**3)
 
 
-@rows(cuda=sweep(M=[1, 4, 16], N=14336, K=4096), cpu=sweep(M=[1, 16], N=14336, K=4096))
+@rows(cuda=sweep(M=[1, 4, 8, 16, 128, 4096], N=14336, K=4096), cpu=sweep(M=[1, 16], N=14336, K=4096))
 def mxfp4_linear(bench: Bench, M: int, N: int, K: int) -> Contest:
     """The peer reads the same weights already widened."""
     x = bench.randn(M, K)
