@@ -46,7 +46,7 @@ def test_registers_are_unknown_without_ptxas():
     [
         ("avx512", "tiles(M), tiles(N)", "y[m, n] = x[m, n * n % N]", "gathers"),
         ("avx512", "M, tiles(N, size=4)", "y[m, n] = x[m, n]", "tiles of 4 fill little"),
-        ("avx512", "M, tiles(N)", "atomic_add(y[0, n], x[m, n])", "atomics one element"),
+        ("avx512", "M, tiles(N)", "atomic_add(y[0, n * n % N], x[m, n])", "atomics go one"),
         ("avx512", "M, N", "y[m, n] = x[m, n]", "one element at a time"),
         ("sm_90a", "tiles(M), tiles(N)", "y[m, n] = x[m, n + m[0]]", "one element at a time"),
         ("sm_90a", "tiles(M), tiles(N)", "y[m, n] = x[m, :32] @ x[:32, n]", "no matrix instruction"),
@@ -70,7 +70,8 @@ def f(table: T[256], ids: i32[N]) -> T[N]:
 
 
 def test_a_lookup_gets_only_advice_that_it_can_follow(write_tile):
-    assert explained(write_tile(LOOKUP % "f32"), "-t", "avx512")["remarks"] == []
+    for chip in ("avx512", "sm_90a"):
+        assert explained(write_tile(LOOKUP % "f32"), "-t", chip)["remarks"] == []
     [remark] = explained(write_tile(LOOKUP % "u8"), "-t", "avx512")["remarks"]
     assert "32 bits" in remark["fix"]
 
@@ -111,3 +112,9 @@ def test_a_sum_in_a_store_target_is_pointed_out(write_tile):
 """
     [remark] = explained(write_tile(SIZES + source), "-t", "avx512")["remarks"]
     assert remark["line"] == 7 and "through memory" in remark["message"]
+
+
+def test_a_factor_that_is_copied_first_is_pointed_out(write_tile):
+    source = "def f(a: bf16[M, N + 1], b: bf16[N + 1, M]) -> bf16[M, M]:\n    return a @ b"
+    [remark] = explained(write_tile(SIZES + source), "-t", "sm_90a")["remarks"]
+    assert remark["line"] == 3 and "aligned rows" in remark["message"]

@@ -68,10 +68,6 @@ static void find_cpu_misses(Func *func, OpList accesses, Misses *misses) {
                      context_format(context, "tiles of %lld fill little of a vector of %d",
                                     (long long)narrow->size, func->target->lanes),
                      "leave `size=` out, or make it far larger");
-        if (op->code == OP_ATOMIC)
-            add_miss(
-                context, misses, op->location, "a CPU does atomics one element at a time",
-                "if there are many, give each iteration a result of its own, and combine those afterwards");
         if (has_accumulated || !accumulates_in_memory(func, op)) continue;
         has_accumulated = true;
         add_miss(context, misses, op->location, "this sum goes through memory in every trip",

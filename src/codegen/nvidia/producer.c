@@ -21,10 +21,10 @@ static void build_copy(Schedule *s, Builder *b, const Transfer *transfer, Mappin
          : transfer->map       ? "TMA"
                                : "cp.async");
     if (tensor && !transfer->map && is_hopper(func) && s->hints.tma >= 0)
-        add_miss(
-            s->context, &s->kernel->misses, transfer->source->location,
-            "this factor is not loaded by the TMA",
-            "index it with spans or slices, with no mask, from rows that start at multiples of 16 bytes");
+        add_miss(s->context, &s->kernel->misses, transfer->source->location,
+                 "this factor is not loaded by the TMA",
+                 "unless its rows must be gathered, index it with spans or slices, with no mask, from rows "
+                 "that start at multiples of 16 bytes");
     if (transfer->is_computed) {
         write_factor(b, slot, source, transfer->contracted_axes);
         return;

@@ -92,7 +92,10 @@ static Value *build_room(Builder *b, const Packing *packing) {
         strides[axis] = size;
         size = sym_mul(size, shape->lengths[axis]);
     }
-    return build_view(b, build_alloc(b, packing->dtype, shape_1d(size)), packing->dtype, *shape, strides);
+    Value *room = build_alloc(b, packing->dtype, shape_1d(size));
+    room->op->message =
+        "the product runs faster on a copy in its own type, with aligned rows along the summed axis";
+    return build_view(b, room, packing->dtype, *shape, strides);
 }
 
 static Value *build_packed_copy(Builder *b, const Packing *packing) {

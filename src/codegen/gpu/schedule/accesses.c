@@ -240,6 +240,7 @@ static void remark_if_narrow(Schedule *s, const Op *op, const Access *access) {
         element_capacity(&op->access.shape) < 4 * (int64_t)s->threads)
         return;
     bool has_no_rows = access->inner_axis < 0;
+    if (has_no_rows && access_source(op)->shape.rank == 1) return; // a table can be read in no other way
     add_miss(s->context, &s->kernel->misses, op->location,
              has_no_rows ? "no axis of this access is contiguous, so it moves one element at a time"
                          : "this access moves one element at a time",

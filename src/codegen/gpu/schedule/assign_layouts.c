@@ -69,7 +69,8 @@ static bool suits(const Assigner *a, const Layout *layout, const Value *value) {
     int axis = access_of(op)->inner_axis, bits = element_bits(access_source(op));
     // Stored one element at a time from a product's layout, each sector would be written in many parts.
     if (axis >= 0 && is_step(op, &step_store) && access_of(op)->width == 1 && bits < 32 && a->has_products &&
-        a->s->ambition == AMBITION_FULL && layout_run(layout, axis, 1) > 1 && extent_of(value, axis) >= 2 * a->s->lanes)
+        a->s->ambition == AMBITION_FULL && layout_run(layout, axis, 1) > 1 &&
+        extent_of(value, axis) >= 2 * a->s->lanes)
         return false;
     return axis < 0 ||
            layout_run(layout, axis, a->s->lanes) >= min_i64(SECTOR_BITS / bits, extent_of(value, axis));

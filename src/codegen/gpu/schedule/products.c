@@ -164,7 +164,9 @@ static void plan_scalar_product(Schedule *s, Op *dot, Product *product) {
     add_miss(s->context, &s->kernel->misses, dot->location,
              context_format(s->context, "a product of %s has no matrix instruction here",
                             dtype_name(product->factors[0].dtype)),
-             "where the precision allows, convert both sides with .to(bf16), .to(f16) or .to(tf32)");
+             dtype_is_float(product->factors[0].dtype)
+                 ? "where the precision allows, convert both sides with .to(bf16), .to(f16) or .to(tf32)"
+                 : "where the range allows, convert both sides with .to(i8)");
 }
 
 static Value *build_product(Schedule *s, Builder *b, Op *dot, bool by_rows) {

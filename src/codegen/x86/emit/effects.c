@@ -53,6 +53,10 @@ void emit_atomic(Generator *g, Op *atomic) {
     Emitter *e = g->e;
     DType dtype = access_source(atomic)->dtype;
     Point point = origin(g, NO_AXIS);
+    if (long_axes_of(&atomic->access.shape))
+        add_miss(g->func->context, &g->kernel->misses, atomic->location,
+                 "these atomics go one element at a time",
+                 "if there are many, give each iteration a result of its own, and combine those afterwards");
     Nest nest = open_loops(g, &atomic->access.shape, ~0u, &point, 0, NULL);
     Reg value = emit_to_memory(e, dtype, element(g, access_value(atomic), &point));
     Place place = locate(g, atomic, &point);
