@@ -170,7 +170,7 @@ static void plan_fold(Schedule *schedule, Op *fold) {
 // A sort works in a copy of its own.
 static void plan_sort(Schedule *schedule, Op *sort) {
     Builder b = builder_before(schedule->func, sort);
-    int inner = capacity_of(op_result(sort), sort->sort.axis) > 1 ? sort->sort.axis : NO_AXIS;
+    int inner = sort->sort.axis;
     sort->operands[0] = build_copy(schedule, &b, sort->operands[0]);
     plan_fill(schedule, sort->operands[0]->op, inner);
     add_buffer(schedule, op_result(sort), inner, NO_AXIS);

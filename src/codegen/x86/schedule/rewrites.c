@@ -108,6 +108,10 @@ static bool may_be_thin(Schedule *schedule, Op *dot) {
 // To i64 and largest first. An i32 goes in the high half, so that the low halves need no sorting.
 static void standardize_sort(Func *func, Op *sort) {
     Value *keys = sort->operands[0];
+    if (capacity_of(keys, sort->sort.axis) == 1) {
+        replace_uses(func, op_result(sort), keys);
+        return;
+    }
     if (keys->dtype == DT_I64 && sort->sort.descending) return;
     Builder b = builder_before(func, sort);
     Value *shift = build_int(&b, DT_I64, 64 - dtype_bits(keys->dtype));
