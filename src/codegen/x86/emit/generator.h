@@ -171,8 +171,10 @@ void emit_sort(Generator *g, Op *sort);
 
 // products.c
 void emit_product(Generator *g, Op *dot);
-Reg rows_are_inside(Generator *g, Value *left); // see rows_in_place
 void write_with_addend(Generator *g, Op *dot, int count, const Point *points, Reg *sums);
+
+// product_blocks.c
+Reg rows_are_inside(Generator *g, Value *left); // see rows_in_place
 
 // amx.c
 void configure_tiles(Generator *g);

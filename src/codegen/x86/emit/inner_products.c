@@ -1,0 +1,95 @@
+// A product with its vectors along k, which are summed across their lanes at the end.
+#include "codegen/x86/emit/products.h"
+
+static Point depth_point(const Multiplication *m, int side, int index, const Point *along) {
+    Point point = side == LEFT ? point_at(m->rows[index], along->at[0], 1, along->lanes)
+                               : point_at(along->at[0], m->columns[index], 0, along->lanes);
+    point.mask = along->mask;
+    return point;
+}
+
+static Reg depth_vector(Generator *g, const Multiplication *m, int side, int index, const Point *along) {
+    Point point = depth_point(m, side, index, along);
+
+    Reg x = element_vector(g, m->dot->operands[side], &point);
+    return along->mask ? emit_select(g->e, along->mask, x, emit_bits(g->e, x->type, 0)) : x;
+}
+
+static Reg depth_part(Generator *g, const Multiplication *m, Reg x, int first) {
+    x = emit_slice(g->e, x, first, m->product->lanes * m->product->group);
+    return m->product->shuffles ? in_lookup_order(g, x) : x;
+}
+
+static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *sums, void *data) {
+    const Multiplication *m = data;
+    int rows = m->product->rows, columns = m->product->columns, width = m->product->lanes * m->product->group;
+    for (int i = 0; slot == 0 && i < (m->product->streamed == LEFT ? rows : columns); i++) {
+        Point streamed = depth_point(m, m->product->streamed, i, point);
+        emit_prefetches(g, &streamed);
+    }
+    // Or LLVM would put the whole round's loads first, and run out of registers.
+    for (int i = 0; slot && i < rows * columns; i++)
+        sums[i] = emit_asm(g->e, "", "=v,0", ASM_SIDE_EFFECTS, sums[i]->type, REGS(sums[i]));
+    Reg lefts[MAX_ROWS];
+    for (int i = 0; i < rows; i++) lefts[i] = depth_vector(g, m, LEFT, i, point);
+    for (int j = 0; j < columns; j++) {
+        Reg right = depth_vector(g, m, RIGHT, j, point);
+        for (int first = 0; first < point->lanes; first += width)
+            for (int i = 0; i < rows; i++)
+                sums[i * columns + j] = multiply_add(g, m, depth_part(g, m, lefts[i], first),
+                                                     depth_part(g, m, right, first), sums[i * columns + j]);
+    }
+}
+
+// Halves the lanes that each of the sums in a and b takes up, and puts them all in one vector.
+static Reg fold_pair(Emitter *e, Reg a, Reg b, int width) {
+    int count = a->type->lanes / (b ? 1 : 2), low[MAX_LANES], high[MAX_LANES];
+    for (int lane = 0; lane < count; lane++) {
+        low[lane] = lane / (width / 2) * width + lane % (width / 2);
+        high[lane] = low[lane] + width / 2;
+    }
+    return emit_add(e, emit_shuffle(e, a, b, count, low), emit_shuffle(e, a, b, count, high));
+}
+
+// A vector of the sums of the lanes of `count` vectors, a power of two.
+static Reg sum_lanes(Emitter *e, int count, Reg *sums) {
+    for (int width = sums[0]->type->lanes; width > 1; width /= 2, count = (count + 1) / 2)
+        for (int i = 0; i < count; i += 2)
+            sums[i / 2] = fold_pair(e, sums[i], count > 1 ? sums[i + 1] : NULL, width);
+    return sums[0];
+}
+
+// Four neighbours are written together. Past the last column they fall in the buffer's padding.
+static void write_inner_products(Generator *g, const Multiplication *m, Reg *sums) {
+    int columns = m->product->columns, count = m->product->rows * columns;
+    int lanes = columns == 4 ? 4 : 0, step = lanes ? lanes : 1;
+    Point points[MAX_ROWS * MAX_COLUMNS];
+    for (int i = 0; i < count; i += step) {
+        Reg sum = sum_lanes(g->e, step, sums + i);
+        sums[i / step] = lanes ? sum : emit_extract(g->e, sum, 0);
+        points[i / step] =
+            point_at(m->rows[i / columns], m->columns[i % columns], lanes ? 1 : NO_AXIS, lanes);
+    }
+    write_with_addend(g, m->dot, count / step, points, sums);
+}
+
+void emit_inner_products(Generator *g, Multiplication *m) {
+    Emitter *e = g->e;
+    int rows = m->product->rows, columns = m->product->columns, count = rows * columns;
+    Reg sums[MAX_ROWS * MAX_COLUMNS];
+    Point along = point_at(NULL, NULL, 0, m->product->stride);
+    Loop *column_loop = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, columns), 0, NULL);
+    Loop *row_loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, rows), 0, NULL);
+    clamp_indices(e, loop_index(row_loop), m->row_count, rows, m->rows);
+    clamp_indices(e, loop_index(column_loop), m->column_count, columns, m->columns);
+    for (int i = 0; i < rows + columns; i++) {
+        Point point = depth_point(m, i < rows ? LEFT : RIGHT, i < rows ? i : i - rows, &along);
+        hoist_elements(g, m->dot->operands[i < rows ? LEFT : RIGHT], &point);
+    }
+    clear_sums(g, m, count, sums);
+    sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along,
+               &(Sweep){multiply_vectors, m, step_of(g->schedule, m->dot)->unroll, count, sums, false});
+    write_inner_products(g, m, sums);
+    emit_end_loop(e, row_loop, NULL);
+    emit_end_loop(e, column_loop, NULL);
+}

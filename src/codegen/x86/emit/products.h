@@ -1,0 +1,33 @@
+// A product while it is emitted.
+#pragma once
+
+#include "codegen/x86/emit/generator.h"
+
+enum { MAX_ROWS = 8, MAX_COLUMNS = 8 };
+
+typedef struct Multiplication {
+    Op *dot;
+    const Product *product;
+    Buffer *result;
+    Type sum_type;
+    Reg row_count, column_count, depth;
+    Reg rows[MAX_ROWS];
+    Reg row_addresses[MAX_ROWS]; // blocks
+    Reg rows_are_inside;         // blocks whose left side is copied only if they are not
+    Reg columns[MAX_COLUMNS];    // inner products
+    Reg first_step, last_step;   // streams
+    Reg steps[STREAMED_ROWS], rows_ahead[STREAMED_ROWS];
+    bool is_rest; // of fewer than STREAMED_ROWS steps
+} Multiplication;
+
+static inline Point point_at(Reg first, Reg second, int axis, int lanes) {
+    return (Point){.at = {first, second}, .axis = axis, .lanes = lanes};
+}
+
+Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg right, Reg sum);
+void clamp_indices(Emitter *e, Reg first, Reg end, int count, Reg *indices);
+void clear_sums(Generator *g, const Multiplication *m, int count, Reg *sums);
+
+void emit_blocks(Generator *g, Multiplication *m);
+void emit_stream(Generator *g, Multiplication *m);
+void emit_inner_products(Generator *g, Multiplication *m);
