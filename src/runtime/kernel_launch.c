@@ -65,6 +65,33 @@ COLD static tile_status map_blank(const Frame *frame, bool is_written, GpuTensor
     return NULL;
 }
 
+static bool same_map(const GpuTensorMap *a, const GpuTensorMap *b) {
+    bool same = a->address == b->address && a->rank == b->rank && a->element_bytes == b->element_bytes &&
+                a->swizzle_bytes == b->swizzle_bytes;
+    for (int axis = 0; same && axis < a->rank; axis++)
+        same = a->lengths[axis] == b->lengths[axis] && a->byte_strides[axis] == b->byte_strides[axis] &&
+               a->box[axis] == b->box[axis];
+    return same;
+}
+
+// An encoding depends on nothing but the map, and a model's tensors recur, so each thread keeps some.
+static tile_status encode_or_recall(const Gpu *gpu, const GpuTensorMap *map, void *encoded) {
+    enum { KEPT_BITS = 4 };
+    static _Thread_local struct Kept {
+        GpuTensorMap map;
+        char encoded[TENSOR_MAP_BYTES];
+    } all[1 << KEPT_BITS];
+    struct Kept *kept = &all[(uintptr_t)map->address * 0x9E3779B97F4A7C15 >> (64 - KEPT_BITS)];
+    if (same_map(&kept->map, map)) {
+        memcpy(encoded, kept->encoded, TENSOR_MAP_BYTES);
+        return NULL;
+    }
+    TRY(gpu->encode_map(map, encoded));
+    kept->map = *map;
+    memcpy(kept->encoded, encoded, TENSOR_MAP_BYTES);
+    return NULL;
+}
+
 static tile_status encode_map(const Frame *frame, const PlanTensorMap *planned, void *encoded) {
     GpuTensorMap map; // clearing its unused axes would cost as much as the rest
     map.address = as_pointer(frame->registers[planned->address]);
@@ -80,7 +107,7 @@ static tile_status encode_map(const Frame *frame, const PlanTensorMap *planned, 
         map.box[axis] = planned->box[axis];
     }
     if (empty) TRY(map_blank(frame, planned->is_written, &map));
-    return frame->gpu->encode_map(&map, encoded);
+    return encode_or_recall(frame->gpu, &map, encoded);
 }
 
 // `report` is device memory: a word for the fault, and then the print buffer.
