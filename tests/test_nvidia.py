@@ -38,6 +38,7 @@ CASES = [
     ("unpacked_nibbles", "sm_90a", "", ["prefetch packed: through the producer's"]),
     ("wide_values", "sm_90a", "", ["product 64x512x"]),
     ("two_chains", "sm_90a", "--set cores=1", ["await all but 1"]),
+    ("shared_ingredient", "sm_90a", "", ["prefetch x: TMA"]),
     ("byte_weights", "sm_90a", "", ["wgmma m64n16k16", "prefetch w: TMA"]),
     ("both_computed", "sm_90a", "--set cores=2", ["prefetch a: TMA", "prefetch a computed factor"]),
     ("eight_bit_floats", "sm_90a", "", ["wgmma m64n64k32", "prefetch b: TMA"]),

@@ -164,19 +164,26 @@ static void prefetch_load(Schedule *s, Op *load, Op *product) {
     transfer->last_user = ancestor_in(load->parent, product);
 }
 
-static void collect_loads(Context *context, Value *value, Map *loads) {
+static void mark_behind(Context *context, Value *value, Op *product, Map *products) {
     Op *op = is_tile(value) && value->origin == ORIGIN_RESULT ? value->op : NULL;
-    if (!op || map_get(loads, op)) return;
-    map_put(context, loads, op, op);
+    if (!op || map_get(products, op)) return;
+    map_put(context, products, op, product);
     for (int i = 0; (op->code == OP_MAP || op->code == OP_REMAP) && i < op->operand_count; i++)
-        collect_loads(context, op->operands[i], loads);
+        mark_behind(context, op->operands[i], product, products);
 }
 
-void prefetch_ingredients(Schedule *s, Reach *reach, OpList ops, Op *product) {
-    Map behind = {0};
-    collect_loads(s->context, product->operands[0], &behind);
+void prefetch_ingredients(Schedule *s) {
+    OpList ops = collect_ops(s->func, op_body(s->grid));
+    Map products = {0};
     FOR_EACH(op, ops)
-        if (is_step(*op, &step_load) && map_get(&behind, *op) && is_in_loop(s, *op) &&
-            can_produce(reach, *op))
-            prefetch_load(s, *op, product);
+        if (is_step(*op, &step_group_product) && product_of(*op)->factors[0].in_registers &&
+            !product_of(*op)->is_chained)
+            mark_behind(s->context, (*op)->operands[0], *op, &products);
+    FOR_EACH(op, ops) {
+        Op *product = map_get(&products, *op);
+        if (!product || !is_step(*op, &step_load) || !is_in_loop(s, *op)) continue;
+        // What an earlier load now reads from its slot is out of the producer's reach.
+        Reach reach = find_reach(s->func, collect_ops(s->func, op_body(s->grid)), NULL);
+        if (can_produce(&reach, *op)) prefetch_load(s, *op, product);
+    }
 }

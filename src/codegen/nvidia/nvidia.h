@@ -102,7 +102,7 @@ int group_rows(Func *func, DType left, DType right);
 void split_inner_loop(Schedule *s);
 void place_meetings(Schedule *s, int64_t start);
 void prefetch_factors(Schedule *s);
-void prefetch_ingredients(Schedule *s, Reach *reach, OpList ops, Op *product);
+void prefetch_ingredients(Schedule *s);
 Transfer *add_transfer(Schedule *s, Transfer *wanted); // NULL if the producer cannot bring it
 void share_between_blocks(Schedule *s, OpList ops);
 void split_off_producer(Schedule *s);

@@ -5,7 +5,8 @@
 enum { MAX_COMPUTED_BYTES = 32 << 10 };
 
 // Computing a factor takes registers, which a chain of products can spare only if it has few threads.
-static bool can_compute_factors(const Schedule *s, OpList ops) {
+static bool can_compute_factors(const Schedule *s) {
+    OpList ops = collect_ops(s->func, op_body(s->grid));
     FOR_EACH(op, ops)
         if (has_product(*op) && !is_step(*op, &step_group_product)) return false;
     return s->threads <= (s->has_chain ? 1 : 2) * WARPGROUP;
@@ -218,16 +219,14 @@ static void start_products_together(Schedule *s) {
 void prefetch_factors(Schedule *s) {
     Pipeline *pipeline = pipeline_of(s);
     if (s->has_chain && s->ambition == AMBITION_FULL) start_products_together(s);
+    pipeline->computes_factors = can_compute_factors(s);
+    prefetch_ingredients(s);
     OpList ops = collect_ops(s->func, op_body(s->grid));
     Reach reach = find_reach(s->func, ops, NULL);
-    pipeline->computes_factors = can_compute_factors(s, ops);
     FOR_EACH(item, ops) {
         Op *op = *item;
         // Outside a loop, only the TMA makes a producer worth its threads.
         if (!has_product(op) || (!is_step(op, &step_group_product) && !is_in_loop(s, op))) continue;
-        if (is_step(op, &step_group_product) && product_of(op)->factors[0].in_registers &&
-            !product_of(op)->is_chained)
-            prefetch_ingredients(s, &reach, ops, op);
         for (int side = 0; side < 2; side++) {
             bool transposed;
             Value *source = factor_source(op->operands[side], &transposed);
