@@ -127,9 +127,17 @@ void ask_about_short_loops(const Search *search) {
     }
 }
 
-// Blocks that share the inner loop fill the machine with less traffic than narrow tiles do.
+// Blocks that share the inner loop fill the machine with less traffic than narrow tiles do. Large tiles take
+// long to add up, so they need a very deep loop, and pairs of them must nearly fill the machine.
 int64_t least_size_for_splitting(const Search *search) {
-    enum { SIZE = 64 };
-    try_size(search, SIZE);
-    return count_useful_parts(search->z) > 1 ? SIZE : 0;
+    enum { SMALL = 64, LARGE = 128, DEEP = 8192 };
+    const Sizer *z = search->z;
+    Sym *depth = divisible_depth(z), *cores = sym_value(z->func, z->func->cores);
+    if (!depth) return 0;
+    try_size(search, LARGE);
+    Sym *blocks = sym_scale(iterations_of(z), 2), *fills = sym_sub(sym_scale(blocks, 4), sym_scale(cores, 3));
+    if (guard_nonnegative(sym_min(sym_offset(depth, -DEEP), sym_min(sym_sub(cores, blocks), fills))))
+        return LARGE;
+    try_size(search, SMALL);
+    return count_useful_parts(z) > 1 ? SMALL : 0;
 }
