@@ -1,12 +1,11 @@
 """Ahead-of-time objects, in C programs that link only libtile_rt."""
 
 import ctypes
-import os
 import shutil
 import subprocess
 
 import pytest
-from harness import BUILD, ROOT, TARGETS, link_with_runtime, simulator_environment, tilecc
+from harness import ROOT, TARGETS, link_with_runtime, simulator_environment, tilecc
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
 

@@ -39,7 +39,7 @@ Tokens tokenize(Context *context, const Source *source);
 
 // Reports an error for each top-level statement that has one, and gives the others.
 Stmts parse_file(Context *context, Module *module, File *file);
-const Token *statement_end(const Token *first); // past the top-level statement that starts there
+const Token *statement_end(const Token *token); // past the top-level statement that starts there
 void run_grammar(Parser *parser, const Token *end);
 _Noreturn void syntax_error(Parser *parser);
 _Noreturn void nesting_error(Parser *parser);
