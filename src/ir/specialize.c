@@ -55,6 +55,13 @@ void guard_at_most(Sym *a, int64_t bound) {
     if (sym_example(a, &example) && example <= bound) add_guard(sym_simplify(a), INT64_MIN, bound);
 }
 
+bool guard_nonnegative(Sym *a) {
+    int64_t example;
+    if (!sym_example(a, &example)) return false;
+    guard_at_most(example < 0 ? a : sym_scale(a, -1), example < 0 ? -1 : 0);
+    return example >= 0;
+}
+
 bool assume_at_least(Sym *a, int64_t bound) {
     int64_t example;
     if (sym_interval(a).low >= bound) return true;

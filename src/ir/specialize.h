@@ -19,6 +19,7 @@ bool assume_multiple(Sym *a, int64_t divisor);
 // Makes the variant depend on a <= bound, which the example satisfies, and tells the prover nothing: for a
 // choice that affects only speed.
 void guard_at_most(Sym *a, int64_t bound);
+bool guard_nonnegative(Sym *a); // the same for whichever answer the example gives; false with no example
 
 // One variant for each value. False if it is unknown.
 bool assume_exact(Sym *a, int64_t *value);

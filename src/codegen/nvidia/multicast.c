@@ -32,14 +32,11 @@ static int64_t shared_bytes(Schedule *s, Reach *reach) {
 static bool adds_no_wave(Schedule *s, int paired) {
     Func *func = s->func;
     Sym *cores = sym_value(func, func->cores), *two = sym_int(func, 2);
-    Sym *extra = sym_sub(sym_ceil_div(count_iterations(s, paired), sym_floor_div(cores, two)),
-                         sym_ceil_div(count_iterations(s, -1), cores));
+    Sym *extra = sym_sub(sym_ceil_div(count_iterations(s->func, s->grid, paired), sym_floor_div(cores, two)),
+                         sym_ceil_div(count_iterations(s->func, s->grid, -1), cores));
     const Domain *domain = s->grid->loop.domains[paired];
     if (!assume_at_least(cores, 2) || !assume_at_least(domain_trips(domain), 2)) return false;
-    int64_t example;
-    if (s->hints.cluster > 1 || !sym_example(extra, &example)) return s->hints.cluster > 1;
-    guard_at_most(example > 0 ? sym_scale(extra, -1) : extra, example > 0 ? -1 : 0);
-    return example <= 0;
+    return s->hints.cluster > 1 || guard_nonnegative(sym_scale(extra, -1));
 }
 
 // Blocks that keep step lose a little, which pays only where rows straddle cache lines and so cost double,

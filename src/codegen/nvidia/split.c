@@ -51,7 +51,7 @@ static int count_parts(Schedule *s, const Op *loop) {
     }
     int parts = 1 << floor_log2(min_i64(s->hints.split, MAX_PARTS));
     while ((parts - 1) * bytes > MAX_PARTS_BYTES) parts /= 2;
-    return assume_at_most(count_iterations(s, -1), SMALL_EXTENT / MAX_PARTS) ? parts : 1;
+    return assume_at_most(count_iterations(s->func, s->grid, -1), SMALL_EXTENT / MAX_PARTS) ? parts : 1;
 }
 
 void split_inner_loop(Schedule *s) {

@@ -64,8 +64,8 @@ void assign_layouts(Schedule *s, Op *role);
 void mask_edges(Schedule *s);
 void defer_folds(Schedule *s);
 void add_fold_buffers(Schedule *s);
-bool allocate_buffers(Schedule *s);                   // false if they do not fit
-Sym *count_iterations(const Schedule *s, int paired); // counting two along `paired` as one
+bool allocate_buffers(Schedule *s);                            // false if they do not fit
+Sym *count_iterations(Func *func, const Op *grid, int paired); // counting two along `paired` as one
 void plan_walk(Schedule *s);
 void insert_barriers(Schedule *s, Op *role);
 void verify_schedule(Schedule *s);

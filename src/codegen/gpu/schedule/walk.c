@@ -32,11 +32,11 @@ static int choose_band(const Schedule *s, OpList ops) {
     return 1;
 }
 
-Sym *count_iterations(const Schedule *s, int paired) {
-    Sym *count = sym_int(s->func, 1);
-    for (int i = 0; i < s->grid->loop.domain_count; i++)
-        count = sym_mul(count, sym_ceil_div(domain_trips(s->grid->loop.domains[i]),
-                                            sym_int(s->func, i == paired ? 2 : 1)));
+Sym *count_iterations(Func *func, const Op *grid, int paired) {
+    Sym *count = sym_int(func, 1);
+    for (int i = 0; i < grid->loop.domain_count; i++)
+        count = sym_mul(
+            count, sym_ceil_div(domain_trips(grid->loop.domains[i]), sym_int(func, i == paired ? 2 : 1)));
     return count;
 }
 
@@ -44,7 +44,7 @@ void plan_walk(Schedule *s) {
     Func *func = s->func;
     Walk *walk = &s->walk;
     OpList ops = collect_ops(func, op_body(s->grid));
-    *walk = (Walk){.iterations = count_iterations(s, walk->paired),
+    *walk = (Walk){.iterations = count_iterations(s->func, s->grid, walk->paired),
                    .paired = walk->paired,
                    .parts = walk->parts,
                    .uneven = -1};

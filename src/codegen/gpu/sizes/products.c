@@ -266,11 +266,15 @@ static DotFacts *survey_dots(const Search *search) {
     return facts;
 }
 
+void try_size(const Search *search, int64_t size) {
+    for (int i = 0; i < search->count; i++)
+        domain_set_size(search->z->func, search->domains[i], round_up(size, search->domains[i]->multiple));
+}
+
 static void size_by_price(Search *search) {
     Func *func = search->z->func;
     // With one element, an axis would not count as contiguous.
-    for (int i = 0; i < search->count; i++)
-        domain_set_size(func, search->domains[i], round_up(2, search->domains[i]->multiple));
+    try_size(search, 2);
     enumerate(search, survey_dots(search), 0);
 
     const Candidate *best = search->candidates.items;
@@ -293,8 +297,7 @@ void size_products(Sizer *z) {
                        !has_chained_products(func, search.dots);
     ask_about_short_loops(&search);
     search.least_size = search.by_groups ? least_size_for_splitting(&search) : 0;
-    for (int i = 0; i < search.count; i++)
-        domain_set_size(func, search.domains[i], search.domains[i]->multiple);
+    try_size(&search, 1);
     if (search.count && !size_for_streaming(&search) && !size_for_few_columns(&search))
         size_by_price(&search);
     if (search.by_groups && !z->grid->loop.hints.split) z->grid->loop.hints.split = count_useful_parts(z);

@@ -31,6 +31,7 @@ static inline Sym *dot_length(const Op *dot, int axis) {
 }
 
 int64_t nominal_extent(const Domain *domain);
+void try_size(const Search *search, int64_t size); // in every free domain, as far as its multiple allows
 
 // Each gives the free domains their sizes, if it applies.
 bool size_for_streaming(const Search *search);

@@ -39,9 +39,7 @@ static bool is_contiguous(const Sizer *z, const Domain *domain) {
 static bool keeps_cores_busy(const Sizer *z) {
     bool has_loop = false;
     FOR_EACH(op, z->ops) has_loop |= (*op)->code == OP_LOOP;
-    Sym *iterations = sym_int(z->func, 1);
-    for (int i = 0; i < z->grid->loop.domain_count; i++)
-        iterations = sym_mul(iterations, domain_trips(z->grid->loop.domains[i]));
+    Sym *iterations = iterations_of(z);
     Sym *surplus = sym_sub(iterations, sym_scale(sym_value(z->func, z->func->cores), 2));
     // Without loops, the size of the launch is not worth a variant.
     if (!has_loop) return !sym_is_int(iterations) || iterations->constant >= z->func->target->cores / 4;

@@ -21,3 +21,5 @@ static inline bool size_is_allowed(const Domain *domain, int64_t size) {
 
 // Settles the domains that are axes of products, and takes them out of `open`.
 void size_products(Sizer *z);
+
+static inline Sym *iterations_of(const Sizer *z) { return count_iterations(z->func, z->grid, -1); }

@@ -68,14 +68,6 @@ bool size_for_few_columns(const Search *search) {
     return true;
 }
 
-// For a choice that affects only speed.
-static bool guard_nonnegative(Sym *margin) {
-    int64_t example;
-    if (!sym_example(margin, &example)) return false;
-    guard_at_most(example < 0 ? margin : sym_scale(margin, -1), example < 0 ? -1 : 0);
-    return example >= 0;
-}
-
 // NULL unless blocks can share the inner loop.
 static Sym *divisible_depth(const Sizer *z) {
     const Op *loop = z->vendor->split_inner_loop ? find_divisible_loop(z->func, z->grid) : NULL;
@@ -83,13 +75,6 @@ static Sym *divisible_depth(const Sizer *z) {
         hints_merge(z->func->options->hints, z->grid->loop.hints).split == 1)
         return NULL;
     return sym_sub(loop->loop.domains[0]->high, loop->loop.domains[0]->low);
-}
-
-static Sym *iterations_of(const Sizer *z) {
-    Sym *count = sym_int(z->func, 1);
-    for (int i = 0; i < z->grid->loop.domain_count; i++)
-        count = sym_mul(count, domain_trips(z->grid->loop.domains[i]));
-    return count;
 }
 
 // The blocks among which to split the inner loop, while that leaves each a long run and adds no wave.
@@ -103,11 +88,6 @@ int count_useful_parts(const Sizer *z) {
         if (!guard_nonnegative(sym_min(idle, sym_offset(depth, -LEAST_DEPTH * parts)))) break;
     }
     return (int)parts / 2;
-}
-
-static void try_size(const Search *search, int64_t size) {
-    for (int i = 0; i < search->count; i++)
-        domain_set_size(search->z->func, search->domains[i], round_up(size, search->domains[i]->multiple));
 }
 
 // A short loop would waste most of its one trip. That is worth variants only where the grid fills the
