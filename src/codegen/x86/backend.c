@@ -2,6 +2,7 @@
 // AVX-512 and AVX2 share all of it; see docs/internals/cpu.md.
 #include "codegen/x86/emit/generator.h"
 #include "codegen/x86/instructions.h"
+#include "codegen/x86/machine.h"
 
 static Kernel *add_kernel(Program *program, Schedule *schedule) {
     Func *func = schedule->func;

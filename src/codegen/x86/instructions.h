@@ -1,8 +1,7 @@
-// What the x86 back end adds to the shared elementwise functions, and how it calls LLVM.
+// What the x86 back end adds to the shared elementwise functions.
 #pragma once
 
 #include "codegen/elementwise/elementwise.h"
-#include "codegen/llvm/compile.h"
+#include "ir/target.h"
 
 Elementwise x86_elementwise(Emitter *e, const Target *target, bool strict);
-MachineOptions x86_machine(Context *context, const Target *target);
