@@ -1,6 +1,7 @@
 // Compiles every Fn for this machine, and sweeps it: exact functions against support/scalar.h, and the others
 // against long double, in ulp. An argument multiplies the number of samples, and prints the worst errors.
 #include "codegen/x86/instructions.h"
+#include "codegen/x86/machine.h"
 #include "runtime/elf.h"
 #include "runtime/host.h"
 
