@@ -1,20 +1,7 @@
-// Chooses the form, instruction and register block of each product, and prepares its operands.
-//
-// A register block keeps rows x columns accumulators. Each step of k loads `columns` vectors of the right
-// side and broadcasts one element of the left for each row, so that loads are fewer than multiplies.
+// Chooses the form and instruction of each product, and prepares the operands of the thin forms.
 #include "codegen/x86/schedule/products.h"
 
-enum { MAX_ROWS = 8, SHORTEST_GROUPED = 16, CHEAP_ADDEND = 3, MAX_FETCHED_ROWS = 3 };
-
-static bool has_feature(const Func *func, unsigned features) { return func->target->features & features; }
-static bool is_byte(DType dtype) { return dtype == DT_I8 || dtype == DT_U8; }
-
-bool can_use_tiles(const Func *func, Op *dot) {
-    Value *left = dot->operands[LEFT];
-    return has_feature(func, FEATURE_AMX) && (left->dtype == DT_BF16 || is_byte(left->dtype)) &&
-           capacity_of(left, 0) > FEW_ROWS && capacity_of(left, 1) >= SHORTEST_GROUPED &&
-           capacity_of(op_result(dot), 1) > FEW_ROWS;
-}
+enum { CHEAP_ADDEND = 3 };
 
 bool can_use_quads(const Func *func, Op *dot) {
     unsigned vnni = has_feature(func, FEATURE_AVX512) ? FEATURE_AVX512_VNNI : FEATURE_AVX_VNNI;
@@ -55,37 +42,17 @@ static Multiplier choose_multiplier(Func *func, Op *dot, ProductForm form) {
                                                                                  : MULTIPLY_PLAIN;
 }
 
-// The most rows, from `most` down to about two thirds of that, that waste the least of the last block.
-static int fit_rows(int64_t rows, int most) {
-    if (rows <= most) return (int)rows;
-    int best = most;
-    for (int count = most - 1; 3 * count >= 2 * most && rows < 16L * most; count--)
-        if (round_up(rows, count) < round_up(rows, best)) best = count;
-    return best;
-}
-
-static void choose_block(const Func *func, Op *dot, bool is_thin, bool has_nibbles, Product *product) {
+static void choose_thin_block(const Func *func, Op *dot, bool is_thin, bool has_nibbles, Product *product) {
     bool is_wide = has_feature(func, FEATURE_AVX512);
-    int registers = (is_wide ? 32 : 16) - 1 - (product->multiplier == MULTIPLY_I16_PAIRS);
     int64_t rows = capacity_of(op_result(dot), 0), columns = capacity_of(op_result(dot), 1);
-    int64_t vectors = ceil_div(columns, product->lanes);
-    if (product->form == PRODUCT_TILES) {
-        product->rows = AMX_BLOCK;
-        product->columns = AMX_BLOCK / product->lanes;
-    } else if (product->form == PRODUCT_INNER) {
+    if (product->form == PRODUCT_INNER) {
         product->rows = (int)min_i64(rows, !is_thin ? FEW_ROWS : has_nibbles ? 1 : 2);
         product->columns = (int)min_i64(columns, is_wide || product->rows <= 2 ? 4 : 2);
         if (rows > FEW_ROWS && !is_thin && !has_nibbles)
             product->columns = (int)min_i64(columns, is_wide ? 6 : 2);
-    } else if (product->form == PRODUCT_STREAM) {
-        product->rows = (int)min_i64(rows, FEW_ROWS);
-        product->columns = (int)min_i64(vectors, product->group);
     } else {
-        product->columns = (int)(!is_wide       ? min_i64(vectors, 2)
-                                 : vectors <= 5 ? vectors
-                                 : vectors == 6 ? 3
-                                                : 4);
-        product->rows = fit_rows(rows, (int)min_i64(registers / product->columns - 1, MAX_ROWS));
+        product->rows = (int)min_i64(rows, FEW_ROWS);
+        product->columns = (int)min_i64(ceil_div(columns, product->lanes), product->group);
     }
 }
 
@@ -108,44 +75,6 @@ static void prepare_addend(Schedule *schedule, Op *dot) {
         (is_inline(schedule, *addend) && plan_of(schedule, *addend)->has_access) ||
         !is_good(schedule, *addend, 1))
         *addend = insert_copy(schedule, dot, *addend, 1);
-}
-
-static void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
-    Value **operands = dot->operands;
-    bool is_ragged = !prove_multiple(operands[LEFT]->shape.lengths[1], product->group);
-    const Buffer *stored = plan_of(schedule, operands[LEFT])->buffer;
-    int axis = 1, unproved = NO_AXIS;
-    bool is_in_place =
-        !is_ragged &&
-        (stored ? stored->inner == 1 : rows_in_place(schedule, operands[LEFT], &axis, &unproved) != NULL);
-    bool is_in_memory = is_in_place && !stored;
-    if (!is_in_place || unproved != NO_AXIS) {
-        operands[LEFT] = insert_copy(schedule, dot, operands[LEFT], 1);
-        plan_of(schedule, operands[LEFT])->buffer->depth_unit = is_ragged ? product->group : 0;
-        // A copy from outside the loop is made once, and is closer together than the tensor's rows.
-        is_in_memory &= operands[LEFT]->op->parent == dot->parent;
-        step_of(schedule, operands[LEFT]->op)->is_fallback = is_in_memory;
-    }
-    int64_t panels = ceil_div(capacity_of(operands[RIGHT], 1), (int64_t)product->columns * product->lanes);
-    // Beside a narrow panel the loop has no loads to spare, and the rows are long enough for the hardware.
-    if (is_in_memory && panels * product->columns > 2)
-        product->fetched_rows = (int)min_i64(ceil_div(product->rows, panels), MAX_FETCHED_ROWS);
-    operands[RIGHT] = insert_copy(schedule, dot, operands[RIGHT], 1);
-    Buffer *packed = plan_of(schedule, operands[RIGHT])->buffer;
-    pack_buffer(packed, product->columns * product->lanes, product->group, product->lanes);
-    packed->depth_unit = is_ragged ? product->group : 0;
-}
-
-static void prepare_tiles(Schedule *schedule, Op *dot, Product *product) {
-    int unit = product->lanes * product->group;
-    bool is_ragged = !prove_multiple(dot->operands[LEFT]->shape.lengths[1], unit);
-    for (int side = LEFT; side <= RIGHT; side++) {
-        dot->operands[side] = insert_copy(schedule, dot, dot->operands[side], 1);
-        plan_of(schedule, dot->operands[side])->buffer->depth_unit = is_ragged ? unit : 0;
-    }
-    pad_rows(plan_of(schedule, dot->operands[LEFT])->buffer, AMX_BLOCK, unit);
-    pack_buffer(plan_of(schedule, dot->operands[RIGHT])->buffer, AMX_BLOCK, product->group, product->lanes);
-    schedule->uses_amx = true;
 }
 
 static bool has_constant_table(Schedule *schedule, Value *value, int axis, int lanes) {
@@ -203,8 +132,9 @@ void plan_product(Schedule *schedule, Op *dot) {
                      : product->multiplier == MULTIPLY_I8_QUADS ? 4
                                                                 : 2;
     product->lanes = schedule->lanes * 4 / dtype_bytes(op_result(dot)->dtype);
-    choose_block(schedule->func, dot, step->is_thin, plan_of(schedule, dot->operands[RIGHT])->has_nibbles,
-                 product);
+    if (product->form == PRODUCT_INNER || product->form == PRODUCT_STREAM)
+        choose_thin_block(schedule->func, dot, step->is_thin,
+                          plan_of(schedule, dot->operands[RIGHT])->has_nibbles, product);
     product->stride = product->lanes * product->group;
     if (plan_of(schedule, dot->operands[RIGHT])->has_nibbles && product->lanes >= schedule->lanes)
         product->stride = (int)max_i64(product->stride, LOOKUP_LANES);

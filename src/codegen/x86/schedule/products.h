@@ -4,13 +4,22 @@
 #include "codegen/x86/schedule/schedule.h"
 
 enum {
-    FEW_ROWS = 4,   // so few that the right side is not worth packing
-    SOME_ROWS = 32, // nor, if it lies along k, worth transposing
-    THIN_ROWS = 96, // so few that reading the right side takes as long as multiplying
-    DEEP = 512,     // enough steps of k to hide the sums across lanes
+    FEW_ROWS = 4,          // so few that the right side is not worth packing
+    SOME_ROWS = 32,        // nor, if it lies along k, worth transposing
+    THIN_ROWS = 96,        // so few that reading the right side takes as long as multiplying
+    DEEP = 512,            // enough steps of k to hide the sums across lanes
+    SHORTEST_GROUPED = 16, // steps of k that are worth an instruction that takes several
 };
 
+static inline bool has_feature(const Func *func, unsigned features) {
+    return func->target->features & features;
+}
+static inline bool is_byte(DType dtype) { return dtype == DT_I8 || dtype == DT_U8; }
 static inline bool is_small_float(DType dtype) { return dtype_is_float(dtype) && dtype_bits(dtype) <= 8; }
 bool depends_on_data(Op *grid, Sym *length);
-bool can_use_tiles(const Func *func, Op *dot);
 bool can_use_quads(const Func *func, Op *dot);
+
+// packed_products.c
+bool can_use_tiles(const Func *func, Op *dot);
+void prepare_blocks(Schedule *schedule, Op *dot, Product *product);
+void prepare_tiles(Schedule *schedule, Op *dot, Product *product);

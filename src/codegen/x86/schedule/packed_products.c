@@ -1,0 +1,73 @@
+// Prepares the products that pack their right side: register blocks, and AMX tiles.
+//
+// A register block keeps rows x columns accumulators. Each step of k loads `columns` vectors of the right
+// side and broadcasts one element of the left for each row, so that loads are fewer than multiplies.
+#include "codegen/x86/schedule/products.h"
+
+enum { MAX_ROWS = 8, MAX_FETCHED_ROWS = 3 };
+
+bool can_use_tiles(const Func *func, Op *dot) {
+    Value *left = dot->operands[LEFT];
+    return has_feature(func, FEATURE_AMX) && (left->dtype == DT_BF16 || is_byte(left->dtype)) &&
+           capacity_of(left, 0) > FEW_ROWS && capacity_of(left, 1) >= SHORTEST_GROUPED &&
+           capacity_of(op_result(dot), 1) > FEW_ROWS;
+}
+
+// The most rows, from `most` down to about two thirds of that, that waste the least of the last block.
+static int fit_rows(int64_t rows, int most) {
+    if (rows <= most) return (int)rows;
+    int best = most;
+    for (int count = most - 1; 3 * count >= 2 * most && rows < 16L * most; count--)
+        if (round_up(rows, count) < round_up(rows, best)) best = count;
+    return best;
+}
+
+static void choose_block(const Func *func, Op *dot, Product *product) {
+    bool is_wide = has_feature(func, FEATURE_AVX512);
+    int registers = (is_wide ? 32 : 16) - 1 - (product->multiplier == MULTIPLY_I16_PAIRS);
+    int64_t vectors = ceil_div(capacity_of(op_result(dot), 1), product->lanes);
+    product->columns = (int)(!is_wide ? min_i64(vectors, 2) : vectors <= 5 ? vectors : vectors == 6 ? 3 : 4);
+    product->rows =
+        fit_rows(capacity_of(op_result(dot), 0), (int)min_i64(registers / product->columns - 1, MAX_ROWS));
+}
+
+void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
+    choose_block(schedule->func, dot, product);
+    Value **operands = dot->operands;
+    bool is_ragged = !prove_multiple(operands[LEFT]->shape.lengths[1], product->group);
+    const Buffer *stored = plan_of(schedule, operands[LEFT])->buffer;
+    int axis = 1, unproved = NO_AXIS;
+    bool is_in_place =
+        !is_ragged &&
+        (stored ? stored->inner == 1 : rows_in_place(schedule, operands[LEFT], &axis, &unproved) != NULL);
+    bool is_in_memory = is_in_place && !stored;
+    if (!is_in_place || unproved != NO_AXIS) {
+        operands[LEFT] = insert_copy(schedule, dot, operands[LEFT], 1);
+        plan_of(schedule, operands[LEFT])->buffer->depth_unit = is_ragged ? product->group : 0;
+        // A copy from outside the loop is made once, and is closer together than the tensor's rows.
+        is_in_memory &= operands[LEFT]->op->parent == dot->parent;
+        step_of(schedule, operands[LEFT]->op)->is_fallback = is_in_memory;
+    }
+    int64_t panels = ceil_div(capacity_of(operands[RIGHT], 1), (int64_t)product->columns * product->lanes);
+    // Beside a narrow panel the loop has no loads to spare, and the rows are long enough for the hardware.
+    if (is_in_memory && panels * product->columns > 2)
+        product->fetched_rows = (int)min_i64(ceil_div(product->rows, panels), MAX_FETCHED_ROWS);
+    operands[RIGHT] = insert_copy(schedule, dot, operands[RIGHT], 1);
+    Buffer *packed = plan_of(schedule, operands[RIGHT])->buffer;
+    pack_buffer(packed, product->columns * product->lanes, product->group, product->lanes);
+    packed->depth_unit = is_ragged ? product->group : 0;
+}
+
+void prepare_tiles(Schedule *schedule, Op *dot, Product *product) {
+    product->rows = AMX_BLOCK;
+    product->columns = AMX_BLOCK / product->lanes;
+    int unit = product->lanes * product->group;
+    bool is_ragged = !prove_multiple(dot->operands[LEFT]->shape.lengths[1], unit);
+    for (int side = LEFT; side <= RIGHT; side++) {
+        dot->operands[side] = insert_copy(schedule, dot, dot->operands[side], 1);
+        plan_of(schedule, dot->operands[side])->buffer->depth_unit = is_ragged ? unit : 0;
+    }
+    pad_rows(plan_of(schedule, dot->operands[LEFT])->buffer, AMX_BLOCK, unit);
+    pack_buffer(plan_of(schedule, dot->operands[RIGHT])->buffer, AMX_BLOCK, product->group, product->lanes);
+    schedule->uses_amx = true;
+}
