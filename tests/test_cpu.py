@@ -23,13 +23,18 @@ def innermost_loops(assembly):
     [
         ("avx512", "f32", "vfmadd231ps", 24),
         ("avx2", "f32", "vfmadd231ps", 12),
-        ("amx", "bf16", "tdpbf16ps", 4),
     ],
 )
 def test_the_loop_of_a_product_is_little_but_multiplies(chip, dtype, multiply, count):
     loops = innermost_loops(emit("asm", "matmul", "matmul", chip, *SIZES, "-D", f"T={dtype}"))
     (loop,) = [each for each in loops if each.count(multiply) == count]
     assert len(loop) <= count + 18
+
+
+def test_four_tile_loads_feed_four_tile_multiplies():
+    assembly = emit("asm", "matmul", "matmul", "amx", *SIZES, "-D", "T=bf16")
+    counts = [assembly.count(f"\t{name}\t") for name in ("tileloadd", "tileloaddt1", "tdpbf16ps")]
+    assert counts == [2, 2, 4]
 
 
 def test_an_accumulator_is_updated_in_place_and_only_the_right_side_is_packed():
@@ -79,6 +84,27 @@ def products(a: A[M, K], b: B[K, N], at: A[K, M], bt: B[N, K], bias: W[N]) -> W[
             acc += at[k, m].T @ bt[n, k].T
         c[m, n] = acc
     return c
+
+@check(M=[16, 81], N=[13, 96], K=[0, 200])
+def in_rounds(a: bf16[M, K], b: bf16[K, N], bias: f32[N]) -> bf16[M, N]:
+    c = empty((M, N), bf16)
+    for m, n in grid(tiles(M), tiles(N)):
+        acc = zeros((m, n), f32)
+        for k in tiles(K, size=64):
+            acc += a[m, k] @ b[k, n]
+        c[m, n] = maximum(acc + bias[n], 0)
+    return c
+
+@check(M=[9, 50], N=70, D=40)
+def chained(q: bf16[M, D], k: bf16[N, D], v: bf16[N, D]) -> bf16[M, D]:
+    o = empty((M, D), bf16)
+    for m in grid(tiles(M)):
+        acc = zeros((m, D), f32)
+        for n in tiles(N, size=48):
+            s = q[m] @ k[n].T
+            acc += (s - max(s, axis=1, keepdims=True)).to(bf16) @ v[n]
+        o[m] = acc
+    return o
 """
 
 
@@ -86,7 +112,7 @@ def products(a: A[M, K], b: B[K, N], at: A[K, M], bt: B[N, K], bias: W[N]) -> W[
 def test_amx_products_natively_or_on_models(write_tile):
     source = write_tile(AMX_PROGRAM)
     assert "AMX tiles" in tilecc(source, "-t", "amx", "--emit", "schedule").stdout
-    assert "6 passed" in tilecc("test", source, "-t", "amx", "--simulate", "--variants", "2").stdout
+    assert "16 passed" in tilecc("test", source, "-t", "amx", "--simulate", "--variants", "2").stdout
 
 
 @pytest.mark.skipif(has_flag("amx_tile"), reason="this CPU has AMX")

@@ -7,10 +7,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import TARGETS
-
 from .generate import KINDS, generate, options_of
-from .runner import run, run_many, shrunk
+from .runner import TARGETS, run, run_many, shrunk
 
 GENERATED_AT_ONCE, BATCH = 500, 16
 

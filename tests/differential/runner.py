@@ -10,11 +10,13 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import TARGETS, TILECC, errors_of
+from harness import TARGETS as SUITE_TARGETS
+from harness import TILECC, errors_of
 
 from .generate import options_of
 from .shrink import shrink
 
+TARGETS = {**SUITE_TARGETS, "amx": ["-t", "amx", "--simulate"]}
 CPU_SECONDS = 30
 WALL_SECONDS_PER_CPU_SECOND = 30
 UNFINISHED = "it did not finish"

@@ -125,7 +125,7 @@ static bool execute(const Instruction *step) {
     } else if (step->opcode == MOVE && step->prefix == PREFIX_F3) {
         for (int row = 0; row < ROWS; row++)
             memcpy(step->base + row * step->index, tile->bytes[row], ROW_BYTES);
-    } else if (step->opcode == MOVE && step->prefix == PREFIX_F2) {
+    } else if (step->opcode == MOVE && step->prefix != NO_PREFIX) { // with or without a cache hint
         for (int row = 0; row < ROWS; row++)
             memcpy(tile->bytes[row], step->base + row * step->index, ROW_BYTES);
     } else if (step->opcode == MULTIPLY_BF16 && step->prefix == PREFIX_F3) {

@@ -26,9 +26,22 @@ static Reg array_table(Generator *g, const Buffer *buffer) {
     return emit_table(g->e, data, size, CACHE_LINE, 0);
 }
 
+void shift_buffer(Generator *g, Buffer *buffer, const Reg *start) {
+    Emitter *e = g->e;
+    Reg bytes = emit_i64(e, 0);
+    for (int axis = 0; axis < buffer->value->shape.rank; axis++)
+        bytes =
+            emit_add(e, bytes,
+                     emit_mul_int(e, start[axis], buffer->strides[axis] * dtype_bytes(buffer->value->dtype)));
+    map_put(g->func->context, &g->shifts, buffer, (void *)bytes);
+}
+
 static Reg buffer_base(Generator *g, Buffer *buffer) {
-    if (!defined_by(buffer->value, OP_ARRAY))
-        return emit_offset_int(g->e, g->scratch, owner_of(buffer)->offset);
+    if (!defined_by(buffer->value, OP_ARRAY)) {
+        Reg base = emit_offset_int(g->e, g->scratch, owner_of(buffer)->offset);
+        Reg shift = map_get(&g->shifts, buffer);
+        return shift ? emit_offset(g->e, base, emit_neg(g->e, shift)) : base;
+    }
     if (!map_get(&g->regs, buffer->value)) set_reg(g, buffer->value, array_table(g, buffer));
     return reg_of(g, buffer->value);
 }

@@ -116,6 +116,7 @@ static void emit_block(Generator *g, Block *block) {
         g->root = op;
         emit_root(g, op);
         g->known.count = 0;
+        g->shifts = (Map){0};
     }
 }
 

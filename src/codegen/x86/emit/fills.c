@@ -30,21 +30,37 @@ static void fill_vector(Generator *g, const Point *point, int slot, Reg *carried
     write_buffer(g, ((Fill *)data)->target, point, source_at(g, data, point));
 }
 
-static void fill_plainly(Generator *g, Fill *fill) {
-    const Shape *shape = &fill->target->value->shape;
-    Point point = origin(g, fill->axis);
+static void fill_row(Generator *g, Fill *fill, Point point) {
     point.lanes = (int)max_i64(point.lanes, fill->target->depth_unit);
-    Nest nest = open_loops(g, shape, axes_but(fill->axis), &point, 0, NULL);
     start_row(g);
     if (fill->source == fill->target->value)
         hoist_operands(g, fill->source->op, &point);
     else
         hoist_elements(g, fill->source, &point);
-    Sym *length = shape->lengths[max_i64(fill->axis, 0)];
+    Sym *length = fill->target->value->shape.lengths[max_i64(fill->axis, 0)];
     if (fill->overruns && fill->axis != NO_AXIS)
         length = sym_scale(sym_ceil_div(length, sym_int(g->func, point.lanes)), point.lanes);
     sweep_row(g, length, point, &(Sweep){.body = fill_vector, .data = fill});
+}
+
+static void fill_plainly(Generator *g, Fill *fill) {
+    Point point = origin(g, fill->axis);
+    Nest nest = open_loops(g, &fill->target->value->shape, axes_but(fill->axis), &point, 0, NULL);
+    fill_row(g, fill, point);
     close_loops(g, &nest, NULL);
+}
+
+void emit_fill_rows(Generator *g, Op *op, Reg first, Reg end) {
+    Op *root = g->root;
+    int known = g->known.count;
+    g->root = op;
+    Point point = origin(g, 1);
+    Loop *loop = emit_for(g->e, first, end, emit_i64(g->e, 1), 0, NULL);
+    point.at[0] = loop_index(loop);
+    fill_row(g, &(Fill){.source = op_result(op), .target = buffer_of(g, op_result(op)), .axis = 1}, point);
+    emit_end_loop(g->e, loop, NULL);
+    g->known.count = known;
+    g->root = root;
 }
 
 // Rows of zeros follow the last one, if the rows run along k.

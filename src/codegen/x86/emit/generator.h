@@ -53,6 +53,7 @@ typedef struct Generator {
     Reg slots, scratch, stack;
     Map regs; // of scalars and tensors by Value, of launch values by Atom, and of trips by Domain
     VEC(KnownElement) known; // cut back as each loop ends
+    Map shifts;              // by Buffer, the bytes that shift_buffer takes from its addresses
     Op *root;
     Op *held; // the loop being emitted, if its tiles are in registers
     Follower follower;
@@ -118,6 +119,8 @@ void emit_prefetches(Generator *g, const Point *point);                  // thos
 void prefetch_runs(Generator *g, const Point *point);                    // all but that of a gathered row
 Reg gathered_row_ahead(Generator *g, Point point);
 Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at);
+// From here to the end of the root, the element at `start` lies in the first place.
+void shift_buffer(Generator *g, Buffer *buffer, const Reg *start);
 Reg read_buffer(Generator *g, Buffer *buffer, const Point *point);
 void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value);
 static inline Buffer *buffer_of(Generator *g, Value *value) { return plan_of(g->schedule, value)->buffer; }
@@ -155,12 +158,13 @@ void sweep_row(Generator *g, Sym *length, Point point, const Sweep *sweep);
 
 // fills.c
 void emit_fill(Generator *g, Op *op);
-void emit_copy(Generator *g, Value *source, Buffer *target); // nothing if they share a place
+void emit_fill_rows(Generator *g, Op *op, Reg first, Reg end); // of a matrix
+void emit_copy(Generator *g, Value *source, Buffer *target);   // nothing if they share a place
 void hoist_operands(Generator *g, Op *op, const Point *point);
 
 // stores.c
 void emit_tile_store(Generator *g, Op *store);
-void emit_block_store(Generator *g, Op *store, const Reg *firsts, const Reg *ends); // of a matrix
+void emit_block_store(Generator *g, Op *store, Reg first_row, Reg end_row, Reg column, int64_t width);
 
 // folds.c
 void emit_reduce(Generator *g, Op *reduce);
@@ -179,7 +183,6 @@ Reg rows_are_inside(Generator *g, Value *left); // see rows_in_place
 // amx.c
 void configure_tiles(Generator *g);
 void release_tiles(Generator *g);
-void emit_tile_product(Generator *g, Op *dot);
 
 // locks.c
 void emit_locked_atomic(Generator *g, Op *atomic);

@@ -13,10 +13,13 @@ Reg stack_space(Generator *g) {
     return g->stack;
 }
 
+// Beside AMX, L1 has no room to spare.
 void emit_prefetch(Generator *g, Reg address, bool writes) {
-    enum { KEEP_CLOSE = 3, DATA = 1 };
+    enum { KEEP_IN_L2 = 2, KEEP_IN_L1 = 3, DATA = 1 };
+    bool is_far = g->schedule->uses_amx;
     emit_intrinsic(g->e, "llvm.prefetch", NULL,
-                   REGS(address, emit_i32(g->e, writes), emit_i32(g->e, KEEP_CLOSE), emit_i32(g->e, DATA)));
+                   REGS(address, emit_i32(g->e, writes && !is_far),
+                        emit_i32(g->e, is_far ? KEEP_IN_L2 : KEEP_IN_L1), emit_i32(g->e, DATA)));
 }
 
 Reg choose_whole(Generator *g, Reg condition, Reg a, Reg b) {

@@ -79,8 +79,7 @@ static void multiply_block(Generator *g, const Multiplication *m, Reg column, in
         points[i] =
             point_at(m->rows[i / columns], emit_add_int(e, column, (int64_t)(i % columns) * product->lanes),
                      1, product->lanes);
-        if (i % columns * vector_bytes % CACHE_LINE == 0)
-            emit_prefetch(g, buffer_address(g, m->result, points[i].at), false);
+        if (i % columns * vector_bytes % CACHE_LINE == 0) fetch_sums(g, m, points[i].at[0], points[i].at[1]);
     }
     clear_sums(g, m, count, sums);
     Reg panel = buffer_address(g, packed, (Reg[]){emit_i64(e, 0), column});
@@ -132,17 +131,6 @@ static void multiply_panel(Generator *g, const Multiplication *m, Reg column) {
     emit_end_if(e, branch, NULL);
 }
 
-static void store_block(Generator *g, const Multiplication *m, Reg column, int64_t width) {
-    Emitter *e = g->e;
-    const Accumulation *accumulation = &step_of(g->schedule, m->dot)->accumulation;
-    if (!accumulation->store) return;
-    Branch *branch = emit_if(e, is_last_round(g, accumulation->loops));
-    Reg ends[] = {emit_smin(e, emit_add_int(e, m->rows[0], m->product->rows), m->row_count),
-                  emit_smin(e, emit_add_int(e, column, width), m->column_count)};
-    emit_block_store(g, accumulation->store, (Reg[]){m->rows[0], column}, ends);
-    emit_end_if(e, branch, NULL);
-}
-
 void emit_blocks(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
     Op *copy = defined_by(m->dot->operands[LEFT], OP_REMAP);
@@ -154,8 +142,11 @@ void emit_blocks(Generator *g, Multiplication *m) {
         m->row_addresses[i] = conceal(g, row_address(g, m, m->rows[i]));
     int64_t width = (int64_t)m->product->columns * m->product->lanes;
     Loop *panels = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, width), 0, NULL);
+    enter_block(g, m, m->rows[0], loop_index(panels));
     multiply_panel(g, m, loop_index(panels));
-    store_block(g, m, loop_index(panels), width);
+    store_finished(g, m, m->rows[0],
+                   emit_smin(e, emit_add_int(e, m->rows[0], m->product->rows), m->row_count),
+                   loop_index(panels));
     emit_end_loop(e, panels, NULL);
     emit_end_loop(e, loop, NULL);
 }

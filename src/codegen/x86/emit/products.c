@@ -58,7 +58,7 @@ void emit_product(Generator *g, Op *dot) {
     if (product->form == PRODUCT_BLOCKS)
         emit_blocks(g, &m);
     else if (product->form == PRODUCT_TILES)
-        emit_tile_product(g, dot);
+        emit_tiles(g, &m);
     else if (product->form == PRODUCT_STREAM)
         emit_stream(g, &m);
     else

@@ -28,6 +28,12 @@ Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg right, Reg
 void clamp_indices(Emitter *e, Reg first, Reg end, int count, Reg *indices);
 void clear_sums(Generator *g, const Multiplication *m, int count, Reg *sums);
 
+// product_sums.c
+void enter_block(Generator *g, const Multiplication *m, Reg row, Reg column); // before its sums are written
+void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column);
+void store_finished(Generator *g, const Multiplication *m, Reg first_row, Reg end_row, Reg column);
+
 void emit_blocks(Generator *g, Multiplication *m);
+void emit_tiles(Generator *g, Multiplication *m);
 void emit_stream(Generator *g, Multiplication *m);
 void emit_inner_products(Generator *g, Multiplication *m);

@@ -1,6 +1,8 @@
 // Stores a tile, together with the stores that it leads.
 #include "codegen/x86/emit/generator.h"
 
+enum { MAX_UNROLLED_COST = 16 };
+
 static Op *member(const Step *step, Op *leader, int i) {
     return i < step->followers.count ? step->followers.items[i] : leader;
 }
@@ -85,17 +87,39 @@ void emit_tile_store(Generator *g, Op *store) {
     close_loops(g, &nest, NULL);
 }
 
-void emit_block_store(Generator *g, Op *store, const Reg *firsts, const Reg *ends) {
-    Op *root = g->root;
+// `vectors` is how many fill each row, or 0 if that is not known.
+static void store_rows(Generator *g, Op *store, const Reg *firsts, const Reg *ends, int vectors) {
+    Emitter *e = g->e;
     int known = g->known.count;
-    g->root = store;
     Point point = origin(g, 1);
-    Loop *rows = emit_for(g->e, firsts[0], ends[0], emit_i64(g->e, 1), 0, NULL);
+    const Sweep sweep = {.body = store_vector, .data = store};
+    Loop *rows = emit_for(e, firsts[0], ends[0], emit_i64(e, 1), 0, NULL);
     point.at[0] = loop_index(rows);
     hoist_stores(g, store, &point);
-    sweep_between(g, firsts[1], ends[1], prove_multiple(store->access.shape.lengths[1], point.lanes), point,
-                  &(Sweep){.body = store_vector, .data = store});
-    emit_end_loop(g->e, rows, NULL);
+    if (vectors && step_of(g->schedule, store)->cost * vectors <= MAX_UNROLLED_COST) {
+        VectorBlock block = vector_block(g, point, firsts[1], vectors, NULL);
+        for (int slot = 0; slot < vectors; slot++)
+            store_vector(g, enter_slot(g, &block, slot), slot, NULL, store);
+    } else {
+        sweep_range(g, firsts[1], ends[1], point, &sweep, 1,
+                    !vectors && !prove_multiple(store->access.shape.lengths[1], point.lanes));
+    }
+    emit_end_loop(e, rows, NULL);
     g->known.count = known;
+}
+
+void emit_block_store(Generator *g, Op *store, Reg first_row, Reg end_row, Reg column, int64_t width) {
+    Emitter *e = g->e;
+    Op *root = g->root;
+    g->root = store;
+    Sym *length = store->access.shape.lengths[1];
+    Reg firsts[] = {first_row, column}, end = emit_add_int(e, column, width), last = emit_length(g, length);
+    Branch *branch = prove_multiple(length, width) ? NULL : emit_if(e, emit_compare(e, CMP_LE, end, last));
+    store_rows(g, store, firsts, (Reg[]){end_row, end}, (int)(width / g->schedule->lanes));
+    if (branch) {
+        emit_else(e, branch, 0, NULL);
+        store_rows(g, store, firsts, (Reg[]){end_row, last}, 0);
+        emit_end_if(e, branch, NULL);
+    }
     g->root = root;
 }

@@ -86,6 +86,8 @@ static void plan_epilogue(Schedule *schedule, Op *dot, Op *last) {
     }
     step_of(schedule, dot)->accumulation.store = store;
     step_of(schedule, store)->product_before = dot;
+    if (!plan_of(schedule, op_result(last))->has_many_readers)
+        step_of(schedule, dot)->accumulation.stored_alone = op_result(last);
 }
 
 void plan_accumulators(Schedule *schedule) {
@@ -93,7 +95,7 @@ void plan_accumulators(Schedule *schedule) {
     const int *uses = count_uses(schedule->func, op_body(schedule->grid));
     FOR_EACH(dot, ops) {
         Step *step = step_of(schedule, *dot);
-        if ((*dot)->code != OP_DOT || step->product.form != PRODUCT_BLOCKS) continue;
+        if ((*dot)->code != OP_DOT || !is_packed(&step->product)) continue;
         Op *last = *dot;
         for (Op *loop; (loop = loop_ended_by(schedule, last)); last = loop)
             PUSH(schedule->func->context, step->accumulation.loops, loop);

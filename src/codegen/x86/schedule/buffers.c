@@ -46,10 +46,11 @@ void pack_buffer(Buffer *buffer, int panel, int group, int lanes) {
     buffer->bytes = ceil_div(capacity_of(buffer->value, 1), panel) * buffer->panel_stride * bytes;
 }
 
-void pad_rows(Buffer *buffer, int row_multiple, int length_multiple) {
-    buffer->strides[0] = round_up(buffer->strides[0], length_multiple);
-    buffer->bytes = round_up(capacity_of(buffer->value, 0), row_multiple) * buffer->strides[0] *
-                    dtype_bytes(buffer->value->dtype);
+void resize_rows(Buffer *buffer, int64_t count, int length_multiple) {
+    int64_t bytes = dtype_bytes(buffer->value->dtype);
+    buffer->strides[0] = round_up(capacity_of(buffer->value, 1), length_multiple);
+    if (buffer->strides[0] * bytes % ALIASING_BYTES == 0) buffer->strides[0] += CACHE_LINE / bytes;
+    buffer->bytes = count * buffer->strides[0] * bytes;
 }
 
 // Lifetimes. A buffer's first is that of its own value.

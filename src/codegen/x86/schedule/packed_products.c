@@ -6,11 +6,14 @@
 
 enum { MAX_ROWS = 8, MAX_FETCHED_ROWS = 3 };
 
+bool has_tiles_for(const Func *func, DType dtype) {
+    return has_feature(func, FEATURE_AMX) && (dtype == DT_BF16 || is_byte(dtype));
+}
+
 bool can_use_tiles(const Func *func, Op *dot) {
     Value *left = dot->operands[LEFT];
-    return has_feature(func, FEATURE_AMX) && (left->dtype == DT_BF16 || is_byte(left->dtype)) &&
-           capacity_of(left, 0) > FEW_ROWS && capacity_of(left, 1) >= SHORTEST_GROUPED &&
-           capacity_of(op_result(dot), 1) > FEW_ROWS;
+    return has_tiles_for(func, left->dtype) && capacity_of(left, 0) > FEW_ROWS &&
+           capacity_of(left, 1) >= SHORTEST_GROUPED && capacity_of(op_result(dot), 1) > FEW_ROWS;
 }
 
 // The most rows, from `most` down to about two thirds of that, that waste the least of the last block.
@@ -58,16 +61,27 @@ void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
     packed->depth_unit = is_ragged ? product->group : 0;
 }
 
+// Rows that are made beside the product are made by it, a block at a time, and so are still in L1.
+static void prepare_tile_rows(Schedule *schedule, Op *dot, const Product *product) {
+    Value *left = dot->operands[LEFT] = insert_copy(schedule, dot, dot->operands[LEFT], 1);
+    Plan *plan = plan_of(schedule, left);
+    plan->buffer->depth_unit = AMX_TILE * product->group;
+    bool is_staged = left->op->parent == dot->parent && step_of(schedule, left->op)->axis == 1;
+    resize_rows(plan->buffer, is_staged ? product->rows : round_up(capacity_of(left, 0), AMX_TILE),
+                plan->buffer->depth_unit);
+    if (is_staged) plan->host = dot;
+}
+
 void prepare_tiles(Schedule *schedule, Op *dot, Product *product) {
-    product->rows = AMX_BLOCK;
-    product->columns = AMX_BLOCK / product->lanes;
-    int unit = product->lanes * product->group;
-    bool is_ragged = !prove_multiple(dot->operands[LEFT]->shape.lengths[1], unit);
-    for (int side = LEFT; side <= RIGHT; side++) {
-        dot->operands[side] = insert_copy(schedule, dot, dot->operands[side], 1);
-        plan_of(schedule, dot->operands[side])->buffer->depth_unit = is_ragged ? unit : 0;
-    }
-    pad_rows(plan_of(schedule, dot->operands[LEFT])->buffer, AMX_BLOCK, unit);
-    pack_buffer(plan_of(schedule, dot->operands[RIGHT])->buffer, AMX_BLOCK, product->group, product->lanes);
+    product->rows = capacity_of(op_result(dot), 0) > AMX_TILE ? AMX_BLOCK : AMX_TILE;
+    product->columns = capacity_of(op_result(dot), 1) > AMX_TILE ? 2 : 1;
+    Scalar addend;
+    product->stores_tiles = value_constant(dot->operands[ADDEND], &addend) && addend == 0;
+    prepare_tile_rows(schedule, dot, product);
+    Value *right = dot->operands[RIGHT] = insert_copy(schedule, dot, dot->operands[RIGHT], 1);
+    Buffer *packed = plan_of(schedule, right)->buffer;
+    int unit = AMX_TILE * product->group;
+    packed->depth_unit = prove_multiple(right->shape.lengths[0], unit) ? 0 : unit;
+    pack_buffer(packed, product->columns * AMX_TILE, product->group, product->lanes);
     schedule->uses_amx = true;
 }

@@ -144,5 +144,5 @@ void plan_product(Schedule *schedule, Op *dot) {
      : product->form == PRODUCT_TILES ? prepare_tiles
                                       : prepare_skinny)(schedule, dot, product);
     prepare_addend(schedule, dot);
-    add_buffer(schedule, op_result(dot), 1, NO_AXIS);
+    add_buffer(schedule, op_result(dot), 1, product->stores_tiles ? 0 : NO_AXIS);
 }

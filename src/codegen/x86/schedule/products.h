@@ -20,6 +20,7 @@ bool depends_on_data(Op *grid, Sym *length);
 bool can_use_quads(const Func *func, Op *dot);
 
 // packed_products.c
+bool has_tiles_for(const Func *func, DType dtype);
 bool can_use_tiles(const Func *func, Op *dot);
 void prepare_blocks(Schedule *schedule, Op *dot, Product *product);
 void prepare_tiles(Schedule *schedule, Op *dot, Product *product);

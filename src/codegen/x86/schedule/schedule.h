@@ -11,8 +11,8 @@
 #include "support/integers.h"
 
 enum { NO_AXIS = -1, MAX_LANES = 64, MAX_WINDOW_VECTORS = 8, CACHE_LINE = 64 };
-enum { STREAMED_ROWS = 8 }; // of a product's right side, that are read together
-enum { AMX_BLOCK = 32 };
+enum { STREAMED_ROWS = 8 };                       // of a product's right side, that are read together
+enum { AMX_TILE = 16, AMX_BLOCK = 2 * AMX_TILE }; // rows or columns of sums
 enum { TINY_AXIS = 4 };  // as of pixels or points: vectors run along another where they can
 enum { CHEAP_COST = 3 }; // of a tile that is better recomputed than stored
 
@@ -79,7 +79,12 @@ typedef struct Product {
     int shared_rows;   // of a streamed right side, that come from one packed row in memory
     int streamed;      // the operand that a thin product uses once
     bool shuffles;     // both sides take k in the order in which a lookup finds it
+    bool stores_tiles; // AMX sums have no addend, and the result has room for whole tiles
 } Product;
+
+static inline bool is_packed(const Product *product) {
+    return product->form == PRODUCT_BLOCKS || product->form == PRODUCT_TILES;
+}
 
 // An element of `tensor` for each point of a root's loops: at start + slopes . (point >> shifts). A NULL
 // slope is 0.
@@ -101,7 +106,8 @@ typedef struct Accumulation {
     OpList loops; // innermost first
     Value *sum;   // if not NULL, it stands for `start` in the first round, and its buffer is not filled
     Scalar start;
-    Op *store; // of each block in the last round, or NULL
+    Op *store;           // of each block in the last round, or NULL
+    Value *stored_alone; // the final sums, if nothing but that store reads them
 } Accumulation;
 
 // A loop whose tiles stay in registers.
@@ -270,5 +276,5 @@ void plan_traffic(Schedule *schedule);
 // buffers.c
 Buffer *add_buffer(Schedule *schedule, Value *value, int inner, int transposed_from);
 void pack_buffer(Buffer *buffer, int panel, int group, int lanes);
-void pad_rows(Buffer *buffer, int row_multiple, int length_multiple); // of a matrix
+void resize_rows(Buffer *buffer, int64_t count, int length_multiple); // of a matrix
 void place_buffers(Schedule *schedule);

@@ -8,9 +8,8 @@
 
 #include "ir/specialize.h"
 
-enum { ROLE_ROWS = 1, ROLE_COLUMNS = 2, ROLE_DEPTH = 4, ROLE_INNER = 8 };
+enum { ROLE_ROWS = 1, ROLE_COLUMNS = 2, ROLE_DEPTH = 4, ROLE_INNER = 8, ROLE_TILE_ROWS = 16 };
 enum {
-
     CHAINED_ROWS = 144,
     MOST_ROWS = 1056,
     ROW_UNIT = 24,
@@ -88,7 +87,8 @@ static void find_roles(Picker *picker) {
         if (counts && contiguous_axis(op) != NO_AXIS)
             add_role(picker, op->access.shape.lengths[contiguous_axis(op)], ROLE_INNER);
         if (op->code != OP_DOT) continue;
-        add_role(picker, op->operands[LEFT]->shape.lengths[0], ROLE_ROWS);
+        bool uses_tiles = has_tiles_for(picker->func, op->operands[LEFT]->dtype);
+        add_role(picker, op->operands[LEFT]->shape.lengths[0], ROLE_ROWS | (uses_tiles ? ROLE_TILE_ROWS : 0));
         add_role(picker, op->operands[LEFT]->shape.lengths[1], ROLE_DEPTH);
         add_role(picker, op->operands[RIGHT]->shape.lengths[1], ROLE_COLUMNS);
     }
@@ -162,12 +162,12 @@ static BlockSizes streaming_sizes(Op *dot, bool has_few_rows, bool has_few_colum
 }
 
 static BlockSizes many_row_sizes(Picker *picker, Op *dot, int64_t width, int64_t depth) {
-
     Value *left = dot->operands[LEFT];
-
     if (assume_at_most(extent_of(picker, dot->operands[RIGHT]->shape.lengths[1]),
                        2L * picker->func->target->lanes))
         return (BlockSizes){MOST_ROWS / 4, width, 8 * depth};
+    // A block of staged rows stays in L1.
+    if (has_tiles_for(picker->func, left->dtype)) return (BlockSizes){MOST_ROWS, width, depth / 2};
     // A left side that must be copied shares L2 with the right, and is copied once for each tile of columns.
     bool is_copied =
         !lies_along(left, 1) || packed_bytes(picker->func->target, left->dtype) != dtype_bytes(left->dtype);
@@ -271,6 +271,7 @@ static void size_the_rest(Picker *picker) {
 
 static int64_t unit_of(const Axis *axis) {
     int64_t unit = axis->roles & (ROLE_COLUMNS | ROLE_DEPTH | ROLE_INNER) ? COLUMN_UNIT
+                   : axis->roles & ROLE_TILE_ROWS                         ? AMX_BLOCK
                    : axis->roles                                          ? ROW_UNIT
                                                                           : 1;
     return axis->domain->size > unit ? unit : 1;

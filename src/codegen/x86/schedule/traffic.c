@@ -146,8 +146,10 @@ static void fetch_next_right_side(Schedule *schedule, Op *dot) {
 static void plan_product_traffic(Schedule *schedule, Op *dot) {
     const Product *product = &step_of(schedule, dot)->product;
     Value *operand = dot->operands[product->streamed];
-    if (product->form == PRODUCT_BLOCKS) fetch_next_right_side(schedule, dot);
-    if (product->form == PRODUCT_BLOCKS || !is_inline(schedule, operand)) return;
+    Op *left = dot->operands[LEFT]->op;
+    if (is_packed(product)) fetch_next_right_side(schedule, dot);
+    if (plan_of(schedule, dot->operands[LEFT])->host == dot) prefetch_rows(schedule, left, left, 1, 0, 1);
+    if (is_packed(product) || !is_inline(schedule, operand)) return;
     if (product->form == PRODUCT_STREAM)
         prefetch_rows(schedule, dot, operand->op, 1, 0, STREAMED_ROWS);
     else

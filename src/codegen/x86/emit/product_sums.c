@@ -1,0 +1,46 @@
+// Where the finished blocks of a packed product go: see schedule/accumulators.c.
+#include "codegen/x86/emit/products.h"
+
+static const Accumulation *accumulation_of(Generator *g, const Multiplication *m) {
+    return &step_of(g->schedule, m->dot)->accumulation;
+}
+
+static void shift_if(Generator *g, Reg condition, Value *value, Reg row, Reg column) {
+    Reg zero = emit_i64(g->e, 0);
+    shift_buffer(
+        g, buffer_of(g, value),
+        (Reg[]){emit_select(g->e, condition, row, zero), emit_select(g->e, condition, column, zero)});
+}
+
+// The place of the first block stays in L1, and stands in for any block whose own place would only cost a
+// trip to memory: one that is read to be discarded, and one that is written only to be stored.
+void enter_block(Generator *g, const Multiplication *m, Reg row, Reg column) {
+    const Accumulation *accumulation = accumulation_of(g, m);
+    if (accumulation->sum)
+        shift_if(g, is_first_round(g, accumulation->loops), accumulation->sum, row, column);
+    if (!accumulation->stored_alone) return;
+    Reg is_last = is_last_round(g, accumulation->loops);
+    shift_if(g, is_last, op_result(m->dot), row, column);
+    shift_if(g, is_last, accumulation->stored_alone, row, column);
+}
+
+void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column) {
+    const Accumulation *accumulation = accumulation_of(g, m);
+    Reg address = buffer_address(g, m->result, (Reg[]){row, column});
+    if (accumulation->stored_alone && accumulation->loops.count) {
+        Buffer *earlier = buffer_of(g, op_body(accumulation->loops.items[0])->arguments[0]);
+        address = emit_select(g->e, is_first_round(g, accumulation->loops), address,
+                              buffer_address(g, earlier, (Reg[]){row, column}));
+    }
+    emit_prefetch(g, address, false);
+}
+
+void store_finished(Generator *g, const Multiplication *m, Reg first_row, Reg end_row, Reg column) {
+    Emitter *e = g->e;
+    const Accumulation *accumulation = accumulation_of(g, m);
+    if (!accumulation->store) return;
+    Branch *branch = emit_if(e, is_last_round(g, accumulation->loops));
+    emit_block_store(g, accumulation->store, first_row, end_row, column,
+                     (int64_t)m->product->columns * m->product->lanes);
+    emit_end_if(e, branch, NULL);
+}
