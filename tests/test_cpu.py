@@ -166,3 +166,14 @@ def test_threads_lose_no_update_of_overlapping_vectors(chip, write_tile):
     )
     assert "tile_locks" in tilecc(source, "-t", chip, "--emit", "asm").stdout
     assert "2 passed" in tilecc("test", source, "-t", chip, "--variants", "1").stdout
+
+
+def test_a_scan_streams_straight_into_rows_that_start_anywhere(write_tile):
+    source = write_tile(
+        "@check(M=2100, N=2047, x=randint(-9, 9, (M, N)).to(i32))\n"
+        "def f(x: i32[M, N]) -> i32[M, N]:\n"
+        "    return cumsum(x, axis=1)\n"
+    )
+    assert "; buffer" not in tilecc(source, "-D", "N=2047", "--emit", "schedule").stdout
+    assert "vmovnt" in tilecc(source, "-D", "N=2047", "--emit", "asm").stdout
+    assert "1 passed" in tilecc("test", source, "--variants", "1").stdout

@@ -150,6 +150,13 @@ static bool is_computed_here(Generator *g, Value *value) {
     return !plan->is_stored || plan->host == g->root;
 }
 
+void give_element(Generator *g, Value *value, const Point *point, Reg reg) {
+    Point own = own_point(g, value, point);
+    Buffer *buffer = is_in_held_loop(g, value) ? NULL : buffer_of(g, value);
+    if (buffer && !plan_of(g->schedule, value)->is_transient) write_buffer(g, buffer, &own, reg);
+    PUSH(g->func->context, g->known, (KnownElement){value, own, reg});
+}
+
 Reg element(Generator *g, Value *value, const Point *point) {
     if (!is_tile(value)) return reg_of(g, value);
     if (value == g->table_key)
@@ -157,17 +164,16 @@ Reg element(Generator *g, Value *value, const Point *point) {
     Point own = own_point(g, value, point);
     Reg reg = g->table_key && plan_of(g->schedule, value)->has_nibbles ? NULL : recall(g, value, &own);
     if (reg) return reg;
-    Buffer *buffer = is_in_held_loop(g, value) ? NULL : buffer_of(g, value);
     if (is_computed_here(g, value)) {
         reg = compute_element(g, value->op, &own);
-        if (buffer && !plan_of(g->schedule, value)->is_transient) write_buffer(g, buffer, &own, reg);
-    } else {
-        reg = read_buffer(g, buffer, &own);
-        const Accumulation *accumulation = &step_of(g->schedule, g->root)->accumulation;
-        if (value == accumulation->sum)
-            reg = choose_whole(g, emit_not(g->e, is_first_round(g, accumulation->loops)), reg,
-                               emit_scalar(g->e, value->dtype, accumulation->start));
+        give_element(g, value, &own, reg);
+        return reg;
     }
+    reg = read_buffer(g, buffer_of(g, value), &own);
+    const Accumulation *accumulation = &step_of(g->schedule, g->root)->accumulation;
+    if (value == accumulation->sum)
+        reg = choose_whole(g, emit_not(g->e, is_first_round(g, accumulation->loops)), reg,
+                           emit_scalar(g->e, value->dtype, accumulation->start));
     PUSH(g->func->context, g->known, (KnownElement){value, own, reg});
     return reg;
 }

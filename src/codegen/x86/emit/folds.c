@@ -43,7 +43,7 @@ static Reg identity(Generator *g, const Fold *fold, int i, int lanes) {
 
 static Reg *inputs_at(Generator *g, const Fold *fold, const Point *point) {
     Reg *inputs = new_regs(g, fold->count);
-    emit_prefetches(g, point);
+    if (g->root == fold->op) emit_prefetches(g, point);
     for (int i = 0; i < fold->count; i++) inputs[i] = element_vector(g, fold->op->operands[i], point);
     return inputs;
 }
@@ -285,10 +285,8 @@ void emit_reduce(Generator *g, Op *reduce) {
 // Scans
 
 // The carry steps by each vector's own total, so that only one combination lies between two vectors.
-static void scan_vector(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
-    (void)slot;
-    const Fold *fold = data;
-    Reg *local = inputs_at(g, fold, point), *whole = new_regs(g, fold->count);
+static Reg *scan_step(Generator *g, const Fold *fold, const Point *point, Reg *local, Reg *carried) {
+    Reg *whole = new_regs(g, fold->count);
     scan_lanes(g, fold, local);
     Reg *total = last_lanes(g, fold, local);
     combine(g, fold, carried, local, whole);
@@ -298,7 +296,24 @@ static void scan_vector(Generator *g, const Point *point, int slot, Reg *carried
         choose(g, fold, is_first, local, whole, whole);
         choose(g, fold, is_first, total, carried, carried);
     }
-    write_results(g, fold, point, whole);
+    return whole;
+}
+
+static void scan_vector(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
+    (void)slot;
+    write_results(g, data, point, scan_step(g, data, point, inputs_at(g, data, point), carried));
+}
+
+Reg start_hosted_scan(Generator *g, Op *scan) {
+    return scan_identity(g, &(Fold){scan, 1}, g->schedule->lanes);
+}
+
+// A masked vector need not be the row's last.
+void step_hosted_scan(Generator *g, Op *scan, const Point *point, Reg *carry) {
+    const Fold fold = {scan, 1};
+    Reg *local = inputs_at(g, &fold, point);
+    if (point->mask) *local = emit_select(g->e, point->mask, *local, start_hosted_scan(g, scan));
+    give_element(g, op_result(scan), point, *scan_step(g, &fold, point, local, carry));
 }
 
 static void scan_from_previous_row(Generator *g, const Point *point, int slot, Reg *carried, void *data) {

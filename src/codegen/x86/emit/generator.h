@@ -71,8 +71,9 @@ Reg emit_length(Generator *g, Sym *length); // never negative
 
 // elements.c. A result is a scalar wherever all lanes are equal.
 Reg element(Generator *g, Value *value, const Point *point);
-Reg element_vector(Generator *g, Value *value, const Point *point);  // always with the point's lanes
-Reg compute_element(Generator *g, Op *op, const Point *point);       // even if its result is stored
+void give_element(Generator *g, Value *value, const Point *point, Reg reg); // that the root computed
+Reg element_vector(Generator *g, Value *value, const Point *point);         // always with the point's lanes
+Reg compute_element(Generator *g, Op *op, const Point *point);              // even if its result is stored
 void hoist_elements(Generator *g, Value *value, const Point *point); // what does not vary along its axis
 Point remap_point(const Op *remap, const Point *point);
 Point own_point(Generator *g, Value *value,
@@ -169,6 +170,8 @@ void emit_block_store(Generator *g, Op *store, Reg first_row, Reg end_row, Reg c
 // folds.c
 void emit_reduce(Generator *g, Op *reduce);
 void emit_scan(Generator *g, Op *scan);
+Reg start_hosted_scan(Generator *g, Op *scan); // the carry at the start of a row
+void step_hosted_scan(Generator *g, Op *scan, const Point *point, Reg *carry);
 
 // sorts.c
 void emit_sort(Generator *g, Op *sort);

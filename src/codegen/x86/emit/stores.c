@@ -30,8 +30,9 @@ static void write_woven(Generator *g, Op *first, const Point *point, int count, 
 
 // A value may come from a place that a store overwrites, so all values come first.
 static void store_vector(Generator *g, const Point *point, int slot, Reg *carried, void *leader) {
-    (void)slot, (void)carried;
+    (void)slot;
     const Step *step = step_of(g->schedule, leader);
+    if (step->scan) step_hosted_scan(g, step->scan, point, carried);
     int count = step->followers.count + 1;
     Reg *values = NEW_ARRAY(g->func->context, Reg, count);
     for (int i = 0; i < count; i++) {
@@ -65,17 +66,18 @@ static void sweep_aligned(Generator *g, Op *store, Sym *length, Point point, con
     Reg end = emit_length(g, length);
     Reg head = emit_and_int(e, emit_neg(e, emit_udiv(e, address, emit_i64(e, bytes))), point.lanes - 1);
     head = emit_smin(e, head, end);
-    Loop *turns = emit_for(e, emit_i64(e, 0), emit_i64(e, 2), emit_i64(e, 1), 0, NULL);
+    Loop *turns = emit_for(e, emit_i64(e, 0), emit_i64(e, 2), emit_i64(e, 1), sweep->count, sweep->carried);
     Reg is_head = emit_compare_int(e, CMP_EQ, loop_index(turns), 0);
     sweep_between(g, emit_select(e, is_head, emit_i64(e, 0), head), emit_select(e, is_head, head, end), false,
                   point, sweep);
-    emit_end_loop(e, turns, NULL);
+    emit_end_loop(e, turns, sweep->carried);
 }
 
 void emit_tile_store(Generator *g, Op *store) {
     const Shape *shape = &store->access.shape;
     const Step *step = step_of(g->schedule, store);
-    const Sweep sweep = {.body = store_vector, .data = store};
+    Reg carry = step->scan ? start_hosted_scan(g, step->scan) : NULL;
+    const Sweep sweep = {.body = store_vector, .data = store, .count = carry != NULL, .carried = &carry};
     Point point = origin(g, step->axis);
     Nest nest = open_loops(g, shape, axes_but(point.axis), &point, 0, NULL);
     if (!step->realigns) start_row(g);

@@ -71,7 +71,7 @@ static void plan_epilogue(Schedule *schedule, Op *dot, Op *last) {
     const Product *product = &step_of(schedule, dot)->product;
     Op *store = last->next;
     while (store->next && (!is_root(schedule, store) || is_scalar_arithmetic(store))) store = store->next;
-    if (store->code != OP_STORE || step_of(schedule, store)->axis != 1 ||
+    if (store->code != OP_STORE || step_of(schedule, store)->axis != 1 || step_of(schedule, store)->scan ||
         !prove_same_shape(loop_shape(store), loop_shape(dot)) ||
         (product->columns * product->lanes) % schedule->lanes)
         return;

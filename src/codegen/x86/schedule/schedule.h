@@ -134,6 +134,7 @@ typedef struct Step {
     Op *leader;         // of such a store
     int woven;          // stores, from this one, that take turns along one run
     Op *product_before; // that runs this store
+    Op *scan;           // that this store hosts, along its vectors
     bool is_replaced;   // a load that a wider one serves
     bool is_fallback;   // a copy of a left side, for when its rows cannot be read in place
     bool skips_start;   // a loop whose first values are not copied in

@@ -3,7 +3,7 @@
 //
 // Neighbouring stores of one shape run in the loop of the last, which leads them. A buffer whose first reader
 // passes over each of its elements once is filled in that reader's loop, and never written if nothing else
-// reads it.
+// reads it. A store can do the same for one scan.
 #include "codegen/x86/schedule/schedule.h"
 
 enum { MAX_FOLLOWERS = 255, MAX_WOVEN = 4 };
@@ -113,6 +113,23 @@ static bool can_wait(Schedule *schedule, Op *load, Op *host) {
     return true;
 }
 
+static bool is_plain_scan(Schedule *schedule, Op *op) {
+    int axis = op->code == OP_SCAN ? step_of(schedule, op)->axis : NO_AXIS;
+    return axis != NO_AXIS && op->fold.combine != COMBINE_CUSTOM && has_axis(op->fold.axes, axis);
+}
+
+// Whatever the scan loads must not be written on the way.
+static bool can_scan_wait(Schedule *schedule, Op *scan, Op *host) {
+    if (host->code != OP_STORE || step_of(schedule, host)->scan) return false;
+    OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
+    FOR_EACH(load, ops) {
+        if ((*load)->code != OP_LOAD || !is_inline(schedule, op_result(*load))) continue;
+        for (Op *op = scan->next; op != host->next; op = op->next)
+            if (op_writes_tensor(op, access_source(*load))) return false;
+    }
+    return true;
+}
+
 static void choose_host(Schedule *schedule, Op *fill) {
     Op *host = fill->next;
     Search search = {0};
@@ -122,6 +139,10 @@ static void choose_host(Schedule *schedule, Op *fill) {
     if (host->code != OP_REDUCE && host->code != OP_STORE && !is_plain_fill(schedule, host)) return;
     if (!prove_same_shape(loop_shape(host), &op_result(fill)->shape)) return;
     if (step_of(schedule, host)->axis == NO_AXIS || !can_wait(schedule, fill, host)) return;
+    if (fill->code == OP_SCAN) {
+        if (!can_scan_wait(schedule, fill, host)) return;
+        step_of(schedule, host)->scan = fill;
+    }
     plan_of(schedule, op_result(fill))->host = host;
     plan_of(schedule, op_result(fill))->is_transient = true;
     step_of(schedule, host)->hosts = true;
@@ -147,7 +168,8 @@ void share_loops(Schedule *schedule) {
     group_stores(schedule, op_body(schedule->grid));
     OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
     for (int i = ops.count - 1; i >= 0; i--)
-        if (is_plain_fill(schedule, ops.items[i]) && !step_of(schedule, ops.items[i])->hosts)
+        if ((is_plain_fill(schedule, ops.items[i]) || is_plain_scan(schedule, ops.items[i])) &&
+            !step_of(schedule, ops.items[i])->hosts)
             choose_host(schedule, ops.items[i]);
     FOR_EACH(op, ops)
         if (is_root(schedule, *op)) visit_reads(schedule, *op, keep_for_reader, &(Reader){schedule, *op});

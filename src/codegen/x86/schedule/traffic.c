@@ -175,8 +175,20 @@ static void plan_rows(Schedule *schedule, Op *root) {
 
 // Tiles ahead
 
-// How far a run moves in the next round of the innermost loop that moves it at all.
+// Threads draw tickets from a counter in turn.
+static Sym *next_ticket(Atom *atom, void *data) {
+    Func *func = data;
+    Op *draw = atom_is_leaf(atom) ? defined_by(atom->value, OP_ATOMIC) : NULL;
+    Scalar step;
+    if (!draw || draw->access.atomic != ATOMIC_ADD || !value_constant(access_value(draw), &step) || step != 1)
+        return NULL;
+    return sym_offset(sym_atom(func, atom), func->target->cores);
+}
+
+// How far a run moves with the next ticket, or in the next round of the innermost loop that moves it at all.
 static Sym *next_tile(Schedule *schedule, Op *access, const Prefetch *run) {
+    Sym *later = sym_rewrite(run->start, next_ticket, schedule->func);
+    if (later != run->start) return sym_sub(later, run->start);
     for (Op *op = op_parent(access); op; op = op == schedule->grid ? NULL : op_parent(op)) {
         for (int i = op->code == OP_IF ? -1 : op->loop.domain_count - 1; i >= 0; i--) {
             Domain *domain = op->loop.domains[i];
@@ -191,8 +203,16 @@ static Sym *next_tile(Schedule *schedule, Op *access, const Prefetch *run) {
     return NULL;
 }
 
-static bool is_computed(Atom *leaf, void *grid) {
-    return leaf->value->origin <= ORIGIN_ARGUMENT && value_is_inside(leaf->value, grid);
+typedef struct Moment {
+    Schedule *schedule;
+    Op *root;
+} Moment;
+
+static bool is_computed_later(Atom *leaf, void *data) {
+    const Moment *moment = data;
+    Schedule *schedule = moment->schedule;
+    return leaf->value->origin == ORIGIN_RESULT && value_is_inside(leaf->value, schedule->grid) &&
+           step_of(schedule, leaf->value->op)->time > step_of(schedule, moment->root)->time;
 }
 
 static bool is_pass(Schedule *schedule, Op *op) {
@@ -231,8 +251,8 @@ static void plan_next_tile(Schedule *schedule, Op *access) {
     if (!ahead) return;
     // The busiest pass may come before the scalars of the access's own indices.
     for (int axis = -1; axis < access->access.shape.rank; axis++)
-        if (root != access &&
-            sym_any_leaf(axis < 0 ? run.start : run.slopes[axis], is_computed, schedule->grid))
+        if (sym_any_leaf(axis < 0 ? run.start : run.slopes[axis], is_computed_later,
+                         &(Moment){schedule, root}))
             return;
 
     add_prefetch(schedule, root, run,
