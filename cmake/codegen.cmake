@@ -24,11 +24,22 @@ if(TARGET tile_passes)
   target_link_libraries(tile_codegen PUBLIC tile_passes)
 endif()
 target_include_directories(tile_codegen SYSTEM PUBLIC ${TILE_LLVM_ROOT}/include)
-target_link_libraries(tile_codegen PUBLIC -Wl,@${CMAKE_BINARY_DIR}/llvm_archives.txt stdc++ z zstd m pthread dl)
+target_link_libraries(tile_codegen PUBLIC -Wl,@${CMAKE_BINARY_DIR}/llvm_archives.txt z zstd m pthread dl)
 target_link_options(tile_codegen PUBLIC -B${TILE_LLVM_ROOT}/bin -fuse-ld=lld -Wl,--gc-sections)
 
-# lld links AMD code objects. src/codegen/amd/lld.cpp explains the wrapped symbol.
+# lld links AMD code objects. src/codegen/amd/lld.cpp explains the wrapped symbols.
 target_sources(tile_codegen PRIVATE ${PROJECT_SOURCE_DIR}/src/codegen/amd/lld.cpp)
 set_target_properties(tile_codegen PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
 target_link_libraries(tile_codegen PUBLIC ${TILE_LLVM_ROOT}/lib/liblldELF.a ${TILE_LLVM_ROOT}/lib/liblldCommon.a)
-target_link_options(tile_codegen PUBLIC LINKER:--wrap=_ZN4llvm2cl25ResetAllOptionOccurrencesEv)
+target_link_options(tile_codegen PUBLIC LINKER:--wrap=_ZN4llvm2cl25ResetAllOptionOccurrencesEv
+                    LINKER:--wrap=_ZN4llvm16FileOutputBuffer6createENS_9StringRefEmj)
+
+# src/codegen/memory/wrappers.c explains these. A sanitizer must see each allocation itself.
+if(TILE_STATIC_LLVM AND NOT TILE_SANITIZED)
+  set(wrapped malloc calloc realloc aligned_alloc strdup free pthread_mutex_lock pthread_mutex_unlock
+      pthread_rwlock_rdlock pthread_rwlock_wrlock pthread_rwlock_unlock pthread_once __cxa_guard_acquire
+      __cxa_guard_release __cxa_thread_atexit)
+  list(TRANSFORM wrapped PREPEND LINKER:--wrap=)
+  target_link_options(tile_codegen PUBLIC -static-libstdc++ ${wrapped})
+  target_compile_definitions(tile_codegen PRIVATE TILE_WRAPS_ALLOCATION)
+endif()

@@ -95,12 +95,17 @@ def run_kernel(path, arrays, *options):
     ]
 
 
-def run_unit(name, *arguments):
+def run_unit(name, *arguments, **options):
     program = BUILD / "unit" / name
     if BUILD == ROOT and not program.exists():
         pytest.skip("a bundle has no unit tests")
-    done = subprocess.run([program, *arguments], capture_output=True, text=True, cwd=ROOT, timeout=600)
+    done = subprocess.run(
+        [program, *arguments], capture_output=True, text=True, cwd=ROOT, timeout=600, **options
+    )
+    if done.returncode == 77:
+        pytest.skip(done.stdout)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done
 
 
 def link_with_runtime(folder, *arguments, compiler=("cc", "-std=c11")):

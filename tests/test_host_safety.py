@@ -7,6 +7,7 @@ import resource
 import sys
 import threading
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -258,6 +259,25 @@ def smoothed(x: f32[N], copies: int) -> f32[N]:
         assert np.array_equal(kernel(x, 3), x)
 
     in_child(run_out_and_go_on)
+
+
+@pytest.mark.skipif(b"libLLVM.so" in Path("/proc/self/maps").read_bytes(), reason="needs the static LLVM")
+def test_out_of_memory_while_compiling_is_a_status():
+    def run_out_at_each_step():
+        x, statuses = np.arange(100, dtype=np.float32), 0
+        unlimited = resource.getrlimit(resource.RLIMIT_AS)
+        for room in range(0, 2**23, 2**18):
+            kernel = tilecc.compile(ADD_ONE, settings={"cache": 0}).add_one
+            resource.setrlimit(resource.RLIMIT_AS, (int(memory_in_use()[0]) + room, unlimited[1]))
+            try:
+                kernel(x)
+            except MemoryError:
+                statuses += 1
+            resource.setrlimit(resource.RLIMIT_AS, unlimited)
+            assert np.array_equal(kernel(x), x + 1)
+        assert 1 < statuses < 32
+
+    in_child(run_out_at_each_step)
 
 
 @pytest.mark.parametrize("hint", ["warps=-1", "stages=10**6", "warps=2.5", "colour=1"])

@@ -1,4 +1,5 @@
 // The way from elaborated IR to a launch plan.
+#include "codegen/memory/scope.h"
 #include "ir/verify.h"
 #include "libtile/plan/build.h"
 #include "libtile/tooling.h"
@@ -23,7 +24,22 @@ void tile_tool_lower(Func *func) {
     lower_program(func, backend_of(func)->prepare, backend_of(func)->pick_sizes);
 }
 
-Program *tile_tool_generate(Func *func, Stage stage) { return backend_of(func)->compile(func, stage); }
+typedef struct Generation {
+    Func *func;
+    Stage stage;
+    Program *program;
+} Generation;
+
+static void generate(void *data) {
+    Generation *generation = data;
+    generation->program = backend_of(generation->func)->compile(generation->func, generation->stage);
+}
+
+Program *tile_tool_generate(Func *func, Stage stage) {
+    Generation generation = {.func = func, .stage = stage};
+    run_in_memory_scope(func->context, generate, &generation);
+    return generation.program;
+}
 
 const Plan *tile_tool_plan(const KernelRecipe *recipe, const Bindings *bindings, Func *func,
                            const Program *program) {

@@ -26,7 +26,14 @@ typedef struct Cleanup {
     void *data;
 } Cleanup;
 
-Context *context_create(void) { return calloc(1, sizeof(Context)); }
+// Where codegen/memory wraps calloc, this is the original: an arena may grow in a scope, and outlives it.
+void *__real_calloc(size_t count, size_t size) __attribute__((weak));
+
+static void *allocate_zeroed(size_t bytes) {
+    return __real_calloc ? __real_calloc(1, bytes) : calloc(1, bytes);
+}
+
+Context *context_create(void) { return allocate_zeroed(sizeof(Context)); }
 
 void context_destroy(Context *context) {
     if (!context) return;
@@ -44,7 +51,7 @@ void context_defer(Context *context, void (*cleanup)(void *), void *data) {
     context->cleanups = entry;
 }
 
-static bool run_until_abort(Context *context, void (*work)(void *), void *data) {
+bool context_try(Context *context, void (*work)(void *), void *data) {
     jmp_buf here, *outer = context->unwind;
     context->unwind = &here;
     if (setjmp(here)) {
@@ -60,7 +67,7 @@ bool context_run(Context *context, void (*work)(void *), void *data) {
     int errors = context->error_count;
     // The C library has this locale built in, so it costs nothing and cannot fail.
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0), hosts = uselocale(plain);
-    bool finished = run_until_abort(context, work, data);
+    bool finished = context_try(context, work, data);
     uselocale(hosts);
     freelocale(plain);
     return finished && context->error_count == errors;
@@ -71,14 +78,14 @@ void context_abort(Context *context) {
     longjmp(*context->unwind, 1);
 }
 
-static _Noreturn void run_out_of_memory(Context *context) {
+void context_run_out_of_memory(Context *context) {
     context->out_of_memory = true;
     context->error_count++;
     context_abort(context);
 }
 
 void *context_alloc(Context *context, size_t size) {
-    if (size > SIZE_MAX / 2) run_out_of_memory(context);
+    if (size > SIZE_MAX / 2) context_run_out_of_memory(context);
     size = (size + ALIGNMENT - 1) & ~(size_t)(ALIGNMENT - 1);
     ArenaChunk *chunk = context->chunks;
     if (!chunk || chunk->size - chunk->used < size) {
@@ -86,8 +93,8 @@ void *context_alloc(Context *context, size_t size) {
         bool large = SEPARATE_BLOCKS || size > CHUNK_BYTES / 4;
         ArenaChunk **link = large && chunk ? &chunk->next : &context->chunks;
         size_t bytes = large ? size : CHUNK_BYTES;
-        chunk = calloc(1, sizeof(ArenaChunk) + bytes);
-        if (!chunk) run_out_of_memory(context);
+        chunk = allocate_zeroed(sizeof(ArenaChunk) + bytes);
+        if (!chunk) context_run_out_of_memory(context);
         chunk->size = bytes;
         chunk->next = *link;
         *link = chunk;

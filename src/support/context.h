@@ -56,7 +56,10 @@ void context_defer(Context *context, void (*cleanup)(void *), void *data);
 
 // Runs `work`, and says whether it ended with no new error. Calls may nest.
 bool context_run(Context *context, void (*work)(void *), void *data);
+// Within context_run: runs `work`, and says whether it ended without an abort.
+bool context_try(Context *context, void (*work)(void *), void *data);
 _Noreturn void context_abort(Context *context);
+_Noreturn void context_run_out_of_memory(Context *context);
 
 // Zeroed and 16-byte aligned.
 void *context_alloc(Context *context, size_t size);

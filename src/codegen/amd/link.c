@@ -9,25 +9,26 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-// lld reads and writes only files.
+// lld reads only files.
 typedef struct Workspace {
     char *folder;
-    const char *input, *output;
+    const char *input;
+    Linked linked;
 } Workspace;
 
 static void remove_workspace(void *data) {
     Workspace *workspace = data;
     if (!workspace->folder) return;
-    unlink(workspace->input);
-    unlink(workspace->output);
+    if (workspace->input) unlink(workspace->input);
     rmdir(workspace->folder);
+    free(workspace->linked.bytes);
     workspace->folder = NULL;
 }
 
 static _Noreturn void fail_on_file(Context *context, const char *path) {
+    if (errno == ENOMEM) context_run_out_of_memory(context);
     report_fatal(context, NO_LOCATION, "linking for AMD needs a temporary file, but %s: %s", path,
                  strerror(errno));
 }
@@ -38,30 +39,28 @@ static Workspace *create_workspace(Context *context) {
     Workspace *workspace = NEW(context, Workspace);
     context_defer(context, remove_workspace, workspace);
     if (!mkdtemp(folder)) fail_on_file(context, folder);
-    *workspace = (Workspace){folder, context_format(context, "%s/kernels.o", folder),
-                             context_format(context, "%s/kernels.co", folder)};
+    workspace->folder = folder;
+    workspace->input = context_format(context, "%s/kernels.o", folder);
     return workspace;
 }
 
-static void transfer(Context *context, const char *path, bool writes, char *bytes, size_t size) {
-    FILE *file = fopen(path, writes ? "wbe" : "rbe");
+static void write_object(Context *context, const char *path, const Program *program) {
+    FILE *file = fopen(path, "wbe");
     if (!file) fail_on_file(context, path);
-    size_t done = writes ? fwrite(bytes, 1, size, file) : fread(bytes, 1, size, file);
-    if (fclose(file) != 0 || done != size) fail_on_file(context, path);
+    size_t done = fwrite(program->code, 1, program->code_size, file);
+    if (fclose(file) != 0 || done != program->code_size) fail_on_file(context, path);
 }
 
 static void link_object(Context *context, Program *program) {
     Workspace *workspace = create_workspace(context);
-    transfer(context, workspace->input, true, (char *)program->code, program->code_size);
-    char errors[1024];
-    if (!lld_link_shared(workspace->input, workspace->output, errors, sizeof errors))
-        internal_error(context, "the code object does not link: %s", errors);
-    struct stat status;
-    if (stat(workspace->output, &status) != 0) fail_on_file(context, workspace->output);
-    char *code = context_alloc(context, (size_t)status.st_size);
-    transfer(context, workspace->output, false, code, (size_t)status.st_size);
-    program->code = code;
-    program->code_size = (size_t)status.st_size;
+    Linked *linked = &workspace->linked;
+    write_object(context, workspace->input, program);
+    if (!lld_link_shared(workspace->input, linked)) {
+        if (strstr(linked->errors, strerror(ENOMEM))) context_run_out_of_memory(context);
+        internal_error(context, "the code object does not link: %s", linked->errors);
+    }
+    program->code = context_copy(context, linked->bytes, linked->size);
+    program->code_size = linked->size;
     remove_workspace(workspace);
 }
 

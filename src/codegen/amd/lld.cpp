@@ -1,9 +1,11 @@
-// lld expects a process of its own, and two of its habits are undone here.
+// lld expects a process of its own, and three of its habits are undone here.
 #include "codegen/amd/lld.h"
 
 #include <cstdio>
+#include <cstdlib>
 #include <lld/Common/Driver.h>
 #include <llvm/Plugins/PassPlugin.h>
+#include <llvm/Support/FileOutputBuffer.h>
 #include <mutex>
 
 LLD_HAS_DRIVER(elf)
@@ -27,13 +29,46 @@ LEAVE_OUT(Xtensa)
 llvm::PassPluginLibraryInfo getPollyPluginInfo() { return {}; }
 // clang-format on
 
-bool lld_link_shared(const char *input, const char *output, char *errors, size_t size) {
-    static std::mutex lock; // lld keeps its state in globals
+namespace {
+
+std::mutex lock; // lld keeps its state in globals
+Linked *current; // under the lock
+
+struct Output : llvm::FileOutputBuffer {
+    explicit Output(llvm::StringRef path) : FileOutputBuffer(path) {}
+    uint8_t *getBufferStart() const override { return reinterpret_cast<uint8_t *>(current->bytes); }
+    uint8_t *getBufferEnd() const override { return getBufferStart() + current->size; }
+    size_t getBufferSize() const override { return current->size; }
+    llvm::Error commit() override { return llvm::Error::success(); }
+};
+
+} // namespace
+
+// It takes over the host's signal handlers, to remove a half-written output file. So it is given memory.
+llvm::Expected<std::unique_ptr<llvm::FileOutputBuffer>>
+create_output(llvm::StringRef path, size_t size,
+              unsigned) __asm__("__wrap__ZN4llvm16FileOutputBuffer6createENS_9StringRefEmj");
+
+llvm::Expected<std::unique_ptr<llvm::FileOutputBuffer>> create_output(llvm::StringRef path, size_t size,
+                                                                      unsigned) {
+    std::free(current->bytes);
+    current->bytes = static_cast<char *>(std::calloc(1, size));
+    current->size = size;
+    if (!current->bytes) return llvm::errorCodeToError(std::make_error_code(std::errc::not_enough_memory));
+    return std::make_unique<Output>(path);
+}
+
+bool lld_link_shared(const char *input, Linked *linked) {
     const std::lock_guard<std::mutex> guard(lock);
+    current = linked;
     std::string messages;
     llvm::raw_string_ostream stream(messages);
-    const char *arguments[] = {"ld.lld", "-shared", "--no-undefined", "--threads=1", input, "-o", output};
+    // It removes any file of the output's name, and none can lie within the input.
+    const std::string output = std::string(input) + "/linked";
+    const char *arguments[] = {"ld.lld", "-shared", "--no-undefined", "--threads=1",
+                               input,    "-o",      output.c_str()};
     const lld::Result result = lld::lldMain(arguments, stream, stream, {{lld::Gnu, &lld::elf::link}});
-    std::snprintf(errors, size, "%s", messages.c_str());
+    std::snprintf(linked->errors, sizeof linked->errors, "%s", messages.c_str());
+    current = nullptr;
     return result.retCode == 0;
 }

@@ -8,8 +8,14 @@
 extern "C" {
 #endif
 
-// Links one relocatable ELF file into a shared one. On failure, `errors` holds the linker's messages.
-bool lld_link_shared(const char *input, const char *output, char *errors, size_t size);
+typedef struct Linked {
+    char *bytes; // the caller frees it, even after a failure
+    size_t size;
+    char errors[1024];
+} Linked;
+
+// Links one relocatable ELF file into a shared one.
+bool lld_link_shared(const char *input, Linked *linked);
 
 #ifdef __cplusplus
 }

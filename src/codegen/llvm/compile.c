@@ -1,8 +1,10 @@
 // Runs LLVM's passes and code generator on a module.
 //
 // LLVM reports some failures by ending the process. Those are caught on the compiling thread, and become
-// internal errors; what LLVM had allocated by then is abandoned, since its state is unknown.
+// internal errors; LLVM's objects are then not destroyed, since their state is unknown.
 #include "codegen/llvm/compile.h"
+
+#include "codegen/memory/scope.h"
 
 #include <llvm-c/Core.h>
 #include <llvm-c/ErrorHandling.h>
@@ -22,7 +24,7 @@ typedef struct Session {
     LLVMModuleRef module;
     LLVMTargetMachineRef machine;
     Text errors;
-    bool abandoned;
+    bool abandoned; // its objects are not to be destroyed
 } Session;
 
 // LLVM's fatal error handler takes no argument of ours.
@@ -76,6 +78,7 @@ static Session *begin_session(Context *context) {
     pthread_once(&once, initialize_llvm);
     Session *session = NEW(context, Session);
     session->context = session->errors.context = context;
+    session->abandoned = in_memory_scope();
     context_defer(context, end_session, session);
     session->llvm = LLVMContextCreate();
     LLVMContextSetDiagnosticHandler(session->llvm, record_diagnostic, &session->errors);
@@ -166,10 +169,15 @@ static void generate_code(Session *session, LLVMCodeGenFileType kind, Program *p
     if (session->errors.size) fail(session, "generate code", LLVMCreateMessage(""), LLVMDisposeMessage);
 }
 
+// NVPTX keeps a process-wide table by module, which it clears only if it gets to the end.
+void clear_ptx_annotations(void *module) __asm__("_ZN4llvm20clearAnnotationCacheEPKNS_6ModuleE")
+    __attribute__((weak));
+
 static void finish(Session *session, const MachineOptions *options, Stage stage, Program *program) {
     create_machine(session, options);
     if (options->passes) run_passes(session, options->passes);
     bool is_ptx = strncmp(options->triple, "nvptx", strlen("nvptx")) == 0;
+    if (is_ptx && in_memory_scope()) at_memory_scope_end(clear_ptx_annotations, session->module);
     if (stage == STAGE_LLVM) {
         char *text = LLVMPrintModuleToString(session->module);
         set_code(session->context, program, text, strlen(text));

@@ -1,4 +1,5 @@
 // The emitter's life, the making of operations and attributes, and the ways out: text and LLVM IR.
+#include "codegen/memory/scope.h"
 #include "codegen/mlir/internal.h"
 
 #include <mlir-c/Diagnostics.h>
@@ -22,8 +23,9 @@ static void destroy_emitter(void *emitter) {
 Emitter *emitter_create(Context *context) {
     Emitter *e = NEW(context, Emitter);
     e->context = e->messages.context = context;
-    context_defer(context, destroy_emitter, e);
+    if (!in_memory_scope()) context_defer(context, destroy_emitter, e);
     e->mlir = mlirContextCreateWithThreading(false);
+    mlirContextEnableMultithreading(e->mlir, false); // or its types and attributes would still take locks
     mlirContextAttachDiagnosticHandler(e->mlir, record_diagnostic, &e->messages, NULL);
     mlirDialectHandleLoadDialect(mlirGetDialectHandle__llvm__(), e->mlir);
     e->location = mlirLocationUnknownGet(e->mlir);
