@@ -59,6 +59,15 @@ def test_every_form_of_npy(run, tmp_path, dtype, order, version):
     np.testing.assert_array_equal(result, array)
 
 
+def test_a_dimension_must_agree_with_the_tensors(run, tmp_path, on_target):
+    np.save(tmp_path / "x.npy", np.int32(CUBE))
+    refusal = run("same", "x=x.npy", "-D", "A=2", "-D", "B=7", "-o", "out", *on_target, status=1).stderr
+    assert "-D gives B=7, but the arguments give B=3" in refusal
+    assert not (tmp_path / "out").exists()
+    run("same", "x=x.npy", "-D", "A=2", "-D", "B=3", "-o", "out", *on_target)
+    np.testing.assert_array_equal(np.load(tmp_path / "out/0.npy"), CUBE)
+
+
 def test_results_and_inouts_go_to_a_folder(run, tmp_path, on_target):
     np.save(tmp_path / "x.npy", np.float32([1, 2, 257]))
     np.save(tmp_path / "total.npy", np.float32([10]))

@@ -43,6 +43,7 @@ typedef struct Binding {
     const char *name;
     BindingKind kind;
     int64_t integer; // also a bool
+    bool is_exact;   // as a dimension: it is an error if a tensor says otherwise
     double real;
     const char *string;
     DType dtype; // also a tensor's

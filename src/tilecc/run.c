@@ -79,6 +79,7 @@ static void bind_arguments(Call *call) {
         PUSH(context, given, binding);
     }
     call->arguments = bindings_copy(context, &call->command->defines);
+    FOR_EACH(define, call->arguments) define->is_exact = true;
     FOR_EACH(binding, given) bindings_set(context, &call->arguments, *binding);
     FOR_EACH(parameter, call->signature->parameters) {
         if (parameter->has_default || parameter->is_optional ||

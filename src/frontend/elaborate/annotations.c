@@ -165,7 +165,9 @@ static bool solve_some(Elaborator *e, Declared *tensor, bool bare_only, DefineDi
         Sym *solution =
             length == unknowns.first ? actual : solve_linear(e, length, unknowns.first->name, actual);
         if (!solution) continue;
+        Location outer = blame(e, tensor->blamed);
         bind_name(e, unknowns.first->name, define(e, unknowns.first->name, solution));
+        blame(e, outer);
         tensor->solved_axes |= 1U << axis;
         progress = true;
     }
@@ -186,8 +188,10 @@ static void solve_leading_axes(Elaborator *e, Declared *tensor, DefineDimension 
     }
     if (!defines) return;
     Objects lengths = {0};
+    Location outer = blame(e, tensor->blamed);
     for (int axis = 0; axis < count; axis++)
         PUSH(e->context, lengths, define(e, leading_axis_name(e, axis), tensor->actual.lengths[axis]));
+    blame(e, outer);
     *leading = tuple_object(e, lengths);
 }
 

@@ -67,6 +67,10 @@ static Object *define_dimension(Elaborator *e, const char *name, Sym *solution) 
         set_example(dimension, example);
     else if (binding)
         set_example(dimension, binding->integer);
+    if (binding && binding->is_exact && dimension->example != binding->integer)
+        reject_with_fix(e, context_format(e->context, "leave out -D %s", name),
+                        "-D gives %s=%lld, but the arguments give %s=%lld", name, (long long)binding->integer,
+                        name, (long long)dimension->example);
     e->has_examples |= dimension->has_example;
     return size_object(e, sym_value(e->func, dimension));
 }
