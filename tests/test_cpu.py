@@ -7,6 +7,7 @@ from harness import ROOT, tilecc
 
 TOUR = ROOT / "examples/tour"
 SIZES = ["-D", "M=1024", "-D", "N=1024", "-D", "K=1024"]
+FIRST_LAYER = [f"-D{size}" for size in ("B=1", "H=224", "W=224", "C=3", "F=64", "R=7", "S=7")]
 
 
 def emit(kind, file, entry, chip, *bindings):
@@ -42,6 +43,14 @@ def test_an_accumulator_is_updated_in_place_and_only_the_right_side_is_packed():
     places = [line for line in schedule.splitlines() if line.startswith("; buffer") and "axis 1" in line]
     assert len([line for line in places if "in place of" not in line]) == 2
     assert len([line for line in places if "in panels" in line]) == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "entry", "sizes"),
+    [("conv2d", "conv2d", []), ("conv2d", "conv2d_formula", FIRST_LAYER), ("matmul", "matmul_blocks", SIZES)],
+)
+def test_shallow_rounds_are_multiplied_together(file, entry, sizes):
+    assert "several rounds at a time" in emit("schedule", file, entry, "avx512", *sizes, "-D", "T=f32")
 
 
 def test_softmax_computes_each_exponential_once():

@@ -7,7 +7,7 @@
 
 // The tensor's axis that should be innermost for this product; or -1.
 static int axis_to_move(Formula *formula, const Node *product, const Node *read) {
-    enum { FEW_CHANNELS = 15 };
+    int few_channels = formula->func->target->kind == TARGET_CPU ? 1 : 15;
     AxisSet bound = bound_axes(product), windows = bound & product->slides;
     if (read->kind != NODE_READ || !is_tensor(read->value) || read->value->shape.rank < 2 ||
         !(read->operands[read->operand_count - 1]->free & windows) || count_axes(bound & ~windows) != 1)
@@ -15,7 +15,7 @@ static int axis_to_move(Formula *formula, const Node *product, const Node *read)
     const Axis *depth = &formula->axes[last_axis(bound & ~windows)];
     for (int i = 0; i < read->value->shape.rank; i++)
         if (read->operands[READ_FIRST_INDEX + i]->sym == depth->variable)
-            return dtype_bits(read->dtype) >= 8 && !assume_at_most(depth->length, FEW_CHANNELS) ? i : -1;
+            return dtype_bits(read->dtype) >= 8 && !assume_at_most(depth->length, few_channels) ? i : -1;
     return -1;
 }
 

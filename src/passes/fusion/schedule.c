@@ -289,6 +289,16 @@ static bool can_multiply_out(const Formula *formula, const Schedule *schedule, c
     return is_in_grid(formula) && !(axes & ~schedule->whole) && count <= FEW_PRODUCTS;
 }
 
+// A CPU reads a tap's channels where they lie, however few, but would have to gather a whole window.
+static bool takes_taps_in_turn(const Formula *formula, const Schedule *schedule, const Node *product) {
+    AxisSet windows = bound_axes(product) & product->slides;
+    FOR_EACH(node, schedule->nodes)
+        if ((*node)->kind == NODE_READ && (*node)->value->shape.rank &&
+            ((*node)->operands[(*node)->operand_count - 1]->free & windows))
+            return false;
+    return formula->func->target->kind == TARGET_CPU && windows != bound_axes(product);
+}
+
 static void shape_products(Formula *formula, Schedule *schedule) {
     FOR_EACH(item, schedule->nodes) {
         const Node *node = *item;
@@ -296,6 +306,7 @@ static void shape_products(Formula *formula, Schedule *schedule) {
         schedule->points |= node->free & ~product_side(node, 0) & ~product_side(node, 1);
         for (int side = 0; side < 2; side++)
             choose_product_axis(formula, schedule, product_side(node, side), false);
+        if (takes_taps_in_turn(formula, schedule, node)) schedule->points |= bound_axes(node) & node->slides;
         choose_product_axis(formula, schedule, bound_axes(node), true);
     }
     schedule->whole &= ~schedule->points;

@@ -46,13 +46,24 @@ static Reg buffer_base(Generator *g, Buffer *buffer) {
     return reg_of(g, buffer->value);
 }
 
+Reg place_after(Generator *g, Reg first, int64_t distance) {
+    Reg at = emit_add_int(g->e, first, distance);
+    if (at == first || at->is_constant) return at;
+    Follower *neighbour = NEW(g->func->context, Follower);
+    *neighbour = (Follower){at, first, distance};
+    map_put(g->func->context, &g->neighbours, at, neighbour);
+    return at;
+}
+
 // In a packed buffer, k must start a group.
 Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at) {
     Emitter *e = g->e;
     Reg address = buffer_base(g, buffer);
-    int64_t bytes = dtype_bytes(buffer->value->dtype);
+    int64_t bytes = dtype_bytes(buffer->value->dtype), lead = 0;
     for (int axis = 0; axis < buffer->value->shape.rank; axis++) {
-        Reg index = at[axis];
+        const Follower *neighbour = buffer->panel ? NULL : map_get(&g->neighbours, at[axis]);
+        Reg index = neighbour ? neighbour->first : at[axis];
+        if (neighbour) lead += neighbour->lead * buffer->strides[axis] * bytes;
         if (buffer->panel && axis == 1 && capacity_of(buffer->value, 1) > buffer->panel) {
             Reg width = emit_i64(e, buffer->panel);
             address = emit_offset(e, address,
@@ -61,7 +72,7 @@ Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at) {
         }
         address = emit_offset(e, address, emit_mul_int(e, index, buffer->strides[axis] * bytes));
     }
-    return address;
+    return emit_offset_int(e, address, lead);
 }
 
 Reg read_buffer(Generator *g, Buffer *buffer, const Point *point) {
@@ -191,6 +202,14 @@ static Reg each_offset(Generator *g, const Place *place, int lanes) {
     const Pattern *pattern = &place->pattern->offset;
     return pattern->is_known ? step_lanes(g, place->offset, pattern, lanes)
                              : emit_splat(g->e, place->offset, lanes);
+}
+
+Reg addresses_of_lanes(Generator *g, Op *load, const Point *point, Reg outside) {
+    Place place = locate(g, load, point);
+    if (point->lanes) place.offset = each_offset(g, &place, point->lanes);
+    Reg address = place_address(g, &place, access_source(load)->dtype);
+    Reg mask = point->lanes ? whole_mask(g, &place, point->lanes) : place.valid;
+    return mask ? emit_select(g->e, mask, address, emit_splat(g->e, outside, point->lanes)) : address;
 }
 
 static Reg is_run(Generator *g, Reg offsets) {

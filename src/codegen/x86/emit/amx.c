@@ -41,10 +41,6 @@ static const char *multiply_intrinsic(Context *context, const Op *dot) {
                           dtype_is_signed(right) ? 's' : 'u');
 }
 
-static Reg count_of(Emitter *e, Reg length, int64_t unit) {
-    return emit_udiv(e, emit_add_int(e, length, unit - 1), emit_i64(e, unit));
-}
-
 static int row_tiles(const Multiplication *m) { return m->product->rows / AMX_TILE; }
 static int step_depth(const Multiplication *m) { return AMX_TILE * m->product->group; }
 
@@ -121,19 +117,6 @@ static void stage_rows(Generator *g, const Multiplication *m, const TileBlock *b
     emit_end_if(e, branch, NULL);
 }
 
-// The next tile of the right side is shared out among the blocks of rows.
-static void fetch_right_side(Generator *g, const Multiplication *m, const TileBlock *block, Reg k) {
-    Emitter *e = g->e;
-    if (!step_of(g->schedule, m->dot)->prefetches.count) return;
-    Reg height = emit_i64(e, m->product->rows);
-    Reg turns = count_of(e, m->row_count, m->product->rows);
-    Loop *loop = emit_for(e, emit_udiv(e, block->row, height), emit_i64(e, step_depth(m)), turns, 0, NULL);
-    Point point =
-        point_at(emit_add(e, k, loop_index(loop)), block->column, 1, m->product->columns * AMX_TILE);
-    emit_prefetches(g, &point);
-    emit_end_loop(e, loop, NULL);
-}
-
 // Rows `first` to `end` of a block whose sums wait in `staging`.
 static void finish_rows(Generator *g, const Multiplication *m, const TileBlock *block, const TileBlock *next,
                         Reg staging, Reg first, Reg end) {
@@ -142,9 +125,8 @@ static void finish_rows(Generator *g, const Multiplication *m, const TileBlock *
     Loop *loop = emit_for(e, first, end, emit_i64(e, 1), 0, NULL);
     Reg row = emit_add(e, block->row, loop_index(loop));
     Reg sums = emit_offset(e, staging, emit_mul_int(e, loop_index(loop), BLOCK_ROW_BYTES));
+    fetch_sums(g, m, emit_add(e, next->row, loop_index(loop)), next->column, 1, m->product->columns);
     for (int j = 0; j < m->product->columns; j++) {
-        fetch_sums(g, m, emit_add(e, next->row, loop_index(loop)),
-                   emit_add_int(e, next->column, j * AMX_TILE));
         Branch *branch = emit_if(e, block->has_columns[j]);
         Point point = point_at(row, emit_add_int(e, block->column, j * AMX_TILE), 1, AMX_TILE);
         Reg sum =
@@ -186,7 +168,7 @@ void emit_tiles(Generator *g, Multiplication *m) {
     int known = g->known.count;
     Branch *branch = emit_if(e, emit_compare(e, CMP_LT, k, depth));
     multiply_step(g, m, &block, k);
-    fetch_right_side(g, m, &block, k);
+    fetch_right_side(g, m, block.row, point_at(k, block.column, 1, (int)width), emit_i64(e, step_depth(m)));
     emit_end_if(e, branch, NULL);
     g->known.count = known;
     if (!is_direct)

@@ -53,6 +53,7 @@ static void emit_ir_loop(Generator *g, Op *op) {
     Op *yield = block_yield(op_body(op));
     Reg *carried = NEW_ARRAY(g->func->context, Reg, op->result_count);
     int count = step_of(g->schedule, op)->skips_start ? 0 : pass_values(g, op, op, carried);
+    if (step_of(g->schedule, op)->queued) empty_queue(g, step_of(g->schedule, op)->queued, false);
     if (step_of(g->schedule, op)->held.is_held) {
         emit_held_loop(g, op);
         return;

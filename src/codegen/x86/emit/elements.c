@@ -172,7 +172,7 @@ Reg element(Generator *g, Value *value, const Point *point) {
     reg = read_buffer(g, buffer_of(g, value), &own);
     const Accumulation *accumulation = &step_of(g->schedule, g->root)->accumulation;
     if (value == accumulation->sum)
-        reg = choose_whole(g, emit_not(g->e, is_first_round(g, accumulation->loops)), reg,
+        reg = choose_whole(g, emit_not(g->e, g->is_fresh), reg,
                            emit_scalar(g->e, value->dtype, accumulation->start));
     PUSH(g->func->context, g->known, (KnownElement){value, own, reg});
     return reg;

@@ -201,6 +201,8 @@ void emit_fill(Generator *g, Op *op) {
                  .target = buffer_of(g, op_result(op)),
                  .axis = step_of(g->schedule, op)->axis};
     fill.overruns = step_of(g->schedule, op)->overruns && !fill.target->depth_unit;
+    Op *dot = step_of(g->schedule, op)->queued;
+    if (dot) shift_to_queue_end(g, dot, dot->operands[LEFT] == fill.source ? LEFT : RIGHT);
     Branch *branch = step_of(g->schedule, op)->is_fallback
                          ? emit_if(g->e, emit_not(g->e, rows_are_inside(g, op->operands[0])))
                          : NULL;

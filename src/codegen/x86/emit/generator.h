@@ -54,8 +54,10 @@ typedef struct Generator {
     Map regs; // of scalars and tensors by Value, of launch values by Atom, and of trips by Domain
     VEC(KnownElement) known; // cut back as each loop ends
     Map shifts;              // by Buffer, the bytes that shift_buffer takes from its addresses
+    Map neighbours;          // by the Reg that place_after gave
     Op *root;
-    Op *held; // the loop being emitted, if its tiles are in registers
+    Reg is_fresh; // the root is a product whose sums start from Accumulation.start
+    Op *held;     // the loop being emitted, if its tiles are in registers
     Follower follower;
     Interior interior;
     Value *table_key; // while a lookup's table is computed, the tile that stands for 0 to 15
@@ -114,11 +116,15 @@ typedef struct Place {
 Place locate(Generator *g, Op *access, const Point *point);
 Place locate_readable(Generator *g, Op *load, const Point *point); // moves what it can from valid to counts
 Reg place_address(Generator *g, const Place *place, DType dtype);
+// Lanes outside the tensor give `outside`.
+Reg addresses_of_lanes(Generator *g, Op *load, const Point *point, Reg outside);
 Reg emit_read(Generator *g, Op *access, const Point *point);
 void emit_write(Generator *g, Op *store, const Point *point, Reg value); // in its memory form
 void emit_prefetches(Generator *g, const Point *point);                  // those of the current root
 void prefetch_runs(Generator *g, const Point *point);                    // all but that of a gathered row
 Reg gathered_row_ahead(Generator *g, Point point);
+// first + distance. Addresses in buffers then differ by a constant, and so share a register.
+Reg place_after(Generator *g, Reg first, int64_t distance);
 Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at);
 // From here to the end of the root, the element at `start` lies in the first place.
 void shift_buffer(Generator *g, Buffer *buffer, const Reg *start);
@@ -182,6 +188,10 @@ void write_with_addend(Generator *g, Op *dot, int count, const Point *points, Re
 
 // product_blocks.c
 Reg rows_are_inside(Generator *g, Value *left); // see rows_in_place
+
+// product_queues.c
+void empty_queue(Generator *g, Op *dot, bool has_sums);
+void shift_to_queue_end(Generator *g, Op *dot, int side);
 
 // amx.c
 void configure_tiles(Generator *g);

@@ -5,7 +5,7 @@
 VectorBlock vector_block(Generator *g, Point point, Reg start, int count, Reg end) {
     VectorBlock block = {count, NEW_ARRAY(g->func->context, Point, count)};
     for (int slot = 0; slot < count; slot++) {
-        point.at[point.axis] = emit_add_int(g->e, start, (int64_t)slot * point.lanes);
+        point.at[point.axis] = place_after(g, start, (int64_t)slot * point.lanes);
         if (end && slot == count - 1)
             point.mask = lanes_below(g, emit_sub(g->e, end, point.at[point.axis]), point.lanes);
         block.points[slot] = point;

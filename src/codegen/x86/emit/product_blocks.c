@@ -1,7 +1,7 @@
 // A product in register blocks, with a packed right side.
 //
-// A block that overhangs the last row repeats that row, so edges need no code of their own. Columns beyond
-// the last whole panel go one vector at a time.
+// A block that overhangs the last row repeats that row into its buffer's padding, so edges need no code of
+// their own. Columns beyond the last whole panel go one vector at a time.
 #include "codegen/x86/emit/products.h"
 
 Reg rows_are_inside(Generator *g, Value *left) {
@@ -17,93 +17,149 @@ Reg rows_are_inside(Generator *g, Value *left) {
         emit_compare(e, CMP_LE, emit_length(g, left->shape.lengths[1]), emit_sub(e, length, first)));
 }
 
-static Reg row_in_place(Generator *g, Value *left, Point point) {
+Reg row_of_zeros(Generator *g, const Multiplication *m) {
+    Value *left = m->dot->operands[LEFT];
+    size_t bytes = (size_t)round_up(capacity_of(left, 1) * dtype_bytes(left->dtype), CACHE_LINE);
+    return emit_table(g->e, context_alloc(g->func->context, bytes), bytes, CACHE_LINE, 0);
+}
+
+static Reg row_in_place(Generator *g, const Multiplication *m, Value *left, Point point) {
     int axis = 1, unproved;
     Op *load = rows_in_place(g->schedule, left, &axis, &unproved);
     for (Op *op = left->op; op != load; op = op->operands[0]->op) point = remap_point(op, &point);
-    Place place = locate(g, load, &point);
-    Reg address = place_address(g, &place, left->dtype);
-    if (reg_equals(place.valid, 1)) return address;
-    size_t bytes = (size_t)(capacity_of(left, 1) * dtype_bytes(left->dtype));
-    return emit_select(g->e, place.valid, address,
-                       emit_table(g->e, context_alloc(g->func->context, bytes), bytes, CACHE_LINE, 0));
+    if (point.axis == NO_AXIS) point = scalar_point(&point);
+    return addresses_of_lanes(g, load, &point, row_of_zeros(g, m));
 }
 
-static Reg row_address(Generator *g, const Multiplication *m, Reg row) {
+Reg row_addresses(Generator *g, const Multiplication *m, Point point) {
+    Emitter *e = g->e;
     Value *left = m->dot->operands[LEFT];
-    Point point = point_at(row, emit_i64(g->e, 0), NO_AXIS, 0);
-    if (!buffer_of(g, left)) return row_in_place(g, left, point);
-    Reg copied = buffer_address(g, buffer_of(g, left), point.at);
+    Buffer *buffer = buffer_of(g, left);
+    if (!buffer) return row_in_place(g, m, left, point);
+    Reg copied = buffer_address(g, buffer, point.at);
+    if (point.lanes)
+        copied = emit_offset(e, copied,
+                             emit_mul_int(e, lane_numbers(g, type_int(e, 64), point.lanes),
+                                          buffer->strides[0] * dtype_bytes(left->dtype)));
     if (!m->rows_are_inside) return copied;
-    return emit_select(g->e, m->rows_are_inside, row_in_place(g, left->op->operands[0], point), copied);
+    return emit_select(e, m->rows_are_inside,
+                       emit_splat(e, row_in_place(g, m, left->op->operands[0], point), point.lanes), copied);
+}
+
+// `round` is in the queue, or NULL if there is none.
+static Reg row_address(Generator *g, const Multiplication *m, Reg round, Reg row) {
+    if (round) return queued_row(g, round, row);
+    return conceal(g, row_addresses(g, m, point_at(row, emit_i64(g->e, 0), NO_AXIS, 0)));
 }
 
 // The rows of the next block are shared out among this block's panels, to be fetched during their loops.
-static int rows_to_fetch(Generator *g, const Multiplication *m, Reg column, Reg *addresses) {
+static void rows_to_fetch(Generator *g, const Multiplication *m, Reg round, Reg column, Reg *addresses) {
     Emitter *e = g->e;
     const Product *product = m->product;
     int64_t width = (int64_t)product->columns * product->lanes;
+    int known = g->known.count;
     for (int i = 0; i < product->fetched_rows; i++) {
         Reg turn = emit_add_int(
             e, emit_mul_int(e, emit_udiv(e, column, emit_i64(e, width)), product->fetched_rows), i);
         Reg row =
             emit_add(e, m->rows[0],
                      emit_add_int(e, emit_smin(e, turn, emit_i64(e, product->rows - 1)), product->rows));
-        addresses[i] = conceal(g, row_address(g, m, emit_smin(e, row, emit_add_int(e, m->row_count, -1))));
+        addresses[i] =
+            row_address(g, m, round, round ? row : emit_smin(e, row, emit_add_int(e, m->row_count, -1)));
     }
-    return product->fetched_rows;
+    g->known.count = known;
 }
 
-// Successive blocks of rows take turns at the two halves of a panel.
-static void fetch_right_side(Generator *g, const Multiplication *m, Reg k, Reg column, int columns) {
+// The blocks of rows take turns at the rows of the right side's next tile, so that memory is never idle.
+void fetch_right_side(Generator *g, const Multiplication *m, Reg row, Point first, Reg depth) {
     Emitter *e = g->e;
     if (!step_of(g->schedule, m->dot)->prefetches.count) return;
-    int half = (columns + 1) / 2 * m->product->lanes;
-    Reg turn = emit_and_int(e, emit_udiv(e, m->rows[0], emit_i64(e, m->product->rows)), 1);
-    for (int i = 0; i < m->product->group; i++) {
-        Point point =
-            point_at(emit_add_int(e, k, i), emit_add(e, column, emit_mul_int(e, turn, half)), 1, half);
-        emit_prefetches(g, &point);
+    Reg turn = emit_udiv(e, row, emit_i64(e, m->product->rows));
+    Loop *loop = emit_for(e, turn, depth, count_of(e, m->row_count, m->product->rows), 0, NULL);
+    first.at[0] = emit_add(e, first.at[0], loop_index(loop));
+    emit_prefetches(g, &first);
+    emit_end_loop(e, loop, NULL);
+}
+
+typedef struct RegisterBlock {
+    Reg column;
+    int columns;
+    Reg lefts[MAX_ROWS];
+    Reg carried[MAX_ROWS * MAX_COLUMNS + 1]; // the sums, and then the place in the right side's panel
+} RegisterBlock;
+
+// With `is_half`, only the first of a pair exists on the left.
+static void multiply_step(Generator *g, const Multiplication *m, RegisterBlock *block, Reg k, bool is_half) {
+    Emitter *e = g->e;
+    const Product *product = m->product;
+    const Buffer *packed = buffer_of(g, m->dot->operands[RIGHT]);
+    int64_t bytes = dtype_bytes(packed->value->dtype), vector_bytes = 4L * g->schedule->lanes;
+    Reg *sums = block->carried, rights[MAX_COLUMNS];
+    Reg right =
+        emit_offset(e, sums[product->rows * block->columns], emit_mul_int(e, k, packed->panel * bytes));
+    Type type = product->group > 1 ? type_of(e, DT_I32, product->lanes) : m->sum_type;
+    for (int j = 0; j < block->columns; j++)
+        rights[j] =
+            emit_load(e, type, emit_offset_int(e, right, j * vector_bytes), ALIGNED((int)vector_bytes));
+    for (int i = 0; i < product->rows; i++) {
+        Reg address = emit_offset(e, block->lefts[i], emit_mul_int(e, k, bytes));
+        Reg left = emit_splat(e, emit_load(e, is_half ? type_int(e, 16) : type->element, address, ALIGNED(1)),
+                              product->lanes * (1 + is_half));
+        if (is_half) left = emit_and_int(e, emit_bitcast(e, left, type), UINT16_MAX);
+        for (int j = 0; j < block->columns; j++, sums++) *sums = multiply_add(g, m, left, rights[j], *sums);
     }
+}
+
+static void multiply_round(Generator *g, const Multiplication *m, RegisterBlock *block, Reg round) {
+    Emitter *e = g->e;
+    const Product *product = m->product;
+    const Buffer *packed = buffer_of(g, m->dot->operands[RIGHT]);
+    int count = product->rows * block->columns;
+    int64_t bytes = dtype_bytes(packed->value->dtype);
+    Reg *carried = block->carried, fetched[MAX_ROWS], group = emit_i64(e, product->group);
+    for (int i = 0; i < product->rows; i++)
+        block->lefts[i] = round ? queued_row(g, round, emit_add_int(e, m->rows[0], i)) : m->row_addresses[i];
+    rows_to_fetch(g, m, round, block->column, fetched);
+    Reg depth = round ? queued_depth(g, round) : m->depth;
+    Reg whole = product->ends_in_half ? emit_and_int(e, depth, -2) : depth;
+    Loop *loop = emit_for(e, emit_i64(e, 0), whole, group, count, carried);
+    for (int i = 0; i < product->fetched_rows; i++)
+        emit_prefetch(g, emit_offset(e, fetched[i], emit_mul_int(e, loop_index(loop), bytes)), false);
+    multiply_step(g, m, block, loop_index(loop), false);
+    emit_end_loop(e, loop, carried);
+    if (product->ends_in_half) {
+        loop = emit_for(e, whole, depth, group, count, carried);
+        multiply_step(g, m, block, loop_index(loop), true);
+        emit_end_loop(e, loop, carried);
+    }
+    if (round)
+        carried[count] = emit_offset(e, carried[count],
+                                     emit_mul_int(e, padded_depth(e, product, depth), packed->panel * bytes));
 }
 
 static void multiply_block(Generator *g, const Multiplication *m, Reg column, int columns) {
     Emitter *e = g->e;
     const Product *product = m->product;
-    Buffer *packed = buffer_of(g, m->dot->operands[RIGHT]);
     int count = product->rows * columns;
-    int64_t bytes = dtype_bytes(packed->value->dtype), vector_bytes = 4L * g->schedule->lanes;
-    Reg sums[MAX_ROWS * MAX_COLUMNS], rights[MAX_COLUMNS];
-    Point points[MAX_ROWS * MAX_COLUMNS];
+    RegisterBlock block = {.column = column, .columns = columns};
+    Reg row = conceal(g, m->rows[0]), rows[MAX_ROWS], places[MAX_COLUMNS];
+    for (int i = 0; i < product->rows; i++) rows[i] = place_after(g, row, i);
+    places[0] = conceal(g, column);
+    for (int j = 1; j < columns; j++) places[j] = place_after(g, places[0], (int64_t)j * product->lanes);
+    fetch_sums(g, m, rows[0], places[0], product->rows, columns);
+    fetch_right_side(g, m, m->rows[0], point_at(emit_i64(e, 0), column, 1, columns * product->lanes),
+                     m->depth);
+    clear_sums(g, m, count, block.carried);
+    block.carried[count] =
+        buffer_address(g, buffer_of(g, m->dot->operands[RIGHT]), (Reg[]){emit_i64(e, 0), column});
+    Loop *rounds =
+        m->rounds ? emit_for(e, emit_i64(e, 0), m->rounds, emit_i64(e, 1), count + 1, block.carried) : NULL;
+    multiply_round(g, m, &block, rounds ? queued_round(g, m->dot, loop_index(rounds)) : NULL);
+    if (rounds) emit_end_loop(e, rounds, block.carried);
     for (int i = 0; i < count; i++) {
-        points[i] =
-            point_at(m->rows[i / columns], emit_add_int(e, column, (int64_t)(i % columns) * product->lanes),
-                     1, product->lanes);
-        if (i % columns * vector_bytes % CACHE_LINE == 0) fetch_sums(g, m, points[i].at[0], points[i].at[1]);
+        Point point = point_at(rows[i / columns], places[i % columns], 1, product->lanes);
+        write_with_addend(g, m->dot, 1, &point, &block.carried[i]);
     }
-    clear_sums(g, m, count, sums);
-    Reg panel = buffer_address(g, packed, (Reg[]){emit_i64(e, 0), column});
-    Reg fetched[MAX_ROWS];
-    int known = g->known.count, fetched_count = rows_to_fetch(g, m, column, fetched);
-    g->known.count = known;
-    Loop *loop = emit_for(e, emit_i64(e, 0), m->depth, emit_i64(e, product->group), count, sums);
-    Reg k = loop_index(loop), right = emit_offset(e, panel, emit_mul_int(e, k, packed->panel * bytes));
-    for (int i = 0; i < fetched_count; i++)
-        emit_prefetch(g, emit_offset(e, fetched[i], emit_mul_int(e, k, bytes)), false);
-    fetch_right_side(g, m, k, column, columns);
-    Type type = product->group > 1 ? type_of(e, DT_I32, product->lanes) : m->sum_type;
-    for (int j = 0; j < columns; j++)
-        rights[j] =
-            emit_load(e, type, emit_offset_int(e, right, j * vector_bytes), ALIGNED((int)vector_bytes));
-    for (int i = 0; i < product->rows; i++) {
-        Reg left = emit_load(e, type->element, emit_offset(e, m->row_addresses[i], emit_mul_int(e, k, bytes)),
-                             ALIGNED(1));
-        left = emit_splat(e, left, product->lanes);
-        for (int j = 0; j < columns; j++)
-            sums[i * columns + j] = multiply_add(g, m, left, rights[j], sums[i * columns + j]);
-    }
-    emit_end_loop(e, loop, sums);
-    write_with_addend(g, m->dot, count, points, sums);
 }
 
 static bool fills_its_panels(const Multiplication *m) {
@@ -131,15 +187,12 @@ static void multiply_panel(Generator *g, const Multiplication *m, Reg column) {
     emit_end_if(e, branch, NULL);
 }
 
-void emit_blocks(Generator *g, Multiplication *m) {
+static void multiply_blocks(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
-    Op *copy = defined_by(m->dot->operands[LEFT], OP_REMAP);
-    if (copy && step_of(g->schedule, copy)->is_fallback)
-        m->rows_are_inside = rows_are_inside(g, copy->operands[0]);
     Loop *loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, m->product->rows), 0, NULL);
     clamp_indices(e, loop_index(loop), m->row_count, m->product->rows, m->rows);
-    for (int i = 0; i < m->product->rows; i++)
-        m->row_addresses[i] = conceal(g, row_address(g, m, m->rows[i]));
+    for (int i = 0; !m->rounds && i < m->product->rows; i++)
+        m->row_addresses[i] = row_address(g, m, NULL, m->rows[i]);
     int64_t width = (int64_t)m->product->columns * m->product->lanes;
     Loop *panels = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, width), 0, NULL);
     enter_block(g, m, m->rows[0], loop_index(panels));
@@ -149,4 +202,18 @@ void emit_blocks(Generator *g, Multiplication *m) {
                    loop_index(panels));
     emit_end_loop(e, panels, NULL);
     emit_end_loop(e, loop, NULL);
+}
+
+void emit_blocks(Generator *g, Multiplication *m) {
+    Op *copy = defined_by(m->dot->operands[LEFT], OP_REMAP);
+    if (copy && step_of(g->schedule, copy)->is_fallback)
+        m->rows_are_inside = rows_are_inside(g, copy->operands[0]);
+    if (!step_of(g->schedule, m->dot)->accumulation.queue.depth) {
+        multiply_blocks(g, m);
+        return;
+    }
+    Branch *branch = emit_if(g->e, enqueue_round(g, m));
+    multiply_blocks(g, m);
+    empty_queue(g, m->dot, true);
+    emit_end_if(g->e, branch, NULL);
 }

@@ -16,23 +16,24 @@ static void shift_if(Generator *g, Reg condition, Value *value, Reg row, Reg col
 // trip to memory: one that is read to be discarded, and one that is written only to be stored.
 void enter_block(Generator *g, const Multiplication *m, Reg row, Reg column) {
     const Accumulation *accumulation = accumulation_of(g, m);
-    if (accumulation->sum)
-        shift_if(g, is_first_round(g, accumulation->loops), accumulation->sum, row, column);
+    if (accumulation->sum) shift_if(g, g->is_fresh, accumulation->sum, row, column);
     if (!accumulation->stored_alone) return;
     Reg is_last = is_last_round(g, accumulation->loops);
     shift_if(g, is_last, op_result(m->dot), row, column);
     shift_if(g, is_last, accumulation->stored_alone, row, column);
 }
 
-void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column) {
+void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column, int rows, int vectors) {
     const Accumulation *accumulation = accumulation_of(g, m);
     Reg address = buffer_address(g, m->result, (Reg[]){row, column});
     if (accumulation->stored_alone && accumulation->loops.count) {
         Buffer *earlier = buffer_of(g, op_body(accumulation->loops.items[0])->arguments[0]);
-        address = emit_select(g->e, is_first_round(g, accumulation->loops), address,
-                              buffer_address(g, earlier, (Reg[]){row, column}));
+        address = emit_select(g->e, g->is_fresh, address, buffer_address(g, earlier, (Reg[]){row, column}));
     }
-    emit_prefetch(g, address, false);
+    int64_t row_bytes = m->result->strides[0] * dtype_bytes(m->result->value->dtype);
+    for (int i = 0; i < rows; i++)
+        for (int byte = 0; byte < 4 * g->schedule->lanes * vectors; byte += CACHE_LINE)
+            emit_prefetch(g, emit_offset_int(g->e, address, i * row_bytes + byte), false);
 }
 
 void store_finished(Generator *g, const Multiplication *m, Reg first_row, Reg end_row, Reg column) {

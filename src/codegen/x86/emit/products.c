@@ -55,6 +55,7 @@ void emit_product(Generator *g, Op *dot) {
                         .column_count = emit_length(g, op_result(dot)->shape.lengths[1]),
                         .depth = emit_length(g, dot->operands[LEFT]->shape.lengths[1])};
     PUSH(g->func->context, g->kernel->notes, describe_product(g->func->context, product));
+    g->is_fresh = is_first_round(g, step_of(g->schedule, dot)->accumulation.loops);
     if (product->form == PRODUCT_BLOCKS)
         emit_blocks(g, &m);
     else if (product->form == PRODUCT_TILES)

@@ -13,6 +13,7 @@ typedef struct Multiplication {
     Reg row_count, column_count, depth;
     Reg rows[MAX_ROWS];
     Reg row_addresses[MAX_ROWS]; // blocks
+    Reg rounds;                  // blocks that run through a queue
     Reg rows_are_inside;         // blocks whose left side is copied only if they are not
     Reg columns[MAX_COLUMNS];    // inner products
     Reg first_step, last_step;   // streams
@@ -24,14 +25,33 @@ static inline Point point_at(Reg first, Reg second, int axis, int lanes) {
     return (Point){.at = {first, second}, .axis = axis, .lanes = lanes};
 }
 
+static inline Reg count_of(Emitter *e, Reg length, int64_t unit) {
+    return emit_udiv(e, emit_add_int(e, length, unit - 1), emit_i64(e, unit));
+}
+
+static inline Reg padded_depth(Emitter *e, const Product *product, Reg depth) {
+    return emit_and_int(e, emit_add_int(e, depth, product->group - 1), -product->group);
+}
+
 Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg right, Reg sum);
 void clamp_indices(Emitter *e, Reg first, Reg end, int count, Reg *indices);
 void clear_sums(Generator *g, const Multiplication *m, int count, Reg *sums);
 
 // product_sums.c
 void enter_block(Generator *g, const Multiplication *m, Reg row, Reg column); // before its sums are written
-void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column);
+void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column, int rows, int vectors);
 void store_finished(Generator *g, const Multiplication *m, Reg first_row, Reg end_row, Reg column);
+
+// product_queues.c
+Reg enqueue_round(Generator *g, Multiplication *m); // gives whether the queue must now be multiplied
+Reg queued_round(Generator *g, Op *dot, Reg number);
+Reg queued_depth(Generator *g, Reg round);
+Reg queued_row(Generator *g, Reg round, Reg row);
+
+// product_blocks.c
+void fetch_right_side(Generator *g, const Multiplication *m, Reg row, Point first, Reg depth);
+Reg row_of_zeros(Generator *g, const Multiplication *m);
+Reg row_addresses(Generator *g, const Multiplication *m, Point point); // of the left side
 
 void emit_blocks(Generator *g, Multiplication *m);
 void emit_tiles(Generator *g, Multiplication *m);

@@ -2,7 +2,8 @@
 //
 // In the loops' first round the product takes the constant that the accumulator starts from. In their last,
 // each register block goes on to the store while it is in L1, and the writes overlap the next block.
-#include "codegen/x86/schedule/schedule.h"
+// Shallow rounds, such as a convolution's taps, wait in a queue, and a register block then runs through many.
+#include "codegen/x86/schedule/products.h"
 
 #include "ir/rewrite.h"
 #include "ir/specialize.h"
@@ -27,22 +28,73 @@ static bool is_only_in_addend(Schedule *schedule, Op *dot, Value *sum, const int
     return uses[sum->id] == 1 && (addend == sum || is_term);
 }
 
+static Op *outermost(const Accumulation *accumulation) {
+    return accumulation->loops.items[accumulation->loops.count - 1];
+}
+
+// Whether the loops do nothing with the sums but pass them inward, in one place.
+static bool only_passes_sums(Schedule *schedule, const Accumulation *accumulation, const int *uses) {
+    Value *sum = op_body(accumulation->loops.items[0])->arguments[0];
+    Buffer *place = owner_of(plan_of(schedule, sum)->buffer);
+    FOR_EACH(loop, accumulation->loops) {
+        if (sum != op_body(*loop)->arguments[0] || uses[sum->id] != 1 ||
+            owner_of(plan_of(schedule, sum)->buffer) != place)
+            return false;
+        sum = (*loop)->operands[0];
+    }
+    return true;
+}
+
 static void plan_start(Schedule *schedule, Op *dot, const int *uses) {
     Accumulation *accumulation = &step_of(schedule, dot)->accumulation;
-    Value *sum = op_body(accumulation->loops.items[0])->arguments[0], *start = sum;
-    Buffer *place = owner_of(plan_of(schedule, sum)->buffer);
-    Scalar constant;
-    if (!is_only_in_addend(schedule, dot, sum, uses)) return;
-    FOR_EACH(loop, accumulation->loops) {
-        if (start != op_body(*loop)->arguments[0] || uses[start->id] != 1 ||
-            owner_of(plan_of(schedule, start)->buffer) != place)
-            return;
-        start = (*loop)->operands[0];
-    }
-    if (!value_constant(start, &constant)) return;
+    Value *sum = op_body(accumulation->loops.items[0])->arguments[0];
+    if (!is_only_in_addend(schedule, dot, sum, uses) ||
+        !value_constant(outermost(accumulation)->operands[0], &accumulation->start))
+        return;
     accumulation->sum = sum;
-    accumulation->start = constant;
-    step_of(schedule, accumulation->loops.items[accumulation->loops.count - 1])->skips_start = true;
+    step_of(schedule, outermost(accumulation))->skips_start = true;
+}
+
+static bool is_own_copy(Schedule *schedule, Op *dot, Value *value, const int *uses) {
+    const Plan *plan = plan_of(schedule, value);
+    return plan->buffer && value->origin == ORIGIN_RESULT && value->op->parent == dot->parent &&
+           can_be_inline(value->op) && uses[value->id] == 1 && !plan->host;
+}
+
+// Whether rows of the left side that are read where they lie stay there until the loops end.
+static bool has_lasting_rows(Schedule *schedule, Op *loop, Value *left) {
+    int axis = 1, unproved;
+    if (plan_of(schedule, left)->buffer) return !value_is_inside(left, loop);
+    return !op_writes_tensor(loop, access_source(rows_in_place(schedule, left, &axis, &unproved)));
+}
+
+static void plan_queue(Schedule *schedule, Op *dot, const int *uses) {
+    enum { SHALLOW = 128, FEW_ROUNDS = 8, MOST_DEPTH = 2048 };
+    Step *step = step_of(schedule, dot);
+    Accumulation *accumulation = &step->accumulation;
+    Op *loop = outermost(accumulation);
+    Value *left = dot->operands[LEFT], *right = dot->operands[RIGHT];
+    int64_t row_bytes = capacity_of(right, 1) * dtype_bytes(right->dtype);
+    int64_t depth = min_i64(packing_budget(schedule->func->target) / row_bytes, MOST_DEPTH) & -CACHE_LINE;
+    bool is_shallow =
+        accumulation->loops.count > 1 || capacity_of(left, 1) <= min_i64(SHALLOW, depth / FEW_ROUNDS);
+    if (step->product.form != PRODUCT_BLOCKS || !is_shallow || !depth ||
+        dot->operands[ADDEND] != op_body(accumulation->loops.items[0])->arguments[0] ||
+        !is_own_copy(schedule, dot, right, uses))
+        return;
+    bool holds_left = is_own_copy(schedule, dot, left, uses);
+    Value *in_place = !holds_left                                ? left
+                      : step_of(schedule, left->op)->is_fallback ? left->op->operands[0]
+                                                                 : NULL;
+    if (in_place && !has_lasting_rows(schedule, loop, in_place)) return;
+    // An odd count of lines spreads the rounds over the cache's sets.
+    int64_t words = round_up(capacity_of(left, 0), schedule->lanes) + ROWS_PAST_QUEUE + 1;
+    accumulation->queue = (Queue){depth, (ceil_div(8 * words, CACHE_LINE) | 1) * CACHE_LINE, holds_left};
+    step_of(schedule, loop)->queued = dot;
+    for (int side = holds_left ? LEFT : RIGHT; side <= RIGHT; side++) {
+        step_of(schedule, dot->operands[side]->op)->queued = dot;
+        deepen_buffer(schedule, plan_of(schedule, dot->operands[side])->buffer, depth, loop);
+    }
 }
 
 typedef struct Reads {
@@ -90,6 +142,18 @@ static void plan_epilogue(Schedule *schedule, Op *dot, Op *last) {
         step_of(schedule, dot)->accumulation.stored_alone = op_result(last);
 }
 
+// The last register block may overhang the tile, and with it every buffer that it reads or writes.
+static void pad_for_overhang(Value *stored, bool is_pointwise, void *data) {
+    (void)is_pointwise;
+    const Reads *reads = data;
+    Schedule *schedule = reads->schedule;
+    int64_t rows = capacity_of(op_result(reads->last), 0), longest = 0;
+    Buffer *buffer = plan_of(schedule, stored)->buffer;
+    for (int axis = 0; axis < stored->shape.rank; axis++) longest = max_i64(longest, buffer->strides[axis]);
+    rows = round_up(rows, step_of(schedule, reads->last)->product.rows) - rows;
+    owner_of(buffer)->bytes += round_up(rows * longest * dtype_bytes(stored->dtype), CACHE_LINE);
+}
+
 void plan_accumulators(Schedule *schedule) {
     OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
     const int *uses = count_uses(schedule->func, op_body(schedule->grid));
@@ -99,7 +163,14 @@ void plan_accumulators(Schedule *schedule) {
         Op *last = *dot;
         for (Op *loop; (loop = loop_ended_by(schedule, last)); last = loop)
             PUSH(schedule->func->context, step->accumulation.loops, loop);
-        if (last != *dot) plan_start(schedule, *dot, uses);
+        if (last != *dot && only_passes_sums(schedule, &step->accumulation, uses)) {
+            plan_start(schedule, *dot, uses);
+            plan_queue(schedule, *dot, uses);
+        }
         plan_epilogue(schedule, *dot, last);
+        if (step->product.form != PRODUCT_BLOCKS) continue;
+        Reads reads = {.schedule = schedule, .last = *dot};
+        visit_reads(schedule, *dot, pad_for_overhang, &reads);
+        pad_for_overhang(op_result(*dot), true, &reads);
     }
 }

@@ -75,6 +75,16 @@ static int birth_of(Schedule *schedule, Value *value) {
     return write_time(schedule, host ? host : value->op);
 }
 
+void deepen_buffer(Schedule *schedule, Buffer *buffer, int64_t depth, Op *loop) {
+    int64_t *stride = buffer->panel ? &buffer->panel_stride : &buffer->strides[0];
+    int64_t bytes = dtype_bytes(buffer->value->dtype), count = buffer->bytes / (*stride * bytes);
+    *stride += depth * max_i64(buffer->panel, 1);
+    if (*stride * bytes % ALIASING_BYTES == 0) *stride += CACHE_LINE / bytes;
+    buffer->bytes = round_up(count * *stride * bytes, CACHE_LINE);
+    buffer->lifetimes.items[0].begin = write_time(schedule, loop);
+    buffer->lifetimes.items[0].end = write_time(schedule, last_yield(loop));
+}
+
 static bool can_write_in_place(Schedule *schedule, Op *root) {
     const Step *step = step_of(schedule, root);
     if (step->hosts || root->code == OP_REDUCE || !root->result_count || !is_tile(op_result(root)))
@@ -191,7 +201,12 @@ static Sym *room_for(Func *func, const Shape *shape) {
     return count;
 }
 
-static Sym *private_bytes(Func *func, const Op *op) {
+// NULL if it needs none.
+static Sym *private_bytes(Schedule *schedule, Op *op) {
+    Func *func = schedule->func;
+    const Queue *queue = &step_of(schedule, op)->accumulation.queue;
+    if (queue->depth) return sym_int(func, CACHE_LINE + QUEUED_ROUNDS * queue->round_bytes);
+    if (op->code != OP_ALLOC && op->code != OP_PRINT) return NULL;
     if (op->code == OP_ALLOC)
         return sym_scale(room_for(func, &op_result(op)->shape), dtype_bytes(op_result(op)->dtype));
     Sym *words = sym_int(func, 1);
@@ -201,8 +216,9 @@ static Sym *private_bytes(Func *func, const Op *op) {
     return sym_scale(words, sizeof(uint64_t));
 }
 
-static void assign_offsets(Schedule *schedule, OpList ops) {
+void place_buffers(Schedule *schedule) {
     Func *func = schedule->func;
+    OpList ops = collect_ops(func, op_body(schedule->grid));
     int64_t end = 0;
     for (int i = 0; i < schedule->buffers.count; i++) {
         Buffer *buffer = schedule->buffers.items[i];
@@ -213,14 +229,15 @@ static void assign_offsets(Schedule *schedule, OpList ops) {
     }
     schedule->scratch_bytes = sym_int(func, end);
     FOR_EACH(op, ops) {
-        if ((*op)->code != OP_ALLOC && (*op)->code != OP_PRINT) continue;
+        Sym *bytes = private_bytes(schedule, *op);
+        if (!bytes) continue;
         step_of(schedule, *op)->offset = schedule->scratch_bytes;
-        Sym *lines = sym_ceil_div(private_bytes(func, *op), sym_int(func, CACHE_LINE));
+        Sym *lines = sym_ceil_div(bytes, sym_int(func, CACHE_LINE));
         schedule->scratch_bytes = sym_add(schedule->scratch_bytes, sym_scale(lines, CACHE_LINE));
     }
 }
 
-void place_buffers(Schedule *schedule) {
+void share_buffers(Schedule *schedule) {
     OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
     for (int i = 0; i < ops.count; i++) step_of(schedule, ops.items[i])->time = i;
     FOR_EACH(buffer, schedule->buffers)
@@ -231,5 +248,4 @@ void place_buffers(Schedule *schedule) {
     FOR_EACH(buffer, schedule->buffers)
         if ((*buffer)->owner) merge(schedule->func->context, (*buffer)->owner, *buffer);
     visit_copies(schedule, ops, false);
-    assign_offsets(schedule, ops);
 }

@@ -6,6 +6,10 @@
 
 enum { MAX_ROWS = 8, MAX_FETCHED_ROWS = 3 };
 
+int64_t packing_budget(const Target *target) {
+    return (int64_t)1 << floor_log2(clamp_i64(target->l2_bytes / 2, 128 << 10, 1 << 20));
+}
+
 bool has_tiles_for(const Func *func, DType dtype) {
     return has_feature(func, FEATURE_AMX) && (dtype == DT_BF16 || is_byte(dtype));
 }
@@ -30,6 +34,8 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
     int registers = (is_wide ? 32 : 16) - 1 - (product->multiplier == MULTIPLY_I16_PAIRS);
     int64_t vectors = ceil_div(capacity_of(op_result(dot), 1), product->lanes);
     product->columns = (int)(!is_wide ? min_i64(vectors, 2) : vectors <= 5 ? vectors : vectors == 6 ? 3 : 4);
+    // Few rows are often a multiple of eight, and would waste much of a block of six.
+    if (is_wide && capacity_of(op_result(dot), 0) <= THIN_ROWS && vectors > 16) product->columns = 3;
     product->rows =
         fit_rows(capacity_of(op_result(dot), 0), (int)min_i64(registers / product->columns - 1, MAX_ROWS));
 }
@@ -41,9 +47,10 @@ void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
     const Buffer *stored = plan_of(schedule, operands[LEFT])->buffer;
     int axis = 1, unproved = NO_AXIS;
     bool is_in_place =
-        !is_ragged &&
+        (!is_ragged || product->group == 2) &&
         (stored ? stored->inner == 1 : rows_in_place(schedule, operands[LEFT], &axis, &unproved) != NULL);
     bool is_in_memory = is_in_place && !stored;
+    product->ends_in_half = is_ragged && is_in_place;
     if (!is_in_place || unproved != NO_AXIS) {
         operands[LEFT] = insert_copy(schedule, dot, operands[LEFT], 1);
         plan_of(schedule, operands[LEFT])->buffer->depth_unit = is_ragged ? product->group : 0;

@@ -20,6 +20,7 @@ bool depends_on_data(Op *grid, Sym *length);
 bool can_use_quads(const Func *func, Op *dot);
 
 // packed_products.c
+int64_t packing_budget(const Target *target); // in bytes, for a right side
 bool has_tiles_for(const Func *func, DType dtype);
 bool can_use_tiles(const Func *func, Op *dot);
 void prepare_blocks(Schedule *schedule, Op *dot, Product *product);

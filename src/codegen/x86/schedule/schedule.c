@@ -15,8 +15,9 @@ Schedule *schedule_grid(Func *func, Op *grid) {
     choose_axes(schedule, op_body(grid));
     share_loops(schedule);
     hold_loops(schedule, op_body(grid));
-    place_buffers(schedule);
+    share_buffers(schedule);
     plan_accumulators(schedule);
+    place_buffers(schedule);
     plan_traffic(schedule);
     return schedule;
 }
@@ -123,7 +124,8 @@ void print_schedule(Text *text, Schedule *schedule) {
         Value *subject = (*op)->result_count ? op_result(*op) : access_value(*op);
         text_printf(text, "; %s %%%d: ", op_name(*op), subject->id);
         if ((*op)->code == OP_DOT)
-            text_printf(text, "%s\n", describe_product(text->context, &step->product));
+            text_printf(text, "%s%s\n", describe_product(text->context, &step->product),
+                        step->accumulation.queue.depth ? ", several rounds at a time" : "");
         else if (step->product_before)
             text_printf(text, "block by block, in the last round of dot %%%d\n",
                         op_result(step->product_before)->id);

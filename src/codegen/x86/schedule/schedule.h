@@ -79,6 +79,7 @@ typedef struct Product {
     int shared_rows;   // of a streamed right side, that come from one packed row in memory
     int streamed;      // the operand that a thin product uses once
     bool shuffles;     // both sides take k in the order in which a lookup finds it
+    bool ends_in_half; // a row of the left side may end within a pair, and is not padded
     bool stores_tiles; // AMX sums have no addend, and the result has room for whole tiles
 } Product;
 
@@ -101,6 +102,15 @@ typedef struct GatheredRows {
     int across, rows;
 } GatheredRows;
 
+enum { QUEUED_ROUNDS = 64, ROWS_PAST_QUEUE = 16 };
+
+// Rounds of a product that wait, to be multiplied together. Its lists lie at the product's Step.offset.
+typedef struct Queue {
+    int64_t depth; // that they may reach between them; 0 for no queue
+    int64_t round_bytes;
+    bool holds_left; // in its buffer, after that of the round before
+} Queue;
+
 // What a product takes over from around the loops that add it up.
 typedef struct Accumulation {
     OpList loops; // innermost first
@@ -108,6 +118,7 @@ typedef struct Accumulation {
     Scalar start;
     Op *store;           // of each block in the last round, or NULL
     Value *stored_alone; // the final sums, if nothing but that store reads them
+    Queue queue;
 } Accumulation;
 
 // A loop whose tiles stay in registers.
@@ -138,11 +149,12 @@ typedef struct Step {
     bool is_replaced;   // a load that a wider one serves
     bool is_fallback;   // a copy of a left side, for when its rows cannot be read in place
     bool skips_start;   // a loop whose first values are not copied in
+    Op *queued;         // the product whose queue this loop starts, or this fill adds to
     Accumulation accumulation;
     bool is_thin; // a product that runs only when it has few rows
     Product product;
     HeldLoop held;
-    Sym *offset; // in scratch, of a private tensor or a print record
+    Sym *offset; // in scratch, of a private tensor, a print record or a queue
     int time;
 } Step;
 
@@ -278,4 +290,7 @@ void plan_traffic(Schedule *schedule);
 Buffer *add_buffer(Schedule *schedule, Value *value, int inner, int transposed_from);
 void pack_buffer(Buffer *buffer, int panel, int group, int lanes);
 void resize_rows(Buffer *buffer, int64_t count, int length_multiple); // of a matrix
+// Makes room for `depth` more steps of k in an operand of a product, and keeps them all through `loop`.
+void deepen_buffer(Schedule *schedule, Buffer *buffer, int64_t depth, Op *loop);
+void share_buffers(Schedule *schedule);
 void place_buffers(Schedule *schedule);

@@ -12,6 +12,7 @@ enum { ROLE_ROWS = 1, ROLE_COLUMNS = 2, ROLE_DEPTH = 4, ROLE_INNER = 8, ROLE_TIL
 enum {
     CHAINED_ROWS = 144,
     MOST_ROWS = 1056,
+    THIN_COLUMNS = 576,
     ROW_UNIT = 24,
     COLUMN_UNIT = 64,
     TRANSPOSED_SIDE = 64,
@@ -172,6 +173,10 @@ static BlockSizes many_row_sizes(Picker *picker, Op *dot, int64_t width, int64_t
     bool is_copied =
         !lies_along(left, 1) || packed_bytes(picker->func->target, left->dtype) != dtype_bytes(left->dtype);
     if (is_copied) return (BlockSizes){MOST_ROWS / 2, 2 * width, depth / 2};
+    // A narrow right side leaves room to queue many rounds of the loops around the one along k.
+    Op *loop = enclosing_op(dot, OP_LOOP);
+    if (loop && axis_of(picker, left->shape.lengths[1])) loop = enclosing_op(loop, OP_LOOP);
+    if (loop && op_is_inside(loop, picker->grid)) return (BlockSizes){MOST_ROWS, COLUMN_UNIT, depth};
     return dtype_bits(left->dtype) < 32 ? (BlockSizes){MOST_ROWS, 2 * width, depth / 2}
                                         : (BlockSizes){MOST_ROWS, width, depth};
 }
@@ -181,7 +186,7 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     Sym *const *lengths = dot->operands[0]->shape.lengths;
     const Axis *columns = axis_of(picker, dot->operands[1]->shape.lengths[1]);
     int64_t bytes = packed_bytes(target, dot->operands[0]->dtype);
-    int64_t packed = (int64_t)1 << floor_log2(clamp_i64(target->l2_bytes / 2, 128 << 10, 1 << 20));
+    int64_t packed = packing_budget(target);
     int64_t width = packed > 512 << 10 ? 512 : packed > 128 << 10 ? 256 : 128, depth = packed / width / bytes;
     // A result that is made afresh in each round of a loop, as attention's scores are, must stay in L2 too.
     if (columns && columns->domain->op != picker->grid)
@@ -193,7 +198,7 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN_ROWS))
         return many_row_sizes(picker, dot, width, depth);
     // Reading the right side now takes as long as multiplying.
-    if (lies_along(dot->operands[1], 1)) return (BlockSizes){THIN_ROWS, 4 * width, depth / 16};
+    if (lies_along(dot->operands[1], 1)) return (BlockSizes){THIN_ROWS, THIN_COLUMNS, depth * width / 2048};
     if (assume_at_most(extent_of(picker, lengths[0]), SOME_ROWS))
         return (BlockSizes){SOME_ROWS, 96, 4096 / bytes};
     return (BlockSizes){THIN_ROWS, COLUMN_UNIT, 2 * depth};
@@ -215,7 +220,7 @@ static void size_product(Picker *picker, Op *dot) {
     if (bits < 32) assume_multiple(extent_of(picker, depth), bits == 16 ? 2 : 4);
     if (has_few_rows || has_few_columns) assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
     // A register block is then as wide as the whole.
-    int64_t lanes = picker->func->target->lanes, widths[] = {4 * lanes, 6 * lanes};
+    int64_t lanes = picker->func->target->lanes, widths[] = {3 * lanes, 4 * lanes, 5 * lanes, 6 * lanes};
     if (!has_few_rows && !has_few_columns && axis_of(picker, columns) &&
         axis_of(picker, columns)->domain->op == picker->grid)
         assume_class(extent_of(picker, columns), COUNT_OF(widths), widths);

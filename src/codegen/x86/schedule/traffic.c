@@ -136,7 +136,7 @@ static void prefetch_rows(Schedule *schedule, Op *root, Op *op, int along, int a
 static void fetch_next_right_side(Schedule *schedule, Op *dot) {
     Op *packer = dot->operands[RIGHT]->op;
     if (capacity_of(op_result(dot), 0) > THIN_ROWS || packer->parent != dot->parent ||
-        step_of(schedule, packer)->axis != 1)
+        step_of(schedule, packer)->queued || step_of(schedule, packer)->axis != 1)
         return;
     prefetch_rows(schedule, dot, packer, 1, 0, capacity_of(op_result(packer), 0));
     step_of(schedule, dot)->gathered.load = NULL;
