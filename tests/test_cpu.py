@@ -61,7 +61,17 @@ def test_softmax_computes_each_exponential_once():
 def test_four_bit_weights_never_reach_memory_for_one_token():
     schedule = emit("schedule", "mxfp4", "mxfp4_linear", "amx", "-D", "M=1")
     assert "inner products" in schedule
-    assert max(map(int, re.findall(r"; buffer %\d+: (\d+) bytes", schedule))) < 1024
+    sizes = sorted(map(int, re.findall(r"; buffer %\d+: (\d+) bytes", schedule)))
+    assert sizes[-2] < 1024
+    assert sizes[-1] < 9000, "the token, in the order of the lookup"
+
+
+def test_a_weight_of_a_packed_word_takes_three_instructions():
+    path = ROOT / "examples/quantization/gptq_linear.tile"
+    sizes = [f"-D{each}" for each in ("M=1", "W=512", "P=512", "G=32", "T=bf16", "g_idx=None")]
+    assembly = tilecc(path, "-k", "gptq_linear_by_groups", "-t", "avx2", *sizes, "--emit", "asm").stdout
+    (loop,) = [each for each in innermost_loops(assembly) if each.count("vcvtdq2ps") == 32]
+    assert len(loop) <= 32 * 3 + 32
 
 
 @pytest.mark.parametrize("chip", ["avx2", "avx512"])

@@ -62,7 +62,7 @@ def in_bf16(bench: Bench, x: Any, weights: Any) -> dict[str, Work]:
     }
 
 
-@rows(cpu=sweep(layout=["repacked", "gptq"]))
+@rows(cpu=sweep(layout=["repacked", "gptq", "gptq_by_groups"]))
 def x86_int4_token(bench: Bench, layout: str, N: int = 14336, K: int = 4096, group: int = 128) -> Contest:
     x, scales = bench.randn(1, K, dtype="bf16"), bench.randn(K // group, N, dtype="bf16")
     qweight, qzeros = (
@@ -73,11 +73,12 @@ def x86_int4_token(bench: Bench, layout: str, N: int = 14336, K: int = 4096, gro
     levels = (qweight[:, None] >> shifts[:, None] & 15).view(-1, group, N)
     offsets = ((qzeros[..., None] >> shifts) + 1 & 15).view(-1, 1, N)
     weights = ((levels - offsets) * scales[:, None]).view(K, N).T.contiguous()
-    if layout == "gptq":
-        ours = bench.call(bench.load("quantization/gptq_linear").gptq_linear, x, qweight, qzeros, scales)
-    else:
+    if layout == "repacked":
         module = bench.load("quantization/int4_linear")
         ours = bench.call(module.int4_linear, x, *module.repack_gptq(qweight, qzeros, scales))
+    else:
+        entry = layout.replace("gptq", "gptq_linear")
+        ours = bench.call(bench.load("quantization/gptq_linear")[entry], x, qweight, qzeros, scales)
     return Contest(ours, in_bf16(bench, x, weights), bytes=nbytes(qweight, qzeros, scales))
 
 

@@ -25,6 +25,14 @@ static Reg estimate(Emitter *e, const char *name, Reg x) {
     return emit_intrinsic(e, name, x->type, REGS(x, x, all_sixteen(e)));
 }
 
+Reg emit_bf16_by_integers(Emitter *e, Reg x, bool has_long_nans) {
+    Reg bits = bits_of(e, x), odd = emit_and_int(e, emit_lshr_int(e, bits, 16), 1);
+    bits = emit_add(e, emit_add_int(e, bits, 0x7FFF), odd);
+    // All ones are a NaN too, and cost less than a blend.
+    if (has_long_nans) bits = emit_or(e, bits, emit_sext(e, is_nan(e, x), bits->type));
+    return emit_trunc(e, emit_lshr_int(e, bits, 16), type_int(e, 16));
+}
+
 static Reg to_bf16(Emitter *e, Reg x) {
     int lanes = x->type->lanes;
     Type type = type_vector(e, type_bfloat(e), lanes);
@@ -117,6 +125,9 @@ static Reg override(const Elementwise *math, const FnCall *call) {
     if (call->fn >= FN_FLOOR_DIV && call->fn <= FN_MOD && dtype_is_integer(call->operand))
         return divide_vectors(math, call);
     if (call->operand == DT_F32 && (call->fn == FN_MIN || call->fn == FN_MAX)) return extreme(math, call);
+    if (call->operand == DT_F32 && call->fn == FN_CONVERT && call->result == DT_BF16 &&
+        !has_feature(math, FEATURE_AVX512))
+        return emit_bf16_by_integers(math->emitter, call->arguments[0], true);
     return call->operand == DT_F32 && has_feature(math, FEATURE_AVX512) ? wide_f32_fn(math, call) : NULL;
 }
 

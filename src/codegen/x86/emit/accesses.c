@@ -96,6 +96,7 @@ void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value) {
     value = emit_splat(e, value, point->lanes);
     if (buffer->depth_unit && point->mask)
         value = emit_select(e, point->mask, value, emit_bits(e, value->type, 0));
+    if (buffer->order) value = emit_shuffle(e, value, NULL, point->lanes, buffer->order);
     emit_store(e, emit_to_memory(e, buffer->value->dtype, value), buffer_address(g, buffer, point->at),
                ALIGNED(1));
 }
@@ -379,25 +380,24 @@ Reg gathered_row_ahead(Generator *g, Point point) {
     return place_address(g, &place, loaded->dtype);
 }
 
-void emit_prefetches(Generator *g, const Point *point) {
-    if (step_of(g->schedule, g->root)->gathered.load) emit_prefetch(g, gathered_row_ahead(g, *point), false);
-    prefetch_runs(g, point);
+void prefetch_run(Generator *g, const Prefetch *run, const Point *point) {
+    Emitter *e = g->e;
+    int bits = dtype_bits(run->tensor->dtype);
+    Reg address = reg_of(g, run->tensor);
+    for (int axis = -1; axis < MAX_RANK; axis++) {
+        if (axis >= 0 && !run->slopes[axis]) continue;
+        Reg offset = axis < 0 ? sym_reg(g, run->start)
+                              : emit_mul(e, emit_lshr_int(e, point->at[axis], run->shifts[axis]),
+                                         sym_reg(g, run->slopes[axis]));
+        address = emit_offset(e, address,
+                              bits == 4 ? emit_ashr_int(e, offset, 1) : emit_mul_int(e, offset, bits / 8));
+    }
+    for (int byte = 0; byte < point->lanes * bits / 8; byte += CACHE_LINE)
+        emit_prefetch(g, emit_offset_int(e, address, byte), run->writes);
 }
 
-void prefetch_runs(Generator *g, const Point *point) {
-    Emitter *e = g->e;
-    FOR_EACH(run, step_of(g->schedule, g->root)->prefetches) {
-        int bits = dtype_bits(run->tensor->dtype);
-        Reg address = reg_of(g, run->tensor);
-        for (int axis = -1; axis < MAX_RANK; axis++) {
-            if (axis >= 0 && !run->slopes[axis]) continue;
-            Reg offset = axis < 0 ? sym_reg(g, run->start)
-                                  : emit_mul(e, emit_lshr_int(e, point->at[axis], run->shifts[axis]),
-                                             sym_reg(g, run->slopes[axis]));
-            address = emit_offset(
-                e, address, bits == 4 ? emit_ashr_int(e, offset, 1) : emit_mul_int(e, offset, bits / 8));
-        }
-        for (int byte = 0; byte < point->lanes * bits / 8; byte += CACHE_LINE)
-            emit_prefetch(g, emit_offset_int(e, address, byte), run->writes);
-    }
+void emit_prefetches(Generator *g, const Point *point) {
+    const Step *step = step_of(g->schedule, g->root);
+    if (step->gathered.load) emit_prefetch(g, gathered_row_ahead(g, *point), false);
+    FOR_EACH(run, step->prefetches) prefetch_run(g, run, point);
 }

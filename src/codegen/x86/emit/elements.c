@@ -1,5 +1,6 @@
 // Evaluates a tile at a point, and remembers each result for as long as its loop is open.
 #include "codegen/x86/emit/generator.h"
+#include "codegen/x86/instructions.h"
 
 Point scalar_point(const Point *point) {
     Point scalar = *point;
@@ -107,11 +108,43 @@ static Reg convert_difference(Generator *g, Op *op, const Point *point) {
                     emit_reinterpret(e, zero, type_float(e, 32)));
 }
 
+// An i32 reaches bf16 through f64, so that it rounds once. A small one needs no more than f32.
+static Reg convert_small_integer(Generator *g, Op *op, const Point *point) {
+    Value *x = op->operands[0];
+    Op *difference = defined_by_fn(x, FN_SUB);
+    if (op->map.fn != FN_CONVERT || x->dtype != DT_I32 || op_result(op)->dtype != DT_BF16 ||
+        !(difference ? is_small(difference->operands[0]) && is_small(difference->operands[1]) : is_small(x)))
+        return NULL;
+    return emit_convert(&g->math, emit_convert(&g->math, element(g, x, point), DT_I32, DT_F32), DT_F32,
+                        DT_BF16);
+}
+
+// Plain arithmetic passes on an operand's NaN, or makes one with an empty payload.
+static bool may_be_long_nan(Value *value, int depth) {
+    Scalar constant;
+    if (value->dtype != DT_F32) return dtype_is_float(value->dtype) && value->dtype != DT_BF16;
+    if (value_constant(value, &constant)) return (constant & INT32_MAX) > 0x7F800000;
+    if (!depth || (!defined_by(value, OP_MAP) && !defined_by(value, OP_REMAP))) return true;
+    const Op *op = value->op;
+    bool found = op->code == OP_MAP && op->map.fn > FN_MUL && op->map.fn != FN_CONVERT;
+    for (int i = 0; !found && i < op->operand_count; i++) found = may_be_long_nan(op->operands[i], depth - 1);
+    return found;
+}
+
+static Reg round_short_nans(Generator *g, Op *op, const Point *point) {
+    enum { MAX_DEPTH = 6 };
+    if (op->map.fn != FN_CONVERT || op_result(op)->dtype != DT_BF16 || op->operands[0]->dtype != DT_F32 ||
+        g->func->target->features & FEATURE_AVX512_BF16 || may_be_long_nan(op->operands[0], MAX_DEPTH))
+        return NULL;
+    return emit_bf16_by_integers(g->e, element(g, op->operands[0], point), false);
+}
+
 static Reg compute_map(Generator *g, Op *op, const Point *point) {
-    Lookup lookup = find_lookup(g->schedule, op, point->axis, point->lanes);
-    Reg result =
-        lookup.key && !g->table_key ? emit_lookup(g, op, point, &lookup) : compare_indices(g, op, point);
+    Reg result = emit_lookup(g, op, point);
+    if (!result) result = compare_indices(g, op, point);
     if (!result) result = convert_difference(g, op, point);
+    if (!result) result = convert_small_integer(g, op, point);
+    if (!result) result = round_short_nans(g, op, point);
     if (result) return result;
     FnCall call = {op->map.fn,
                    op_result(op)->dtype,

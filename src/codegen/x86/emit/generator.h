@@ -86,9 +86,8 @@ Reg lane_numbers(Generator *g, Type element, int lanes);
 Reg lanes_below(Generator *g, Reg count, int lanes);
 
 // lookups.c
-Reg emit_lookup(Generator *g, Op *map, const Point *point, const Lookup *lookup);
-Reg in_lookup_order(Generator *g,
-                    Reg x); // a native vector's lanes, so ordered that a lookup needs no shuffle
+Reg emit_lookup(Generator *g, Op *map, const Point *point);                // NULL if it is not one
+void look_up_parts(Generator *g, Op *map, const Point *point, Reg *parts); // native vectors, in lookup_order
 
 // lanes.c: vectors in memory. A NULL mask is all lanes, and other lanes are read as 0.
 Reg stack_space(Generator *g);
@@ -121,7 +120,7 @@ Reg addresses_of_lanes(Generator *g, Op *load, const Point *point, Reg outside);
 Reg emit_read(Generator *g, Op *access, const Point *point);
 void emit_write(Generator *g, Op *store, const Point *point, Reg value); // in its memory form
 void emit_prefetches(Generator *g, const Point *point);                  // those of the current root
-void prefetch_runs(Generator *g, const Point *point);                    // all but that of a gathered row
+void prefetch_run(Generator *g, const Prefetch *run, const Point *point);
 Reg gathered_row_ahead(Generator *g, Point point);
 // first + distance. Addresses in buffers then differ by a constant, and so share a register.
 Reg place_after(Generator *g, Reg first, int64_t distance);

@@ -1,6 +1,8 @@
 // A product with its vectors along k, which are summed across their lanes at the end.
 #include "codegen/x86/emit/products.h"
 
+enum { MAX_PARTS = 4 };
+
 static Point depth_point(const Multiplication *m, int side, int index, const Point *along) {
     Point point = side == LEFT ? point_at(m->rows[index], along->at[0], 1, along->lanes)
                                : point_at(along->at[0], m->columns[index], 0, along->lanes);
@@ -8,36 +10,49 @@ static Point depth_point(const Multiplication *m, int side, int index, const Poi
     return point;
 }
 
-static Reg depth_vector(Generator *g, const Multiplication *m, int side, int index, const Point *along) {
+// The native vectors of one row or column, for one round.
+static void depth_parts(Generator *g, const Multiplication *m, int side, int index, const Point *along,
+                        Reg *parts) {
+    const Product *product = m->product;
+    const Buffer *left = buffer_of(g, m->dot->operands[LEFT]);
     Point point = depth_point(m, side, index, along);
-
+    int width = product->lanes * product->group;
+    if (product->lookup && side == RIGHT && !along->mask) {
+        point = leaf_point(g, m->dot, &point, op_result(product->lookup));
+        look_up_parts(g, product->lookup, &point, parts);
+        return;
+    }
     Reg x = element_vector(g, m->dot->operands[side], &point);
-    return along->mask ? emit_select(g->e, along->mask, x, emit_bits(g->e, x->type, 0)) : x;
-}
-
-static Reg depth_part(Generator *g, const Multiplication *m, Reg x, int first) {
-    x = emit_slice(g->e, x, first, m->product->lanes * m->product->group);
-    return m->product->shuffles ? in_lookup_order(g, x) : x;
+    // A shuffled left side is already padded with zeros.
+    if (along->mask && !(product->lookup && side == LEFT))
+        x = emit_select(g->e, along->mask, x, emit_bits(g->e, x->type, 0));
+    if (product->lookup && side == RIGHT) x = emit_shuffle(g->e, x, NULL, point.lanes, left->order);
+    for (int first = 0; first < point.lanes; first += width) *parts++ = emit_slice(g->e, x, first, width);
 }
 
 static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *sums, void *data) {
     const Multiplication *m = data;
-    int rows = m->product->rows, columns = m->product->columns, width = m->product->lanes * m->product->group;
-    for (int i = 0; slot == 0 && i < (m->product->streamed == LEFT ? rows : columns); i++) {
-        Point streamed = depth_point(m, m->product->streamed, i, point);
+    const Product *product = m->product;
+    int rows = product->rows, columns = product->columns;
+    int parts = point->lanes / (product->lanes * product->group);
+    for (int i = 0; slot == 0 && i < (product->streamed == LEFT ? rows : columns); i++) {
+        Point streamed = depth_point(m, product->streamed, i, point);
         emit_prefetches(g, &streamed);
     }
     // Or LLVM would put the whole round's loads first, and run out of registers.
-    for (int i = 0; slot && i < rows * columns; i++)
+    for (int i = 0; slot && i < product->chains * rows * columns; i++)
         sums[i] = emit_asm(g->e, "", "=v,0", ASM_SIDE_EFFECTS, sums[i]->type, REGS(sums[i]));
-    Reg lefts[MAX_ROWS];
-    for (int i = 0; i < rows; i++) lefts[i] = depth_vector(g, m, LEFT, i, point);
+    Reg lefts[MAX_ROWS][MAX_PARTS], right[MAX_PARTS];
+    for (int i = 0; i < rows; i++) depth_parts(g, m, LEFT, i, point, lefts[i]);
     for (int j = 0; j < columns; j++) {
-        Reg right = depth_vector(g, m, RIGHT, j, point);
-        for (int first = 0; first < point->lanes; first += width)
-            for (int i = 0; i < rows; i++)
-                sums[i * columns + j] = multiply_add(g, m, depth_part(g, m, lefts[i], first),
-                                                     depth_part(g, m, right, first), sums[i * columns + j]);
+        depth_parts(g, m, RIGHT, j, point, right);
+        for (int part = 0; part < parts; part++) {
+            int chain = (slot * parts + part) % product->chains;
+            for (int i = 0; i < rows; i++) {
+                Reg *sum = &sums[(chain * rows + i) * columns + j];
+                *sum = multiply_add(g, m, lefts[i][part], right[part], *sum);
+            }
+        }
     }
 }
 
@@ -75,7 +90,7 @@ static void write_inner_products(Generator *g, const Multiplication *m, Reg *sum
 
 void emit_inner_products(Generator *g, Multiplication *m) {
     Emitter *e = g->e;
-    int rows = m->product->rows, columns = m->product->columns, count = rows * columns;
+    int rows = m->product->rows, columns = m->product->columns, count = m->product->chains * rows * columns;
     Reg sums[MAX_ROWS * MAX_COLUMNS];
     Point along = point_at(NULL, NULL, 0, m->product->stride);
     Loop *column_loop = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, columns), 0, NULL);
@@ -89,6 +104,8 @@ void emit_inner_products(Generator *g, Multiplication *m) {
     clear_sums(g, m, count, sums);
     sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along,
                &(Sweep){multiply_vectors, m, step_of(g->schedule, m->dot)->unroll, count, sums, false});
+    for (int i = count - 1; i >= rows * columns; i--)
+        sums[i - rows * columns] = emit_add(e, sums[i - rows * columns], sums[i]);
     write_inner_products(g, m, sums);
     emit_end_loop(e, row_loop, NULL);
     emit_end_loop(e, column_loop, NULL);

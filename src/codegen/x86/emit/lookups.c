@@ -1,59 +1,94 @@
 // Evaluates a function of 4-bit elements as a permutation of its sixteen values: see schedule/lookups.c.
 #include "codegen/x86/emit/generator.h"
 
-#include <string.h>
+enum { HALF_BYTES = 16 }; // of an AVX2 register
 
-// The words that hold the keys are repeated across the vector, and each repeat is shifted further. So lane j
-// gets this element, in its low four bits.
-static int element_in_lane(Type type, int lane) {
-    int per_word = type->bits / 4, words = type->lanes / per_word;
-    return lane % words * per_word + lane / words;
+typedef struct Looking {
+    Op *map;
+    const Point *point;
+    Lookup lookup;
+    const int *order;
+    Point key_point;
+    Place keys;
+} Looking;
+
+// Tables
+
+static Reg computed_table(Generator *g, const Looking *l) {
+    Point entries = *l->point;
+    entries.lanes = LOOKUP_KEYS, entries.mask = NULL;
+    int known = g->known.count;
+    g->table_key = l->lookup.key;
+    Reg table = emit_splat(g->e, compute_element(g, l->map, &entries), LOOKUP_KEYS);
+    g->table_key = NULL;
+    g->known.count = known;
+    return table;
 }
 
-static Reg unpack_keys(Generator *g, Reg address, Type type) {
+// With `planes`, a row is the top bytes of its values, and then the next ones.
+static Reg constant_rows(Generator *g, const Looking *l, int planes, size_t row_bytes) {
+    enum { COUNT = LOOKUP_SELECTORS * LOOKUP_KEYS };
+    Context *context = g->func->context;
+    uint8_t *values = context_alloc(context, COUNT * sizeof(float));
+    uint8_t *rows = planes ? context_alloc(context, LOOKUP_SELECTORS * row_bytes) : values;
+    tabulate(l->map, &l->lookup, values);
+    for (size_t i = 0; i < COUNT; i++)
+        for (size_t plane = 0; plane < (size_t)planes; plane++)
+            rows[i / LOOKUP_KEYS * row_bytes + plane * LOOKUP_KEYS + i % LOOKUP_KEYS] =
+                values[4 * i + 3 - plane];
+    return emit_table(g->e, rows, LOOKUP_SELECTORS * row_bytes, CACHE_LINE, 0);
+}
+
+// The address of the row that the selector picks.
+static Reg selected_row(Generator *g, const Looking *l, int planes) {
+    Emitter *e = g->e;
+    int row_bytes = LOOKUP_KEYS * (planes ? planes : dtype_bytes(op_result(l->map)->dtype));
+    const void *name = planes ? (const void *)&l->map->map : l->map;
+    if (!map_get(&g->regs, name))
+        map_put(g->func->context, &g->regs, name, (void *)constant_rows(g, l, planes, (size_t)row_bytes));
+    Point at = leaf_point(g, l->map, l->point, l->lookup.selector);
+    Reg row = emit_zext(e, element(g, l->lookup.selector, &at), type_int(e, 64));
+    return emit_offset(e, map_get(&g->regs, name), emit_mul_int(e, row, row_bytes));
+}
+
+static Reg table_of(Generator *g, const Looking *l) {
+    if (!l->lookup.selector) return computed_table(g, l);
+    DType dtype = op_result(l->map)->dtype;
+    return emit_load(g->e, type_of(g->e, dtype, LOOKUP_KEYS), selected_row(g, l, 0),
+                     ALIGNED(LOOKUP_KEYS * dtype_bytes(dtype)));
+}
+
+// Keys
+
+// Whether the keys are a run of whole bytes that can all be read, and count as zeros if they do not count.
+static bool is_plain_run(const Looking *l) {
+    const AccessPattern *pattern = l->keys.pattern;
+    Scalar fill;
+    return value_constant(access_value(l->lookup.key->op), &fill) && fill == 0 && pattern->offset.is_known &&
+           pattern->offset.is_contiguous && pattern->starts_even && !l->keys.mask &&
+           reg_equals(l->keys.valid, 1);
+}
+
+static Reg each_key(Generator *g, const Looking *l) {
+    return emit_splat(g->e, emit_read(g, l->lookup.key->op, &l->key_point), l->point->lanes);
+}
+
+// Each lane of `type` gets the word that holds one key, shifted until that key is its low four bits.
+static Reg shifted_words(Generator *g, const Looking *l, Type type, int first, const int *elements,
+                         int count) {
     Emitter *e = g->e;
     int per_word = type->bits / 4, words[MAX_LANES];
     uint64_t shifts[MAX_LANES];
     for (int lane = 0; lane < type->lanes; lane++) {
-        words[lane] = element_in_lane(type, lane) / per_word;
-        shifts[lane] = (uint64_t)(element_in_lane(type, lane) % per_word * 4);
+        words[lane] = elements[lane] / per_word;
+        shifts[lane] = (uint64_t)(elements[lane] % per_word * 4);
     }
-    Reg packed = emit_load(e, type_vector(e, type, type->lanes / per_word), address, ALIGNED(1));
+    Reg address = emit_offset_int(e, place_address(g, &l->keys, DT_U4), first / 2);
+    Reg packed = emit_load(e, type_vector(e, type, count / per_word), address, ALIGNED(1));
     return emit_lshr(e, emit_shuffle(e, packed, NULL, type->lanes, words), emit_lanes(e, type, shifts));
 }
 
-static Reg reorder(Generator *g, Reg x, bool restores) {
-    int picks[MAX_LANES];
-    for (int lane = 0; lane < x->type->lanes; lane++) {
-        int element = element_in_lane(x->type, lane);
-        picks[restores ? element : lane] = restores ? lane : element;
-    }
-    return emit_shuffle(g->e, x, NULL, x->type->lanes, picks);
-}
-
-Reg in_lookup_order(Generator *g, Reg x) { return reorder(g, x, false); }
-
-// Whether the keys are a run of whole bytes that can all be read, and count as zeros if they do not count.
-static bool is_plain_run(const Op *load, const Place *place) {
-    Scalar fill;
-    return value_constant(access_value(load), &fill) && fill == 0 && place->pattern->offset.is_known &&
-           place->pattern->offset.is_contiguous && place->pattern->starts_even && !place->mask &&
-           reg_equals(place->valid, 1);
-}
-
-// The keys of each native vector in turn.
-static void load_keys(Generator *g, Op *op, const Point *point, const Place *place, Type type, Reg *keys) {
-    Emitter *e = g->e;
-    Reg elements = is_plain_run(op, place) ? NULL : emit_splat(e, emit_read(g, op, point), point->lanes);
-    for (int first = 0; first < point->lanes; first += type->lanes) {
-        if (elements) {
-            *keys++ = in_lookup_order(g, emit_zext(e, emit_slice(e, elements, first, type->lanes), type));
-            continue;
-        }
-        Reg unpacked = unpack_keys(g, emit_offset_int(e, place_address(g, place, DT_U4), first / 2), type);
-        *keys++ = choose_whole(g, place->counts, unpacked, emit_bits(e, type, 0));
-    }
-}
+// Whole values
 
 static Reg permute(Generator *g, Reg table, Reg keys) {
     Emitter *e = g->e;
@@ -67,132 +102,137 @@ static Reg permute(Generator *g, Reg table, Reg keys) {
     return emit_select(e, emit_compare_int(e, CMP_LT, emit_shl_int(e, keys, 28), 0), high, low);
 }
 
-static Reg computed_table(Generator *g, Op *map, const Point *point, Value *key) {
-    Point entries = *point;
-    entries.lanes = LOOKUP_KEYS, entries.mask = NULL;
-    int known = g->known.count;
-    g->table_key = key;
-    Reg table = emit_splat(g->e, compute_element(g, map, &entries), LOOKUP_KEYS);
-    g->table_key = NULL;
-    g->known.count = known;
-    return table;
-}
-
-// The address of the table's row. With `in_bytes`, a row is the top bytes of its values, and then the next
-// ones.
-static Reg selected_row(Generator *g, Op *map, const Point *point, const Lookup *lookup, bool in_bytes) {
+static void permute_parts(Generator *g, const Looking *l, Type type, Reg *parts) {
     Emitter *e = g->e;
-    int row_bytes = LOOKUP_KEYS * (in_bytes ? 2 : dtype_bytes(op_result(map)->dtype));
-    const void *name = in_bytes ? (const void *)&map->map : map;
-    Reg rows = map_get(&g->regs, name);
-    if (!rows) {
-        uint8_t *table =
-            context_alloc(g->func->context, (size_t)LOOKUP_SELECTORS * LOOKUP_KEYS * sizeof(float));
-        tabulate(map, lookup, table);
-        for (size_t row = 0; in_bytes && row < LOOKUP_SELECTORS; row++) {
-            uint8_t values[LOOKUP_KEYS][sizeof(float)];
-            memcpy(values, table + row * sizeof values, sizeof values);
-            for (size_t i = 0; i < (size_t)row_bytes; i++)
-                table[row * (size_t)row_bytes + i] = values[i % LOOKUP_KEYS][3 - i / LOOKUP_KEYS];
-        }
-        rows = emit_table(e, table, (size_t)LOOKUP_SELECTORS * (size_t)row_bytes, CACHE_LINE, 0);
-        map_put(g->func->context, &g->regs, name, (void *)rows);
+    Reg table = emit_reinterpret(e, table_of(g, l), type), elements = is_plain_run(l) ? NULL : each_key(g, l);
+    for (int first = 0; first < l->point->lanes; first += type->lanes) {
+        Reg keys =
+            elements
+                ? emit_zext(e, emit_shuffle(e, elements, NULL, type->lanes, l->order + first), type)
+                : choose_whole(g, l->keys.counts, shifted_words(g, l, type, first, l->order, type->lanes),
+                               emit_bits(e, type, 0));
+        *parts++ = permute(g, table, keys);
     }
-    Point at = leaf_point(g, map, point, lookup->selector);
-    return emit_offset(
-        e, rows,
-        emit_mul_int(e, emit_zext(e, element(g, lookup->selector, &at), type_int(e, 64)), row_bytes));
 }
 
-// AVX2 permutes only eight floats at once, but 32 bytes. Widened bf16s have two bytes each, which are looked
-// up apart. They are then paired within each half of a register, and each pair of pairs makes a lane of two
-// vectors.
-
-enum { HALF_BYTES = 16 };
-
-static int element_in_byte(int byte) {
-    int within = byte % HALF_BYTES, vector = within / 8 * 2 + within % 2;
-    return 8 * vector + byte / HALF_BYTES * 4 + within % 8 / 2;
-}
+// Planes. AVX2 permutes only eight floats at once, but picks 32 bytes from sixteen. So each byte of the
+// values is looked up apart, and they are woven together within each half of a register.
 
 // LLVM would rewrite these few steps as more.
 static Reg opaque(Emitter *e, Reg x) { return emit_asm(e, "", "=x,0", ASM_PURE, x->type, REGS(x)); }
 
-static Reg shuffle_bytes(Emitter *e, Reg sixteen, Reg picks) {
-    return emit_intrinsic(e, "llvm.x86.avx2.pshuf.b", picks->type,
-                          REGS(emit_concat(e, sixteen, sixteen), picks));
+static Reg as_lanes(Emitter *e, Reg x, int bits) {
+    return emit_bitcast(e, x, type_vector(e, type_int(e, bits), x->type->lanes * x->type->bits / bits));
 }
 
-// Both bytes of a word want the same half of their own byte, and a multiplication shifts each word by its own
-// count.
-static Reg keys_in_bytes(Generator *g, const Place *place) {
-    Emitter *e = g->e;
-    uint64_t sources[LOOKUP_LANES], factors[LOOKUP_LANES / 2];
+// Takes `bits` from a and b in turn, out of the first or the second half of each half.
+static Reg weave(Emitter *e, Reg a, Reg b, int bits, int second) {
+    int half = 8 * HALF_BYTES / bits, picks[LOOKUP_LANES];
+    for (int lane = 0; lane < 2 * half; lane++)
+        picks[lane] = lane / half * half + (second * half + lane % half) / 2 + lane % 2 * 2 * half;
+    return opaque(e, emit_shuffle(e, as_lanes(e, a, bits), as_lanes(e, b, bits), 2 * half, picks));
+}
+
+// Each plane comes twice, once in each half.
+static void split_into_planes(Emitter *e, Reg table, int count, Reg *planes) {
+    int picks[LOOKUP_LANES];
     for (int byte = 0; byte < LOOKUP_LANES; byte++) {
-        sources[byte] = (uint64_t)element_in_byte(byte) / 2;
-        factors[byte / 2] = element_in_byte(byte) % 2 ? 1 : 16;
+        int plane = byte % HALF_BYTES / 4;
+        picks[byte] = plane < count ? byte / HALF_BYTES * HALF_BYTES + byte % 4 * 4 + 3 - plane : -1;
     }
-    Type bytes = type_of(e, DT_U8, LOOKUP_LANES), words = type_of(e, DT_U16, LOOKUP_LANES / 2);
-    Reg packed = emit_load(e, type_of(e, DT_U8, HALF_BYTES), place_address(g, place, DT_U4), ALIGNED(1));
-    Reg keys = emit_bitcast(e, shuffle_bytes(e, packed, opaque(e, emit_lanes(e, bytes, sources))), words);
-    keys = emit_lshr_int(e, emit_mul(e, keys, opaque(e, emit_lanes(e, words, factors))), 4);
-    Reg kept =
-        choose_whole(g, place->counts, emit_int(e, words->element, 0x0F0F), emit_int(e, words->element, 0));
-    return emit_bitcast(e, emit_and(e, keys, kept), bytes);
-}
-
-static Reg table_bytes(Generator *g, Reg row_or_table, int plane) {
-    Emitter *e = g->e;
-    if (!row_or_table->type->lanes)
-        return emit_load(e, type_of(e, DT_U8, HALF_BYTES),
-                         emit_offset_int(e, row_or_table, (int64_t)plane * HALF_BYTES), ALIGNED(HALF_BYTES));
-    int picks[LOOKUP_KEYS];
-    for (int key = 0; key < LOOKUP_KEYS; key++) picks[key] = 4 * key + 3 - plane;
-    return emit_shuffle(e, emit_bitcast(e, row_or_table, type_of(e, DT_U8, 4 * LOOKUP_KEYS)), NULL,
-                        LOOKUP_KEYS, picks);
-}
-
-static void look_up_bytes(Generator *g, Reg row_or_table, const Place *place, Reg *parts) {
-    Emitter *e = g->e;
-    Reg keys = keys_in_bytes(g, place), high = shuffle_bytes(e, table_bytes(g, row_or_table, 0), keys),
-        low = shuffle_bytes(e, table_bytes(g, row_or_table, 1), keys);
-    for (int half = 0, picks[LOOKUP_LANES]; half < 2; half++) {
-        for (int byte = 0; byte < LOOKUP_LANES; byte++)
-            picks[byte] =
-                byte / HALF_BYTES * HALF_BYTES + half * 8 + byte % HALF_BYTES / 2 + byte % 2 * LOOKUP_LANES;
-        Reg pairs = emit_bitcast(e, emit_shuffle(e, low, high, LOOKUP_LANES, picks), type_of(e, DT_I32, 8));
-        pairs = opaque(e, pairs);
-        *parts++ = emit_reinterpret(e, emit_shl_int(e, pairs, 16), type_float(e, 32));
-        *parts++ = emit_reinterpret(e, emit_and(e, pairs, opaque(e, emit_int(e, pairs->type, -0x10000))),
-                                    type_float(e, 32));
+    Reg sorted[2];
+    for (int i = 0; i < 2; i++)
+        sorted[i] = opaque(
+            e, emit_shuffle(e, as_lanes(e, emit_slice(e, table, 8 * i, 8), 8), NULL, LOOKUP_LANES, picks));
+    for (int plane = 0; plane < count; plane++) {
+        for (int word = 0; word < 8; word++) picks[word] = word % 2 * 4 + word % 4 / 2 + plane % 2 * 2;
+        planes[plane] = emit_shuffle(e, weave(e, sorted[0], sorted[1], 32, plane / 2), NULL, 8, picks);
     }
 }
 
-Reg emit_lookup(Generator *g, Op *map, const Point *point, const Lookup *lookup) {
+static void load_planes(Emitter *e, Reg row, int count, Reg *planes) {
+    for (int plane = 0; plane < count; plane++) {
+        Reg bytes = emit_load(e, type_of(e, DT_U8, HALF_BYTES),
+                              emit_offset_int(e, row, (int64_t)plane * HALF_BYTES), ALIGNED(HALF_BYTES));
+        planes[plane] = emit_concat(e, bytes, bytes);
+    }
+}
+
+// The even keys, and then the odd.
+static Reg key_bytes(Generator *g, const Looking *l) {
     Emitter *e = g->e;
-    DType dtype = op_result(map)->dtype;
-    Type type = type_vector(e, type_int(e, dtype_bits(dtype)), g->schedule->lanes * 32 / dtype_bits(dtype));
+    int elements[LOOKUP_LANES], firsts[8];
+    for (int byte = 0; byte < LOOKUP_LANES; byte++)
+        elements[byte] = byte % HALF_BYTES * 2 + byte / HALF_BYTES;
+    if (!is_plain_run(l))
+        return emit_and_int(e, emit_shuffle(e, each_key(g, l), NULL, LOOKUP_LANES, elements), 0xF);
+    for (int byte = 0; byte < LOOKUP_LANES; byte += 4) firsts[byte / 4] = elements[byte];
+    Reg kept = choose_whole(g, l->keys.counts, emit_i32(e, 0x0F0F0F0F), emit_i32(e, 0));
+    return as_lanes(e, emit_and(e, shifted_words(g, l, type_of(e, DT_I32, 8), 0, firsts, LOOKUP_LANES), kept),
+                    8);
+}
+
+static void weave_parts(Generator *g, const Looking *l, int count, Reg *parts) {
+    Emitter *e = g->e;
+    Reg planes[4], keys = key_bytes(g, l);
+    if (l->lookup.selector)
+        load_planes(e, selected_row(g, l, count), count, planes);
+    else
+        split_into_planes(e, computed_table(g, l), count, planes);
+    for (int i = 0; i < count; i++)
+        planes[i] =
+            emit_intrinsic(e, "llvm.x86.avx2.pshuf.b", keys->type, REGS(as_lanes(e, planes[i], 8), keys));
+    for (int second = 0; second < 2; second++) {
+        Reg tops = as_lanes(e, weave(e, planes[1], planes[0], 8, second), 32);
+        if (count == 2) {
+            *parts++ = emit_shl_int(e, tops, 16);
+            *parts++ = emit_and(e, tops, opaque(e, emit_int(e, tops->type, -0x10000)));
+            continue;
+        }
+        Reg bottoms = weave(e, planes[3], planes[2], 8, second);
+        for (int i = 0; i < 2; i++) *parts++ = as_lanes(e, weave(e, bottoms, tops, 16, i), 32);
+    }
+}
+
+static int native_lanes(const Generator *g, Op *map) {
+    return g->schedule->lanes * 32 / dtype_bits(op_result(map)->dtype);
+}
+
+static void find_parts(Generator *g, Looking *l, Reg *parts) {
+    Emitter *e = g->e;
+    DType dtype = op_result(l->map)->dtype;
+    int lanes = l->point->lanes, width = native_lanes(g, l->map);
+    l->order = lookup_order(g->schedule, l->map, &l->lookup, lanes);
+    l->key_point = leaf_point(g, l->map, l->point, l->lookup.key);
+    l->keys = locate_readable(g, l->lookup.key->op, &l->key_point);
+    int planes = lookup_planes(g->schedule, l->map, &l->lookup, lanes);
+    if (planes)
+        weave_parts(g, l, planes, parts);
+    else
+        permute_parts(g, l, type_vector(e, type_int(e, dtype_bits(dtype)), width), parts);
+    for (int i = 0; i < lanes / width; i++) parts[i] = emit_reinterpret(e, parts[i], type_of(e, dtype, 0));
+}
+
+static Looking start_looking(Generator *g, Op *map, const Point *point) {
+    return (Looking){
+        .map = map, .point = point, .lookup = find_lookup(g->schedule, map, point->axis, point->lanes)};
+}
+
+void look_up_parts(Generator *g, Op *map, const Point *point, Reg *parts) {
+    Looking l = start_looking(g, map, point);
+    find_parts(g, &l, parts);
+}
+
+Reg emit_lookup(Generator *g, Op *map, const Point *point) {
+    Looking l = start_looking(g, map, point);
+    // Part of a computed table, such as a key less its zero point, may come from a constant one.
+    if (g->table_key) return l.lookup.selector ? table_of(g, &l) : NULL;
+    if (!l.lookup.key) return NULL;
     Reg parts[MAX_LANES];
-    int count = point->lanes / type->lanes;
-    Point at = leaf_point(g, map, point, lookup->key);
-    Place place = locate_readable(g, lookup->key->op, &at);
-    bool in_bytes = !g->is_wide && point->lanes == LOOKUP_LANES && is_plain_run(lookup->key->op, &place) &&
-                    gives_widened_bf16(g->schedule, map, lookup);
-    Reg table = lookup->selector ? selected_row(g, map, point, lookup, in_bytes)
-                                 : computed_table(g, map, point, lookup->key);
-    if (in_bytes) {
-        look_up_bytes(g, table, &place, parts);
-    } else {
-        if (lookup->selector)
-            table = emit_load(e, type_of(e, dtype, LOOKUP_KEYS), table,
-                              ALIGNED(LOOKUP_KEYS * dtype_bytes(dtype)));
-        load_keys(g, lookup->key->op, &at, &place, type, parts);
-        for (int i = 0; i < count; i++)
-            parts[i] = reorder(
-                g, emit_reinterpret(e, permute(g, emit_reinterpret(e, table, type), parts[i]), table->type),
-                true);
-    }
-    for (; count > 1; count /= 2)
-        for (int i = 0; i < count; i += 2) parts[i / 2] = emit_concat(e, parts[i], parts[i + 1]);
-    return parts[0];
+    int picks[MAX_LANES];
+    find_parts(g, &l, parts);
+    for (int count = point->lanes / native_lanes(g, map); count > 1; count /= 2)
+        for (int i = 0; i < count; i += 2) parts[i / 2] = emit_concat(g->e, parts[i], parts[i + 1]);
+    for (int lane = 0; lane < point->lanes; lane++) picks[l.order[lane]] = lane;
+    return emit_shuffle(g->e, parts[0], NULL, point->lanes, picks);
 }

@@ -26,10 +26,13 @@ static void stream_row(Generator *g, const Multiplication *m, Point point, const
 }
 
 static void fetch_streamed_rows(Generator *g, const Multiplication *m, Point point) {
-    const Op *gathered = step_of(g->schedule, m->dot)->gathered.load;
-    for (int k = 0; k < STREAMED_ROWS; k += m->product->shared_rows) {
+    const Step *step = step_of(g->schedule, m->dot);
+    const Op *gathered = step->gathered.load;
+    for (int k = 0; k < STREAMED_ROWS; k++) {
         point.at[0] = m->steps[k];
-        prefetch_runs(g, &point);
+        // Several rows may come from one packed row in memory.
+        FOR_EACH(run, step->prefetches)
+            if (k % (1 << run->shifts[0]) == 0) prefetch_run(g, run, &point);
         if (!gathered) continue;
         Reg bytes =
             emit_lshr_int(g->e, emit_mul_int(g->e, point.at[1], dtype_bits(op_result(gathered)->dtype)), 3);

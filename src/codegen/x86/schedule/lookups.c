@@ -87,10 +87,33 @@ static bool has_short_values(Op *map, const Lookup *lookup) {
     return is_short;
 }
 
-bool gives_widened_bf16(Schedule *schedule, Op *map, const Lookup *lookup) {
+int lookup_planes(Schedule *schedule, Op *map, const Lookup *lookup, int lanes) {
+    if (schedule->lanes == LOOKUP_KEYS || lanes != LOOKUP_LANES) return 0;
     Plan *plan = plan_of(schedule, op_result(map));
-    if (!plan->is_widened_bf16) plan->is_widened_bf16 = has_short_values(map, lookup);
-    return plan->is_widened_bf16;
+    if (!plan->planes) plan->planes = has_short_values(map, lookup) ? 2 : 4;
+    return plan->planes;
+}
+
+// The words that hold the keys are repeated across a vector, and each repeat is shifted further.
+static int permuted_element(int lane, int bits, int width) {
+    int per_word = bits / 4, words = width / per_word, within = lane % width;
+    return lane - within + within % words * per_word + within / words;
+}
+
+// The low half of a register has the even keys, a byte each, and the high half the odd. Four planes are woven
+// into runs of four keys. Two are woven into pairs of values, whose halves go to two vectors.
+static int woven_element(int lane, int planes) {
+    int vector = lane / 8, half = lane % 8 / 4, place = lane % 4;
+    return 2 * (planes == 4 ? 4 * vector + place : vector / 2 * 8 + 2 * place + vector % 2) + half;
+}
+
+const int *lookup_order(Schedule *schedule, Op *map, const Lookup *lookup, int lanes) {
+    int *order = context_alloc(schedule->func->context, (size_t)lanes * sizeof *order);
+    int planes = lookup_planes(schedule, map, lookup, lanes), bits = dtype_bits(op_result(map)->dtype);
+    for (int lane = 0; lane < lanes; lane++)
+        order[lane] =
+            planes ? woven_element(lane, planes) : permuted_element(lane, bits, schedule->lanes * 32 / bits);
+    return order;
 }
 
 bool depends_on(Schedule *schedule, Value *value, const Value *leaf) {

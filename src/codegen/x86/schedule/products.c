@@ -52,7 +52,9 @@ static void choose_thin_block(const Func *func, Op *dot, bool is_thin, bool has_
             product->columns = (int)min_i64(columns, is_wide ? 6 : 2);
     } else {
         product->rows = (int)min_i64(rows, FEW_ROWS);
-        product->columns = (int)min_i64(ceil_div(columns, product->lanes), product->group);
+        // Each sum waits for its own last step, and with fields there is little else to do meanwhile.
+        int vectors = !product->has_fields ? product->group : is_wide || rows == 1 ? 4 : rows == 2 ? 2 : 1;
+        product->columns = (int)min_i64(ceil_div(columns, product->lanes), vectors);
     }
 }
 
@@ -77,26 +79,34 @@ static void prepare_addend(Schedule *schedule, Op *dot) {
         *addend = insert_copy(schedule, dot, *addend, 1);
 }
 
-static bool has_constant_table(Schedule *schedule, Value *value, int axis, int lanes) {
-    if (!is_inline(schedule, value) || axis == NO_AXIS) return false;
-    if (value->op->code == OP_REMAP)
-        return has_constant_table(schedule, value->op->operands[0], value->op->source_axis[axis], lanes);
-    return value->op->code == OP_MAP && find_lookup(schedule, value->op, axis, lanes).selector;
+// The operation under `value` that looks up a round of an inner product at once, if there is one.
+static Op *lookup_under(Schedule *schedule, Value *value, int axis, Lookup *lookup) {
+    if (!is_inline(schedule, value) || axis == NO_AXIS) return NULL;
+    Op *op = value->op;
+    if (op->code == OP_REMAP) return lookup_under(schedule, op->operands[0], op->source_axis[axis], lookup);
+    if (op->code != OP_MAP) return NULL;
+    *lookup = find_lookup(schedule, op, axis, LOOKUP_LANES);
+    return lookup->key ? op : NULL;
 }
 
-// The fewest places along `axis` that share an element, in any of the loads under `value` that move along it.
-static int shared_places(Schedule *schedule, Value *value, int axis, int *visits) {
-    enum { MAX_VISITS = 64 };
-    if (axis == NO_AXIS || !varies_along(value, axis)) return 0;
-    if (!is_inline(schedule, value) || ++*visits > MAX_VISITS) return 1;
-    Op *op = value->op;
-    if (is_access(op)) return repeats_along(schedule, op, axis);
-    int shared = 0;
-    for (int i = 0; i < op->operand_count; i++)
-        shared =
-            (int)gcd_i64(shared, shared_places(schedule, op->operands[i],
-                                               op->code == OP_REMAP ? op->source_axis[axis] : axis, visits));
-    return shared;
+// The left side is shuffled once, so that no weight need be.
+static void prepare_lookup(Schedule *schedule, Op *dot, Product *product, const Lookup *lookup) {
+    Value **left = &dot->operands[LEFT];
+    // A copy that transposes cannot shuffle too.
+    do *left = insert_copy(schedule, dot, *left, 1);
+    while (step_of(schedule, (*left)->op)->axis != 1);
+    Buffer *buffer = plan_of(schedule, *left)->buffer;
+    buffer->depth_unit = product->stride;
+    buffer->order = lookup_order(schedule, product->lookup, lookup, product->stride);
+    resize_rows(buffer, capacity_of(*left, 0), product->stride);
+    // A cache line of keys at a time, so that a group's table is made once.
+    if (product->rows <= 2 || !lookup->selector)
+        step_of(schedule, dot)->unroll = 2 * CACHE_LINE / LOOKUP_LANES;
+    // AVX2 has the registers for one column's planes. Only computed tables, which come late, are worth
+    // spills.
+    if (has_feature(schedule->func, FEATURE_AVX512) || (product->rows == 1 && !lookup->selector)) return;
+    product->columns = 1;
+    product->chains = product->rows <= 2 ? 4 : 2;
 }
 
 // One side is used once, and streams past. The other is used often, so it must be a plain read.
@@ -106,16 +116,14 @@ static void prepare_skinny(Schedule *schedule, Op *dot, Product *product) {
     Value **reused = &dot->operands[right_streams ? LEFT : RIGHT];
     int depth_axis = right_streams ? 1 : 0;
     product->streamed = right_streams ? RIGHT : LEFT;
-    // A cache line of 4-bit elements at a time, so that a group's table is made once.
-    if (product->form == PRODUCT_INNER && plan_of(schedule, dot->operands[RIGHT])->has_nibbles &&
-        (product->rows <= 2 || !has_constant_table(schedule, dot->operands[RIGHT], 0, product->stride)))
-        step_of(schedule, dot)->unroll = 2 * CACHE_LINE / LOOKUP_LANES;
-
-    product->shuffles = product->form == PRODUCT_INNER && product->stride >= LOOKUP_LANES &&
-                        plan_of(schedule, dot->operands[RIGHT])->has_nibbles && schedule->lanes == 16;
-    if (product->form == PRODUCT_STREAM)
-        product->shared_rows =
-            (int)clamp_i64(shared_places(schedule, dot->operands[RIGHT], 0, &(int){0}), 1, STREAMED_ROWS);
+    product->chains = 1;
+    Lookup lookup;
+    if (product->form == PRODUCT_INNER && right_streams && product->stride == LOOKUP_LANES)
+        product->lookup = lookup_under(schedule, dot->operands[RIGHT], 0, &lookup);
+    if (product->lookup) {
+        prepare_lookup(schedule, dot, product, &lookup);
+        return;
+    }
     if (plan_of(schedule, *reused)->cost > 1 || !is_good(schedule, *reused, depth_axis))
         *reused = insert_copy(schedule, dot, *reused, depth_axis);
     if (product->form == PRODUCT_INNER)

@@ -56,6 +56,35 @@ static void widen_small_floats(Func *func, Op *dot) {
             dot->operands[side] = build_convert(&b, dot->operands[side], DT_BF16);
 }
 
+// For few rows, unpacking `word >> shift & mask` is most of the work. So the field is masked where it lies in
+// its half of the word, and the left side is divided instead, which for a 16-bit float is exact in f32.
+static void leave_fields_in_place(Schedule *schedule, Op *dot) {
+    enum { HALF_WORD = 16, LARGEST_MASK = 255, F32_BIAS = 127, F32_FRACTION_BITS = 23 };
+    Value **operands = dot->operands;
+    Op *convert = defined_by_fn(operands[RIGHT], FN_CONVERT);
+    Op *field = convert ? defined_by_fn(convert->operands[0], FN_AND) : NULL;
+    Op *shifted = field ? defined_by_fn(field->operands[0], FN_SHR) : NULL;
+    Scalar mask;
+    if (!shifted || (operands[LEFT]->dtype != DT_BF16 && operands[LEFT]->dtype != DT_F16) ||
+        capacity_of(op_result(dot), 0) > FEW_ROWS || !value_constant(field->operands[1], &mask) ||
+        mask > LARGEST_MASK)
+        return;
+    Value *word = shifted->operands[0], *shift = shifted->operands[1];
+    if (dtype_bits(word->dtype) != 32 || !is_tile(shift) || long_axes_of(&shift->shape) != 1u << 0) return;
+    Builder b = builder_before(schedule->func, dot);
+    Value *place = build_binary(&b, FN_AND, shift, build_int(&b, word->dtype, HALF_WORD - 1));
+    Value *half = build_binary(&b, FN_SHR, word,
+                               build_binary(&b, FN_AND, shift, build_int(&b, word->dtype, -HALF_WORD)));
+    operands[RIGHT] = build_convert(
+        &b, build_binary(&b, FN_AND, half, build_binary(&b, FN_SHL, field->operands[1], place)), DT_F32);
+    Value *exponent = build_binary(&b, FN_SUB, build_int(&b, word->dtype, F32_BIAS), place);
+    Value *factor = build_bitcast(
+        &b, build_binary(&b, FN_SHL, exponent, build_int(&b, word->dtype, F32_FRACTION_BITS)), DT_F32);
+    operands[LEFT] =
+        build_binary(&b, FN_MUL, build_convert(&b, operands[LEFT], DT_F32), build_transpose(&b, factor));
+    step_of(schedule, dot)->product.has_fields = true;
+}
+
 static bool is_data(Atom *leaf, void *grid) {
     const Value *value = leaf->value;
     if (value->origin != ORIGIN_SPAN) return value->origin <= ORIGIN_ARGUMENT && value_is_inside(value, grid);
@@ -154,6 +183,7 @@ void rewrite_grid(Schedule *schedule) {
             continue;
         }
         widen_small_floats(func, op);
+        leave_fields_in_place(schedule, op);
         if (may_be_thin(schedule, op)) op = add_thin_form(schedule, op);
         if (!can_use_tiles(func, op) && can_use_quads(func, op) && capacity_of(op_result(op), 0) > FEW_ROWS &&
             op->operands[LEFT]->dtype == op->operands[RIGHT]->dtype)

@@ -29,7 +29,8 @@ typedef struct Buffer {
     // The right side of a product is packed as [n / panel][k / group][panel][group].
     int panel, group;
     int64_t panel_stride;
-    int depth_unit; // if not 0, an operand of a product is padded with zeros to a multiple of this along k
+    int depth_unit;   // if not 0, an operand of a product is padded with zeros to a multiple of this along k
+    const int *order; // if not NULL, the element in each place of every such unit. Only its product reads it
     int64_t bytes, offset;
     struct Buffer *owner; // whose place in scratch it shares, or NULL
     VEC(Lifetime) lifetimes;
@@ -43,9 +44,9 @@ typedef struct Plan {
 
     Op *reader; // the first root that evaluates it
     bool has_many_readers, is_repeated, is_stored;
-    bool has_nibbles;     // there is a load of 4-bit elements under it
-    bool is_widened_bf16; // as far as is known
-    bool has_access;      // an inline load or gather, which must stop at the tile's edge
+    bool has_nibbles; // there is a load of 4-bit elements under it
+    int planes;       // see lookup_planes; 0 until that is asked
+    bool has_access;  // an inline load or gather, which must stop at the tile's edge
     Buffer *buffer;
     Op *host;          // a later root that fills the buffer on its way, or NULL
     bool is_transient; // only its host reads it, so the buffer is not written
@@ -76,11 +77,12 @@ typedef struct Product {
     int rows, columns; // of a register block, in accumulators
     int fetched_rows;  // of the left side's next block, during each panel
     int stride;        // steps of k in each round of an inner product
-    int shared_rows;   // of a streamed right side, that come from one packed row in memory
+    bool has_fields;   // the rows of the right side are bit fields, masked where they lie
     int streamed;      // the operand that a thin product uses once
-    bool shuffles;     // both sides take k in the order in which a lookup finds it
     bool ends_in_half; // a row of the left side may end within a pair, and is not padded
     bool stores_tiles; // AMX sums have no addend, and the result has room for whole tiles
+    int chains;        // accumulators that take turns for each inner product
+    Op *lookup;        // the right side, if that is one. The left is then stored in its order
 } Product;
 
 static inline bool is_packed(const Product *product) {
@@ -268,7 +270,10 @@ typedef struct Lookup {
 
 Lookup find_lookup(Schedule *schedule, Op *map, int axis, int lanes);
 void tabulate(Op *map, const Lookup *lookup, void *table); // [selector][key]
-bool gives_widened_bf16(Schedule *schedule, Op *map, const Lookup *lookup);
+// How many bytes of each value, from the top, are looked up apart; 0 if whole values are permuted.
+int lookup_planes(Schedule *schedule, Op *map, const Lookup *lookup, int lanes);
+// The element that a lookup leaves in each of its lanes.
+const int *lookup_order(Schedule *schedule, Op *map, const Lookup *lookup, int lanes);
 bool depends_on(Schedule *schedule, Value *value, const Value *leaf);
 
 // atomics.c
