@@ -117,9 +117,11 @@ Value *collapse_access(Formula *formula, Value *tensor, Sym **indices) {
         Sym *length = tensor->shape.lengths[axis];
         // Kept axes of a reduction would hide which axis is the innermost.
         if (sym_equals(length, 1) && sym_equals(indices[axis], 0) && shape.rank) continue;
-        Sym *joined = axis ? join_indices(indices[shape.rank - 1], indices[axis], length) : NULL;
+        // A result's length may be a difference, whose sign the prover does not know.
+        bool may_join = axis && count_divisions(indices[axis]) && assume_at_least(length, 0);
+        Sym *joined = may_join ? join_indices(indices[shape.rank - 1], indices[axis], length) : NULL;
         bool joins =
-            joined && prove_nonnegative(length) &&
+            joined &&
             (sym_cannot_wrap(joined) ||
              prove_in_range(joined, sym_mul(shape.lengths[shape.rank - 1], length))) &&
             assume_equal(sym_sub(strides[shape.rank - 1], sym_mul(tensor->strides[axis], length)), 0);

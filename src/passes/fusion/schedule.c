@@ -289,14 +289,16 @@ static bool can_multiply_out(const Formula *formula, const Schedule *schedule, c
     return is_in_grid(formula) && !(axes & ~schedule->whole) && count <= FEW_PRODUCTS;
 }
 
-// A CPU reads a tap's channels where they lie, however few, but would have to gather a whole window.
+// Where channels lie along memory, a depth that joined them with the window would have to be gathered. Only a
+// GPU gains by that, and only if the channels come last.
 static bool takes_taps_in_turn(const Formula *formula, const Schedule *schedule, const Node *product) {
     AxisSet windows = bound_axes(product) & product->slides;
     FOR_EACH(node, schedule->nodes)
         if ((*node)->kind == NODE_READ && (*node)->value->shape.rank &&
             ((*node)->operands[(*node)->operand_count - 1]->free & windows))
             return false;
-    return formula->func->target->kind == TARGET_CPU && windows != bound_axes(product);
+    if (windows == bound_axes(product)) return false;
+    return formula->func->target->kind == TARGET_CPU || has_axis(windows, last_axis(bound_axes(product)));
 }
 
 static void shape_products(Formula *formula, Schedule *schedule) {
