@@ -4,7 +4,7 @@
 #include "codegen/elementwise/internal.h"
 #include "support/integers.h"
 
-enum { WIDE_LANES = 16, CURRENT_ROUNDING = 4, TO_NEAREST_QUIETLY = 8 };
+enum { NARROW_LANES = 8, WIDE_LANES = 16, CURRENT_ROUNDING = 4, TO_NEAREST_QUIETLY = 8 };
 
 static bool has_feature(const Elementwise *math, unsigned feature) {
     return ((const Target *)math->data)->features & feature;
@@ -19,6 +19,25 @@ static Reg wide_exp2(Emitter *e, Reg x) {
     return emit_intrinsic(
         e, "llvm.x86.avx512.mask.scalef.ps.512", x->type,
         REGS(emit_exp2_of_fraction(e, fraction), emit_sub(e, x, fraction), x, all_sixteen(e), rounding));
+}
+
+// vcvtps2dq turns a NaN into a count that shifts out to 0, so the polynomial's NaN comes through unchanged.
+static Reg narrow_exp2(Emitter *e, Reg x) {
+    RealFormat format = format_of(x);
+    Reg capped = at_most(e, x, format.bias + 1);
+    Reg count = emit_intrinsic(e, "llvm.x86.avx.cvt.ps2dq.256", type_of(e, DT_I32, NARROW_LANES), REGS(capped));
+    Reg power = emit_exp2_of_fraction(e, emit_sub(e, capped, emit_int_to_float(e, count, x->type, true)));
+    Reg bits = emit_add(e, bits_of(e, power), emit_shl_int(e, count, format.fraction_bits));
+    return emit_select(e, compare_real(e, CMP_LT, capped, 1 - format.bias), real_like(e, x, 0), real_of(e, bits));
+}
+
+// The lowest count makes a factor of 0, and a product keeps a NaN.
+Reg emit_exp2_of_nonpositive(Emitter *e, Reg x) {
+    RealFormat format = format_of(x);
+    double shifter = rounding_shifter(x) + format.bias;
+    Reg capped = at_least(e, x, -format.bias), shifted = add_real(e, capped, shifter);
+    Reg power = emit_exp2_of_fraction(e, emit_sub(e, capped, add_real(e, shifted, -shifter)));
+    return emit_mul(e, power, real_of(e, emit_shl_int(e, bits_of(e, shifted), format.fraction_bits)));
 }
 
 static Reg estimate(Emitter *e, const char *name, Reg x) {
@@ -125,6 +144,8 @@ static Reg override(const Elementwise *math, const FnCall *call) {
     if (call->fn >= FN_FLOOR_DIV && call->fn <= FN_MOD && dtype_is_integer(call->operand))
         return divide_vectors(math, call);
     if (call->operand == DT_F32 && (call->fn == FN_MIN || call->fn == FN_MAX)) return extreme(math, call);
+    if (call->operand == DT_F32 && call->fn == FN_EXP2 && call->arguments[0]->type->lanes == NARROW_LANES)
+        return narrow_exp2(math->emitter, call->arguments[0]);
     if (call->operand == DT_F32 && call->fn == FN_CONVERT && call->result == DT_BF16 &&
         !has_feature(math, FEATURE_AVX512))
         return emit_bf16_by_integers(math->emitter, call->arguments[0], true);

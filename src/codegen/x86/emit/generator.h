@@ -85,6 +85,9 @@ Point scalar_point(const Point *point);
 Reg lane_numbers(Generator *g, Type element, int lanes);
 Reg lanes_below(Generator *g, Reg count, int lanes);
 
+// shortcuts.c
+Reg emit_shortcut(Generator *g, Op *map, const Point *point); // NULL if there is none
+
 // lookups.c
 Reg emit_lookup(Generator *g, Op *map, const Point *point);                // NULL if it is not one
 void look_up_parts(Generator *g, Op *map, const Point *point, Reg *parts); // native vectors, in lookup_order
