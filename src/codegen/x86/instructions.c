@@ -25,10 +25,12 @@ static Reg wide_exp2(Emitter *e, Reg x) {
 static Reg narrow_exp2(Emitter *e, Reg x) {
     RealFormat format = format_of(x);
     Reg capped = at_most(e, x, format.bias + 1);
-    Reg count = emit_intrinsic(e, "llvm.x86.avx.cvt.ps2dq.256", type_of(e, DT_I32, NARROW_LANES), REGS(capped));
+    Reg count =
+        emit_intrinsic(e, "llvm.x86.avx.cvt.ps2dq.256", type_of(e, DT_I32, NARROW_LANES), REGS(capped));
     Reg power = emit_exp2_of_fraction(e, emit_sub(e, capped, emit_int_to_float(e, count, x->type, true)));
     Reg bits = emit_add(e, bits_of(e, power), emit_shl_int(e, count, format.fraction_bits));
-    return emit_select(e, compare_real(e, CMP_LT, capped, 1 - format.bias), real_like(e, x, 0), real_of(e, bits));
+    return emit_select(e, compare_real(e, CMP_LT, capped, 1 - format.bias), real_like(e, x, 0),
+                       real_of(e, bits));
 }
 
 // The lowest count makes a factor of 0, and a product keeps a NaN.

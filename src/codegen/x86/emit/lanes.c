@@ -35,26 +35,27 @@ static Reg mask_or_all(Generator *g, Reg mask, int lanes) {
     return mask ? mask : emit_splat(g->e, emit_bool(g->e, true), lanes);
 }
 
-static Reg lane_addresses(Generator *g, Reg first, Type type) {
-    return emit_offset(g->e, first,
-                       emit_mul_int(g->e, lane_numbers(g, type_int(g->e, 64), type->lanes), type->bits / 8));
-}
+static Reg mask_bits(Emitter *e, Reg mask) { return emit_bitcast(e, mask, type_int(e, mask->type->lanes)); }
 
-// Copies between `value` and memory. A masked lane is copied onto itself.
+// Copies between `value` and memory, at an address for each lane or in a run from one.
 static Reg move_each_lane(Generator *g, Reg value, Reg addresses, Reg mask, bool stores) {
     Emitter *e = g->e;
     Type type = value->type;
     Reg table = stack_space(g), values = emit_offset_int(e, table, ADDRESS_BYTES);
     emit_store(e, value, values, ALIGNED(1));
-    emit_store(e, mask ? emit_select(e, mask, addresses, lane_addresses(g, values, type)) : addresses, table,
-               ALIGNED(8));
-    Loop *loop = emit_for(e, emit_i64(e, 0), emit_i64(e, type->lanes), emit_i64(e, 1), 0, NULL);
-    Reg far = emit_load(e, type_pointer(e, 0), emit_offset(e, table, emit_mul_int(e, loop_index(loop), 8)),
-                        ALIGNED(8));
-    Reg near = emit_offset(e, values, emit_mul_int(e, loop_index(loop), type->bits / 8));
+    if (addresses->type->lanes) emit_store(e, addresses, table, ALIGNED(8));
+    Reg left = emit_zext(e, mask_bits(e, mask_or_all(g, mask, type->lanes)), type_int(e, 64));
+    Loop *loop = emit_loop(e, 1, &left);
+    emit_break_if(e, loop, emit_compare_int(e, CMP_EQ, left, 0), &left);
+    Reg lane = emit_intrinsic(e, "llvm.cttz", left->type, REGS(left, emit_bool(e, true)));
+    Reg offset = emit_mul_int(e, lane, type->bits / 8), near = emit_offset(e, values, offset);
+    Reg far = addresses->type->lanes ? emit_load(e, type_pointer(e, 0),
+                                                 emit_offset(e, table, emit_mul_int(e, lane, 8)), ALIGNED(8))
+                                     : emit_offset(e, addresses, offset);
     emit_store(e, emit_load(e, type->element, stores ? near : far, ALIGNED(1)), stores ? far : near,
                ALIGNED(1));
-    emit_end_loop(e, loop, NULL);
+    left = emit_and(e, left, emit_add_int(e, left, -1));
+    emit_end_loop(e, loop, &left);
     return stores ? NULL : emit_load(e, type, values, ALIGNED(1));
 }
 
@@ -75,8 +76,12 @@ static bool has_masked_moves(const Generator *g, Type type) {
     return (g->is_wide || type->bits >= 32) && type->lanes * type->bits >= 64;
 }
 
-static Reg all_lanes(Emitter *e, Reg mask) {
-    return emit_compare_int(e, CMP_EQ, emit_bitcast(e, emit_not(e, mask), type_int(e, mask->type->lanes)), 0);
+// Bytes that share a page with a lane that exists can be read, whoever owns them.
+static Reg can_read_all(Emitter *e, Reg address, int64_t bytes, Reg mask) {
+    enum { PAGE_BYTES = 4096 };
+    Reg place = emit_and_int(e, emit_pointer_to_int(e, address, type_int(e, 64)), PAGE_BYTES - 1);
+    return emit_and(e, emit_compare_int(e, CMP_LE, place, PAGE_BYTES - bytes),
+                    emit_compare_int(e, CMP_NE, mask_bits(e, mask), 0));
 }
 
 Reg load_lanes(Generator *g, Type type, Reg address, Reg mask) {
@@ -84,9 +89,10 @@ Reg load_lanes(Generator *g, Type type, Reg address, Reg mask) {
     if (!mask) return emit_load(e, type, address, ALIGNED(1));
     if (has_masked_moves(g, type))
         return emit_masked_load(e, address, mask, emit_bits(e, type, 0), ALIGNED(1));
-    Branch *branch = emit_if(e, all_lanes(e, mask));
-    emit_else(e, branch, REGS(emit_load(e, type, address, ALIGNED(1))));
-    Reg value = move_each_lane(g, emit_bits(e, type, 0), lane_addresses(g, address, type), mask, false);
+    Reg zero = emit_bits(e, type, 0);
+    Branch *branch = emit_if(e, can_read_all(e, address, type->lanes * type->bits / 8, mask));
+    emit_else(e, branch, REGS(emit_select(e, mask, emit_load(e, type, address, ALIGNED(1)), zero)));
+    Reg value = move_each_lane(g, zero, address, mask, false);
     emit_end_if(e, branch, &value);
     return value;
 }
@@ -97,10 +103,10 @@ void store_lanes(Generator *g, Reg value, Reg address, Reg mask) {
         emit_masked_store(e, value, address, mask_or_all(g, mask, value->type->lanes), ALIGNED(1));
         return;
     }
-    Branch *branch = emit_if(e, all_lanes(e, mask));
+    Branch *branch = emit_if(e, emit_compare_int(e, CMP_EQ, mask_bits(e, emit_not(e, mask)), 0));
     emit_store(e, value, address, ALIGNED(1));
     emit_else(e, branch, 0, NULL);
-    move_each_lane(g, value, lane_addresses(g, address, value->type), mask, true);
+    move_each_lane(g, value, address, mask, true);
     emit_end_if(e, branch, NULL);
 }
 
@@ -141,27 +147,29 @@ static Reg pattern_addresses(Generator *g, Type type, Reg first, const Pattern *
 Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, Reg mask) {
     Emitter *e = g->e;
     if (pattern->is_contiguous) return load_lanes(g, type, address, mask);
+    int span = span_of(pattern), window = window_of(pattern), bytes = type->bits / 8, picks[MAX_WINDOW];
+    Reg lowest = emit_offset_int(e, address, pattern->lowest * bytes);
     if (mask && !has_masked_moves(g, type)) {
-        Branch *branch = emit_if(e, all_lanes(e, mask));
-        emit_else(e, branch, REGS(load_pattern(g, type, address, pattern, NULL)));
+        Branch *branch = emit_if(e, can_read_all(e, lowest, (int64_t)span * bytes, mask));
+        emit_else(
+            e, branch,
+            REGS(emit_select(e, mask, load_pattern(g, type, address, pattern, NULL), emit_bits(e, type, 0))));
         Reg value = gather_lanes(g, type, pattern_addresses(g, type, address, pattern), mask);
         emit_end_if(e, branch, &value);
         return value;
     }
-    int span = span_of(pattern), window = window_of(pattern), bytes = type->bits / 8, picks[MAX_WINDOW];
-    address = emit_offset_int(e, address, pattern->lowest * bytes);
     // Without a mask, two halves that overlap cover the span and touch nothing beyond it.
     int half = window / 2, overlap = mask ? 0 : window - span;
     Reg low, high = NULL;
     if (overlap) {
-        low = load_lanes(g, type_vector(e, type, half), address, NULL);
-        high = load_lanes(g, low->type, emit_offset_int(e, address, (int64_t)(span - half) * bytes), NULL);
+        low = load_lanes(g, type_vector(e, type, half), lowest, NULL);
+        high = load_lanes(g, low->type, emit_offset_int(e, lowest, (int64_t)(span - half) * bytes), NULL);
     } else {
         Reg needed = NULL;
         for (int turn = 0; mask && find_owners(pattern, type->lanes, turn, picks); turn++)
             needed = needed ? emit_or(e, needed, spread(g, mask, pattern, picks))
                             : spread(g, mask, pattern, picks);
-        low = load_lanes(g, type_vector(e, type, window), address, needed);
+        low = load_lanes(g, type_vector(e, type, window), lowest, needed);
     }
     for (int lane = 0; lane < type->lanes; lane++) {
         int place = (int)(pattern->steps[lane] - pattern->lowest);

@@ -102,7 +102,8 @@ static bool is_maximum_of(Value *bound, const Value *x, int depth) {
     Op *reduce = defined_by(bound, OP_REDUCE), *larger = defined_by_fn(bound, FN_MAX);
     if (reduce && reduce->fold.combine == COMBINE_MAX && reduce->operands[0] == x) return true;
     return bound == x || (larger && depth &&
-           (is_maximum_of(larger->operands[0], x, depth - 1) || is_maximum_of(larger->operands[1], x, depth - 1)));
+                          (is_maximum_of(larger->operands[0], x, depth - 1) ||
+                           is_maximum_of(larger->operands[1], x, depth - 1)));
 }
 
 // A product that is fused with the subtraction is not rounded, and so may exceed its own maximum.
@@ -116,10 +117,12 @@ static Reg exp_below_maximum(Generator *g, Op *op, const Point *point) {
     Emitter *e = g->e;
     Op *difference = defined_by_fn(op->operands[0], FN_SUB);
     if ((op->map.fn != FN_EXP && op->map.fn != FN_EXP2) || op_result(op)->dtype != DT_F32 || g->is_wide ||
-        !difference || may_be_fused(g, difference->operands[0]) || !is_maximum_of(unguarded(difference->operands[1]), difference->operands[0], MAX_DEPTH))
+        !difference || may_be_fused(g, difference->operands[0]) ||
+        !is_maximum_of(unguarded(difference->operands[1]), difference->operands[0], MAX_DEPTH))
         return NULL;
     Reg x = element(g, op->operands[0], point);
-    return emit_exp2_of_nonpositive(e, op->map.fn == FN_EXP ? emit_mul(e, x, emit_float(e, x->type, M_LOG2E)) : x);
+    return emit_exp2_of_nonpositive(e, op->map.fn == FN_EXP ? emit_mul(e, x, emit_float(e, x->type, M_LOG2E))
+                                                            : x);
 }
 
 Reg emit_shortcut(Generator *g, Op *map, const Point *point) {
