@@ -13,13 +13,15 @@ from .smooth import Smooth
 
 KINDS = {"grid": 3, "formula": 3, "mixed": 3, "layer": 1.5}
 HINTS = {
-    "warps": [1, 2, 4, 8],
-    "stages": [1, 2, 3, 4],
-    "cluster": [1, 2],
-    "occupancy": [1, 2],
-    "split": [2, 4],
+    "warps": [1, 2, 4, 8, 16, 32],
+    "stages": [1, 2, 3, 4, 8],
+    "cluster": [1, 2, 4],
+    "occupancy": [1, 2, 4],
+    "split": [1, 2, 3, 4],
+    "persistent": [True, False],
+    "swizzle": [1, 4],
+    "tma": [True, False],
 }
-HINTS |= {"persistent": [True, False], "swizzle": [1, 4], "tma": [True, False], "split": [1, 2, 3, 4]}
 SETTINGS = ["fuse=0", "strict=1", "cores=2", "cores=1", "generality=2"]
 OPTIONS_MARK = "# options:"
 

@@ -104,7 +104,9 @@ static void share_registers(Op *computing, Role *producer, bool computes_factors
     int64_t wanted = producer->is_one_thread ? ONE_THREAD
                      : computes_factors      ? MOST
                                              : clamp_i64(spare, FEWEST, MOST);
-    compute->registers = (int)min_i64(240, (pool - wanted) / groups / 8 * 8);
+    int64_t raised = min_i64(240, (pool - wanted) / groups / 8 * 8);
+    if (raised * (groups + 1) <= pool) return; // among so many groups, the producer has none to give
+    compute->registers = (int)raised;
     producer->registers = (int)(pool - groups * compute->registers);
 }
 
