@@ -199,6 +199,15 @@ static void add_candidate(Search *search, const DotFacts *facts) {
     PUSH(func->context, search->candidates, candidate);
 }
 
+// A short loop within others, as over a convolution's channels, pays for its ragged last trip each time.
+static bool wastes_half_a_trip(const Search *search, const Domain *domain, int64_t size) {
+    const Op *outer = domain->op->code == OP_LOOP ? enclosing_op(domain->op, OP_LOOP) : NULL;
+    Sym *extent = sym_sub(domain->high, domain->low);
+    return outer && op_is_inside(outer, search->z->grid) && size >= 32 && assume_at_least(extent, size + 1) &&
+           assume_at_most(extent, 3 * size) &&
+           assume_at_most(sym_mod(sym_offset(extent, -1), sym_int(search->z->func, size)), size / 2 - 1);
+}
+
 static void enumerate(Search *search, const DotFacts *facts, int index) {
     if (index == search->count) {
         add_candidate(search, facts);
@@ -209,9 +218,11 @@ static void enumerate(Search *search, const DotFacts *facts, int index) {
     unsigned roles = search->roles[index];
     int64_t k = search->model.k_bytes / dtype_bytes(search->dots.items[0]->operands[0]->dtype);
     int64_t extent = sym_capacity(sym_sub(domain->high, domain->low)), previous = 0;
+    int64_t deepest = 2 * k;
+    if (roles == ROLE_K && wastes_half_a_trip(search, domain, k)) deepest = k /= 2;
     for (int i = 0; i < COUNT_OF(ladder); i++) {
         int64_t size = round_up(ladder[i], domain->multiple);
-        bool is_useful = roles == ROLE_K  ? ladder[i] == k || ladder[i] == 2 * k || !i ||
+        bool is_useful = roles == ROLE_K  ? ladder[i] == k || ladder[i] == deepest || !i ||
                                                 (ladder[i] < k && ladder[i] >= extent)
                          : roles & ROLE_M ? ladder[i] >= search->model.rows && ladder[i] != 192
                                           : !(roles & ROLE_K) || ladder[i] != 192;
