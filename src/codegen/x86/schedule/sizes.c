@@ -323,6 +323,25 @@ static void spread_over_threads(Picker *picker) {
     }
 }
 
+// Narrow tiles are a little slower, but a small result with a long sum would leave threads with nothing.
+static void spread_deep_products(Picker *picker) {
+    int64_t cores = picker->func->target->cores, example;
+    if (cores == 1 || !sym_example(task_count(picker), &example)) return;
+    Sym *depth = NULL;
+    FOR_EACH(axis, picker->axes)
+        if ((axis->roles & ~ROLE_INNER) == ROLE_DEPTH) depth = axis->extent;
+    if (!depth) return;
+    for (int role = ROLE_COLUMNS; role; role = role == ROLE_COLUMNS ? ROLE_ROWS : 0)
+        FOR_EACH(axis, picker->axes)
+            while (
+                axis->domain->op == picker->grid && (axis->roles & role) &&
+                axis->domain->size >= 2L * SOME_ROWS &&
+                guard_nonnegative(sym_min(sym_offset(depth, -2L * DEEP),
+                                          sym_sub(sym_int(picker->func, cores - 1), task_count(picker)))) &&
+                halve(picker, axis))
+                continue;
+}
+
 void pick_cpu_sizes(Func *func, Op *grid) {
     Picker picker = {.func = func, .grid = grid, .ops = collect_ops(func, op_body(grid))};
     collect_axes(&picker, grid);
@@ -336,4 +355,5 @@ void pick_cpu_sizes(Func *func, Op *grid) {
     size_the_rest(&picker);
     fit_limits(&picker);
     spread_over_threads(&picker);
+    spread_deep_products(&picker);
 }
