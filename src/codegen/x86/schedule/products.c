@@ -102,9 +102,11 @@ static void prepare_lookup(Schedule *schedule, Op *dot, Product *product, const 
     // A cache line of keys at a time, so that a group's table is made once.
     if (product->rows <= 2 || !lookup->selector)
         step_of(schedule, dot)->unroll = 2 * CACHE_LINE / LOOKUP_LANES;
-    // AVX2 has the registers for one column's planes. Only computed tables, which come late, are worth
-    // spills.
-    if (has_feature(schedule->func, FEATURE_AVX512) || (product->rows == 1 && !lookup->selector)) return;
+    // AVX2 has registers for one column's planes. More columns spill, which pays only if that hides the wait
+    // for one row's computed tables, or if they share a left side that overflows L1.
+    bool spills_pay =
+        product->rows == 1 ? !lookup->selector : lookup->selector && capacity_of(*left, 0) > FEW_ROWS;
+    if (has_feature(schedule->func, FEATURE_AVX512) || spills_pay) return;
     product->columns = 1;
     product->chains = product->rows <= 2 ? 4 : 2;
 }

@@ -193,8 +193,11 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
         return (BlockSizes){assume_at_most(extent_of(picker, lengths[0]), SOME_ROWS) ? SOME_ROWS
                                                                                      : CHAINED_ROWS,
                             min_i64(width, 256), depth};
-    if (depends_on_data(picker->grid, lengths[0]) && lies_along(dot->operands[1], 0))
-        return (BlockSizes){MOST_ROWS / 4, width / 4, 4 * depth};
+    if (depends_on_data(picker->grid, lengths[0]) && lies_along(dot->operands[1], 0)) {
+        // Inner products pack nothing, and read the right side best in long runs.
+        int64_t least = sym_capacity(lengths[0]) <= SOME_ROWS ? STREAMED_SIZE : 0;
+        return (BlockSizes){MOST_ROWS / 4, width / 4, max_i64(4 * depth, least)};
+    }
     if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN_ROWS))
         return many_row_sizes(picker, dot, width, depth);
     // Reading the right side now takes as long as multiplying.
