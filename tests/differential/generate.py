@@ -6,12 +6,17 @@ No two iterations write one place, except with atomics that commute, so every pr
 import contextlib
 from dataclasses import replace
 
+from .convolutions import convolution
 from .exact import EXACT_LIMIT, Exact
 from .program import ANY, FLOATS, Axis, Expression, Name, Program
 from .reads import expand
+from .rounds import Rounds
+from .scans import Scans
 from .smooth import Smooth
 
-KINDS = {"grid": 3, "formula": 3, "mixed": 3, "layer": 1.5}
+KINDS = {"grid": 3, "formula": 3, "mixed": 3, "layer": 1.5, "rounds": 1.5, "scans": 0.7, "convolution": 0.7}
+LAYERS = {"layer": Exact, "rounds": Rounds, "scans": Scans}  # the kinds whose one stage is a `layer`
+ROUNDS_SIDES = [[1, 5, 7, 13, 16, 31, 33, 64, 70, 100], [1, 5, 16, 17, 40, 64, 70, 100, 130, 300]]
 HINTS = {
     "warps": [1, 2, 4, 8, 16, 32],
     "stages": [1, 2, 3, 4, 8],
@@ -29,11 +34,12 @@ OPTIONS_MARK = "# options:"
 class Generator:
     def __init__(self, seed, kind):
         self.program = p = Program(seed)
-        self.exact = Exact(p)
         self.kind = kind or p.weighted(KINDS)
-        self.is_smooth = p.chance(0.2 if self.kind in ("grid", "layer") else 0.4)
-        p.is_dense = self.kind == "layer"
-        p.favours_products = p.is_dense or p.chance(0.3)
+        self.exact = LAYERS.get(self.kind, Exact)(p)
+        self.is_smooth = p.chance({"grid": 0.2, "layer": 0.2, "formula": 0.4, "mixed": 0.4}.get(self.kind, 0))
+        p.is_dense = self.kind in ("layer", "rounds")
+        p.favours_products = p.is_dense or (self.kind != "scans" and p.chance(0.3))
+        self.side_results = []
         p.most_elements = 100_000 if p.is_dense else p.most_elements
         self.rounds_weights = self.is_smooth and p.chance(0.8 if p.favours_products else 0.2)
         self.block_sizes = set()  # of the current grid: two axes of one tile never have one length
@@ -41,6 +47,8 @@ class Generator:
 
     def result_dimensions(self, least):
         p, axes = self.program, []
+        if self.kind == "rounds":
+            return tuple(map(p.new_dimension, ROUNDS_SIDES))
         if p.is_dense:
             for most in [5] * p.chance(0.15) + [384, 256]:
                 axes.append(p.whole(p.dimension(most, unlike=[axis.length for axis in axes])))
@@ -60,7 +68,7 @@ class Generator:
     def body(self, dtype, axes, is_smooth):
         depth = self.program.pick([1, 1, 2, 2, 3] if self.program.favours_products else [1, 2, 2, 3, 3, 4])
         depth = 1 if self.program.is_dense else depth
-        if self.program.is_dense and not is_smooth and len(axes) > 1:
+        if self.kind in LAYERS and not is_smooth and len(axes) > (self.kind != "scans"):
             return self.exact.layer(dtype, tuple(axes))
         if not is_smooth:
             return self.exact.value(dtype, axes, depth)
@@ -79,9 +87,10 @@ class Generator:
         p = self.program
         name, length = p.fresh("m"), p.dimensions[dimension]
         forms = {"picked": 5, "sized": 3, "multiple": 0.5, "rows": 1.5, "blocks": 1.5, "whole": 2}
-        form = p.weighted(forms | {"picked": 25, "sized": 10} if p.is_dense else forms)
+        forms |= {"picked": 1, "whole": 8} if self.kind == "scans" else {}
+        form = p.weighted(forms | {"picked": 25, "sized": 10} if self.kind == "layer" else forms)
         size = p.pick(
-            [16, 64, 64, 128, 128, 192] if p.is_dense else [1, 3, 4, 8, 16, 16, 24, 32, 64, 64, 128]
+            [16, 64, 64, 128, 128, 192] if self.kind == "layer" else [1, 3, 4, 8, 16, 16, 24, 32, 64, 64, 128]
         )
         if form == "whole":
             return None, None, p.whole(dimension)
@@ -171,26 +180,43 @@ class Generator:
             target = Name(p.fresh("y"), dtype, dimensions, 1)
             creator = "empty" if form == "plain" else p.pick(["zeros", "ones"])
             p.emit(f"{target.name} = {creator}(({', '.join(dimensions)},), {dtype})")
+        side = None
+        if self.kind in ("rounds", "scans") and form != "atomic" and p.chance(0.3):
+            side = Name(p.fresh("y"), dtype, dimensions, ANY)
+            p.emit(f"{side.name} = empty(({', '.join(dimensions)},), {dtype})")
+            self.side_results.append(side)
         with self.loops(self.result_dimensions(1) if form == "atomic" else dimensions) as indices:
             bound = (
                 self.atomic(target, indices)
                 if form == "atomic"
                 else self.store(target, indices, form, is_smooth)
             )
+            if side:
+                self.store(side, indices, "plain", is_smooth)
         return replace(target, bound=bound)
+
+    def stage(self, is_smooth):
+        p = self.program
+        if self.kind == "convolution":
+            return convolution(p)
+        is_grid = p.chance({"formula": 0, "mixed": 0.5, "layer": 0.7, "scans": 0.7}.get(self.kind, 1))
+        types = {
+            "layer": ["f32", "f32", "bf16", "bf16", "f16", "i32"],
+            "rounds": ["f32"] * 6 + ["i32", "i32", "f64"],
+            "scans": ["f32", "f32", "i32", "i32", "i64", "f64", "u32"],
+        }
+        dtype = p.pick(types[self.kind]) if self.kind in types else self.exact.some_type()
+        return (self.grid if is_grid else self.formula)("f32" if is_smooth else dtype, is_smooth)
 
     def source(self):
         p = self.program
         results = []
-        stages = p.pick({"mixed": [2, 2, 3], "layer": [1]}.get(self.kind, [1, 1, 1, 2]))
+        stages = p.pick(
+            {"mixed": [2, 2, 3], "grid": [1, 1, 1, 2], "formula": [1, 1, 1, 2]}.get(self.kind, [1])
+        )
         for stage in range(stages):
             is_last = stage == stages - 1
-            is_smooth = self.is_smooth and is_last
-            is_grid = p.chance({"grid": 1, "formula": 0, "mixed": 0.5, "layer": 0.7}[self.kind])
-            dtype = (
-                p.pick(["f32", "f32", "bf16", "bf16", "f16", "i32"]) if p.is_dense else self.exact.some_type()
-            )
-            made = (self.grid if is_grid else self.formula)("f32" if is_smooth else dtype, is_smooth)
+            made = self.stage(self.is_smooth and is_last)
             if made.axes and (made.dtype not in FLOATS or made.bound < 2**23):
                 p.tensors.append(made)
             if made.name[0] == "y" and (is_last or p.chance(0.4)):
@@ -198,7 +224,7 @@ class Generator:
         settings = "".join(f" --set {setting}" for setting in SETTINGS if p.chance(0.1))
         settings += f" --set size_seed={p.pick([0, 0, 1, 1, 2])}"  # the first variant of `tilecc test`
         tolerance = 2e-3 if self.rounds_weights else 1e-4 if self.is_smooth else 0
-        return f"{OPTIONS_MARK}{settings}\n" + p.source(results, tolerance)
+        return f"{OPTIONS_MARK}{settings}\n" + p.source(results + self.side_results, tolerance)
 
 
 def generate(seed, kind=None):

@@ -120,16 +120,21 @@ class Program:
         """The same for the summed axis of a product, which costs the interpreter far less."""
         return self.room(axes) * (100 if self.favours_products and len(axes) > 1 else 1)
 
-    def dimension(self, most, unlike=()):
+    def size(self, dimensions):
+        return math.prod(self.dimensions[name] for name in dimensions)
+
+    def new_dimension(self, lengths):
+        name = self.fresh("D")
+        self.dimensions[name] = 0 if self.allows_empty and self.chance(0.015) else self.pick(lengths)
+        return name
+
+    def dimension(self, most, unlike=(), lengths=None):
         known = [name for name, length in self.dimensions.items() if length <= most and name not in unlike]
         if known and self.chance(0.1 if self.is_dense else 0.3 if self.favours_products else 0.6):
             return self.pick(known)
-        lengths = PRODUCT_LENGTHS if self.favours_products else LENGTHS + LONG_LENGTHS * self.chance(0.3)
-        lengths = DENSE_LENGTHS if self.is_dense else lengths
-        name = self.fresh("D")
-        empty = self.allows_empty and self.chance(0.015)
-        self.dimensions[name] = 0 if empty else self.pick(length for length in lengths if length <= most)
-        return name
+        usual = PRODUCT_LENGTHS if self.favours_products else LENGTHS + LONG_LENGTHS * self.chance(0.3)
+        lengths = lengths or (DENSE_LENGTHS if self.is_dense else usual)
+        return self.new_dimension(length for length in lengths if length <= most)
 
     def whole(self, dimension):
         length = self.dimensions[dimension]

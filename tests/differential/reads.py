@@ -1,7 +1,5 @@
 """The leaves of expressions: loads in every form of index, names, positions and constants."""
 
-import math
-
 from .program import ANY, FLOATS, NIBBLES, Expression, shape_text
 
 POSITION_BOUND = 2**17
@@ -68,7 +66,7 @@ class Reads:
             return p.pick(matching)
         if ranked and p.chance(0.25):
             return p.pick(ranked)
-        while math.prod(p.dimensions[name] for name in dimensions) > 2 * p.most_elements:
+        while p.size(dimensions) > 2 * p.most_elements:
             dimensions[dimensions.index(max(dimensions, key=p.dimensions.get))] = p.dimension(16)
         return p.tensor_parameter(dtype, dimensions)
 

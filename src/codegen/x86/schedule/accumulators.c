@@ -61,13 +61,6 @@ static bool is_own_copy(Schedule *schedule, Op *dot, Value *value, const int *us
            can_be_inline(value->op) && uses[value->id] == 1 && !plan->host;
 }
 
-// Whether rows of the left side that are read where they lie stay there until the loops end.
-static bool has_lasting_rows(Schedule *schedule, Op *loop, Value *left) {
-    int axis = 1, unproved;
-    if (plan_of(schedule, left)->buffer) return !value_is_inside(left, loop);
-    return !op_writes_tensor(loop, access_source(rows_in_place(schedule, left, &axis, &unproved)));
-}
-
 static void plan_queue(Schedule *schedule, Op *dot, const int *uses) {
     enum { SHALLOW = 128, FEW_ROUNDS = 8, MOST_DEPTH = 2048 };
     Step *step = step_of(schedule, dot);
@@ -83,10 +76,9 @@ static void plan_queue(Schedule *schedule, Op *dot, const int *uses) {
         !is_own_copy(schedule, dot, right, uses))
         return;
     bool holds_left = is_own_copy(schedule, dot, left, uses);
-    Value *in_place = !holds_left                                ? left
-                      : step_of(schedule, left->op)->is_fallback ? left->op->operands[0]
-                                                                 : NULL;
-    if (in_place && !has_lasting_rows(schedule, loop, in_place)) return;
+    // Other rows must stay where they lie until the loops end. An inline load's do: the grid never writes
+    // them.
+    if (!holds_left && !is_inline(schedule, left) && value_is_inside(left, loop)) return;
     // An odd count of lines spreads the rounds over the cache's sets.
     int64_t words = round_up(capacity_of(left, 0), schedule->lanes) + ROWS_PAST_QUEUE + 1;
     accumulation->queue = (Queue){depth, (ceil_div(8 * words, CACHE_LINE) | 1) * CACHE_LINE, holds_left};

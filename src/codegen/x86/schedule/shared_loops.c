@@ -118,18 +118,6 @@ static bool is_plain_scan(Schedule *schedule, Op *op) {
     return axis != NO_AXIS && op->fold.combine != COMBINE_CUSTOM && has_axis(op->fold.axes, axis);
 }
 
-// Whatever the scan loads must not be written on the way.
-static bool can_scan_wait(Schedule *schedule, Op *scan, Op *host) {
-    if (host->code != OP_STORE || step_of(schedule, host)->scan) return false;
-    OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
-    FOR_EACH(load, ops) {
-        if ((*load)->code != OP_LOAD || !is_inline(schedule, op_result(*load))) continue;
-        for (Op *op = scan->next; op != host->next; op = op->next)
-            if (op_writes_tensor(op, access_source(*load))) return false;
-    }
-    return true;
-}
-
 static void choose_host(Schedule *schedule, Op *fill) {
     Op *host = fill->next;
     Search search = {0};
@@ -140,7 +128,7 @@ static void choose_host(Schedule *schedule, Op *fill) {
     if (!prove_same_shape(loop_shape(host), &op_result(fill)->shape)) return;
     if (step_of(schedule, host)->axis == NO_AXIS || !can_wait(schedule, fill, host)) return;
     if (fill->code == OP_SCAN) {
-        if (!can_scan_wait(schedule, fill, host)) return;
+        if (host->code != OP_STORE || step_of(schedule, host)->scan) return;
         step_of(schedule, host)->scan = fill;
     }
     plan_of(schedule, op_result(fill))->host = host;
