@@ -37,26 +37,36 @@ static Reg mask_or_all(Generator *g, Reg mask, int lanes) {
 
 static Reg mask_bits(Emitter *e, Reg mask) { return emit_bitcast(e, mask, type_int(e, mask->type->lanes)); }
 
-// Copies between `value` and memory, at an address for each lane or in a run from one.
+// Copies between `value` and memory, at an address for each lane or in a run from one. The few lanes of a run
+// are blended in, since a vector that was just written in parts is slow to read.
 static Reg move_each_lane(Generator *g, Reg value, Reg addresses, Reg mask, bool stores) {
+    enum { LEFT_OVER, BLENDED, CARRIED };
     Emitter *e = g->e;
-    Type type = value->type;
+    Type type = value->type, integer = type_int(e, type->bits);
+    bool blends = !stores && !addresses->type->lanes;
     Reg table = stack_space(g), values = emit_offset_int(e, table, ADDRESS_BYTES);
-    emit_store(e, value, values, ALIGNED(1));
+    if (!blends) emit_store(e, value, values, ALIGNED(1));
     if (addresses->type->lanes) emit_store(e, addresses, table, ALIGNED(8));
-    Reg left = emit_zext(e, mask_bits(e, mask_or_all(g, mask, type->lanes)), type_int(e, 64));
-    Loop *loop = emit_loop(e, 1, &left);
-    emit_break_if(e, loop, emit_compare_int(e, CMP_EQ, left, 0), &left);
+    Reg carried[] = {emit_zext(e, mask_bits(e, mask_or_all(g, mask, type->lanes)), type_int(e, 64)), value};
+    Loop *loop = emit_loop(e, CARRIED, carried);
+    Reg left = carried[LEFT_OVER];
+    emit_break_if(e, loop, emit_compare_int(e, CMP_EQ, left, 0), carried);
     Reg lane = emit_intrinsic(e, "llvm.cttz", left->type, REGS(left, emit_bool(e, true)));
     Reg offset = emit_mul_int(e, lane, type->bits / 8), near = emit_offset(e, values, offset);
     Reg far = addresses->type->lanes ? emit_load(e, type_pointer(e, 0),
                                                  emit_offset(e, table, emit_mul_int(e, lane, 8)), ALIGNED(8))
                                      : emit_offset(e, addresses, offset);
-    emit_store(e, emit_load(e, type->element, stores ? near : far, ALIGNED(1)), stores ? far : near,
-               ALIGNED(1));
-    left = emit_and(e, left, emit_add_int(e, left, -1));
-    emit_end_loop(e, loop, &left);
-    return stores ? NULL : emit_load(e, type, values, ALIGNED(1));
+    Reg moved = emit_load(e, type->element, stores ? near : far, ALIGNED(1));
+    if (blends) {
+        Reg is_here =
+            emit_compare(e, CMP_EQ, lane_numbers(g, integer, type->lanes), emit_trunc(e, lane, integer));
+        carried[BLENDED] = emit_select(e, is_here, moved, carried[BLENDED]);
+    } else {
+        emit_store(e, moved, stores ? far : near, ALIGNED(1));
+    }
+    carried[LEFT_OVER] = emit_and(e, left, emit_add_int(e, left, -1));
+    emit_end_loop(e, loop, carried);
+    return stores || blends ? carried[BLENDED] : emit_load(e, type, values, ALIGNED(1));
 }
 
 Reg gather_lanes(Generator *g, Type type, Reg addresses, Reg mask) {
@@ -76,12 +86,22 @@ static bool has_masked_moves(const Generator *g, Type type) {
     return (g->is_wide || type->bits >= 32) && type->lanes * type->bits >= 64;
 }
 
-// Bytes that share a page with a lane that exists can be read, whoever owns them.
-static Reg can_read_all(Emitter *e, Reg address, int64_t bytes, Reg mask) {
-    enum { PAGE_BYTES = 4096 };
-    Reg place = emit_and_int(e, emit_pointer_to_int(e, address, type_int(e, 64)), PAGE_BYTES - 1);
-    return emit_and(e, emit_compare_int(e, CMP_LE, place, PAGE_BYTES - bytes),
-                    emit_compare_int(e, CMP_NE, mask_bits(e, mask), 0));
+// AVX2 masks only 32-bit words. Those whose lanes all exist move together, and any others lane by lane.
+static Reg move_narrow(Generator *g, Reg value, Reg address, Reg mask, bool stores) {
+    Emitter *e = g->e;
+    Type type = value->type, integer = type_int(e, type->bits);
+    if (type->lanes * type->bits < 64) return move_each_lane(g, value, address, mask, stores);
+    Type words = type_of(e, DT_I32, type->lanes * type->bits / 32);
+    Reg flags = emit_sext(e, mask, integer),
+        whole = emit_compare_int(e, CMP_EQ, emit_bitcast(e, flags, words), -1);
+    Reg moved = emit_bitcast(e, value, words);
+    if (stores)
+        emit_masked_store(e, moved, address, whole, ALIGNED(1));
+    else
+        value = emit_bitcast(e, emit_masked_load(e, address, whole, moved, ALIGNED(1)), type);
+    Reg rest =
+        emit_compare(e, CMP_NE, flags, emit_bitcast(e, emit_sext(e, whole, words->element), flags->type));
+    return move_each_lane(g, value, address, rest, stores);
 }
 
 Reg load_lanes(Generator *g, Type type, Reg address, Reg mask) {
@@ -89,25 +109,14 @@ Reg load_lanes(Generator *g, Type type, Reg address, Reg mask) {
     if (!mask) return emit_load(e, type, address, ALIGNED(1));
     if (has_masked_moves(g, type))
         return emit_masked_load(e, address, mask, emit_bits(e, type, 0), ALIGNED(1));
-    Reg zero = emit_bits(e, type, 0);
-    Branch *branch = emit_if(e, can_read_all(e, address, type->lanes * type->bits / 8, mask));
-    emit_else(e, branch, REGS(emit_select(e, mask, emit_load(e, type, address, ALIGNED(1)), zero)));
-    Reg value = move_each_lane(g, zero, address, mask, false);
-    emit_end_if(e, branch, &value);
-    return value;
+    return move_narrow(g, emit_bits(e, type, 0), address, mask, false);
 }
 
 void store_lanes(Generator *g, Reg value, Reg address, Reg mask) {
-    Emitter *e = g->e;
-    if (!mask || has_masked_moves(g, value->type)) {
-        emit_masked_store(e, value, address, mask_or_all(g, mask, value->type->lanes), ALIGNED(1));
-        return;
-    }
-    Branch *branch = emit_if(e, emit_compare_int(e, CMP_EQ, mask_bits(e, emit_not(e, mask)), 0));
-    emit_store(e, value, address, ALIGNED(1));
-    emit_else(e, branch, 0, NULL);
-    move_each_lane(g, value, address, mask, true);
-    emit_end_if(e, branch, NULL);
+    if (!mask || has_masked_moves(g, value->type))
+        emit_masked_store(g->e, value, address, mask_or_all(g, mask, value->type->lanes), ALIGNED(1));
+    else
+        move_narrow(g, value, address, mask, true);
 }
 
 // A pattern's window is the run of elements from its lowest step, rounded up to a power of two.
@@ -150,10 +159,8 @@ Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, R
     int span = span_of(pattern), window = window_of(pattern), bytes = type->bits / 8, picks[MAX_WINDOW];
     Reg lowest = emit_offset_int(e, address, pattern->lowest * bytes);
     if (mask && !has_masked_moves(g, type)) {
-        Branch *branch = emit_if(e, can_read_all(e, lowest, (int64_t)span * bytes, mask));
-        emit_else(
-            e, branch,
-            REGS(emit_select(e, mask, load_pattern(g, type, address, pattern, NULL), emit_bits(e, type, 0))));
+        Branch *branch = emit_if(e, emit_compare_int(e, CMP_EQ, mask_bits(e, emit_not(e, mask)), 0));
+        emit_else(e, branch, REGS(load_pattern(g, type, address, pattern, NULL)));
         Reg value = gather_lanes(g, type, pattern_addresses(g, type, address, pattern), mask);
         emit_end_if(e, branch, &value);
         return value;
