@@ -196,3 +196,16 @@ def test_a_scan_streams_straight_into_rows_that_start_anywhere(write_tile):
     assert "; buffer" not in tilecc(source, "-D", "N=2047", "--emit", "schedule").stdout
     assert "vmovnt" in tilecc(source, "-D", "N=2047", "--emit", "asm").stdout
     assert "1 passed" in tilecc("test", source, "--variants", "1").stdout
+
+
+@pytest.mark.parametrize("chip", ["avx512", "avx2"])
+def test_weights_along_k_are_read_in_place_beside_some_rows(chip, write_tile):
+    source = write_tile(
+        "@check(M=[40, 130], N=530, K=1100, T=[f32, bf16])\n"
+        "def f(x: T[M, K], w: T[N, K], bias: f32[N]) -> T[M, N]:\n"
+        "    return x @ w.T + bias\n"
+    )
+    schedule = tilecc(source, "-t", chip, "--emit", "schedule").stdout
+    (packed,) = re.findall(r"; buffer %\d+: (\d+) bytes.*in panels", schedule)
+    assert int(packed) < 64 * 1100 * 4
+    assert "4 passed" in tilecc("test", source, "-t", "cpu" if chip == "avx512" else chip).stdout

@@ -7,6 +7,7 @@ enum {
     FEW_ROWS = 4,          // so few that the right side is not worth packing
     SOME_ROWS = 32,        // nor, if it lies along k, worth transposing
     THIN_ROWS = 96,        // so few that reading the right side takes as long as multiplying
+    TURNED_ROWS = 256,     // so few that turning the result is cheaper than turning the right side
     DEEP = 512,            // enough steps of k to hide the sums across lanes
     SHORTEST_GROUPED = 16, // steps of k that are worth an instruction that takes several
 };
@@ -17,6 +18,7 @@ static inline bool has_feature(const Func *func, unsigned features) {
 static inline bool is_byte(DType dtype) { return dtype == DT_I8 || dtype == DT_U8; }
 static inline bool is_small_float(DType dtype) { return dtype_is_float(dtype) && dtype_bits(dtype) <= 8; }
 bool depends_on_data(Op *grid, Sym *length);
+bool can_turn(Func *func, Op *dot); // whether its right side could be read in place, as a left side
 bool can_use_quads(const Func *func, Op *dot);
 
 // packed_products.c

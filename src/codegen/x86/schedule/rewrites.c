@@ -3,7 +3,15 @@
 
 #include "ir/rewrite.h"
 
-// A product with one column becomes one with one row.
+// A product with one column becomes one with one row. Weights that lie along k become the left side, which
+// is not packed.
+static bool is_better_turned(Func *func, Op *dot) {
+    int64_t rows = capacity_of(op_result(dot), 0);
+    return long_axes_of(&op_result(dot)->shape) == 1u << 0 ||
+           (rows > SOME_ROWS && rows <= TURNED_ROWS && capacity_of(op_result(dot), 1) >= rows &&
+            capacity_of(dot->operands[LEFT], 1) >= DEEP && can_turn(func, dot));
+}
+
 static void transpose_product(Func *func, Op *dot) {
     Builder b = builder_before(func, dot);
     Value **operands = dot->operands;
@@ -178,7 +186,7 @@ void rewrite_grid(Schedule *schedule) {
             spell_out_product(func, op);
             continue;
         }
-        if (long_axes_of(&op_result(op)->shape) == 1u << 0) {
+        if (is_better_turned(func, op)) {
             transpose_product(func, op);
             continue;
         }

@@ -162,6 +162,27 @@ static BlockSizes streaming_sizes(Op *dot, bool has_few_rows, bool has_few_colum
                         runs_across ? COLUMN_UNIT : STREAMED_SIZE};
 }
 
+bool can_turn(Func *func, Op *dot) {
+    Value *right = dot->operands[RIGHT];
+    while (defined_by(right, OP_REMAP)) right = right->op->operands[0];
+    return defined_by(right, OP_LOAD) && lies_along(dot->operands[RIGHT], 0) &&
+           dtype_is_float(right->dtype) &&
+           packed_bytes(func->target, right->dtype) == dtype_bytes(right->dtype) &&
+           !has_tiles_for(func, right->dtype);
+}
+
+// The class of the rows if they are to become the columns of register blocks, and otherwise 0.
+static int64_t turned_rows(Picker *picker, Op *dot) {
+    static const int64_t heights[] = {SOME_ROWS, 48, 64, THIN_ROWS, 128, TURNED_ROWS};
+    Sym *const *lengths = dot->operands[LEFT]->shape.lengths;
+    if (!can_turn(picker->func, dot) || !axis_of(picker, lengths[1]) ||
+        !assume_at_least(extent_of(picker, lengths[1]), DEEP) ||
+        !assume_at_least(extent_of(picker, op_result(dot)->shape.lengths[1]), 2L * TURNED_ROWS))
+        return 0;
+    int64_t rows = assume_class(extent_of(picker, lengths[0]), COUNT_OF(heights), heights);
+    return rows > SOME_ROWS && rows <= TURNED_ROWS ? rows : 0;
+}
+
 static BlockSizes many_row_sizes(Picker *picker, Op *dot, int64_t width, int64_t depth) {
     Value *left = dot->operands[LEFT];
     if (assume_at_most(extent_of(picker, dot->operands[RIGHT]->shape.lengths[1]),
@@ -198,6 +219,9 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
         int64_t least = sym_capacity(lengths[0]) <= SOME_ROWS ? STREAMED_SIZE : 0;
         return (BlockSizes){MOST_ROWS / 4, width / 4, max_i64(4 * depth, least)};
     }
+    int64_t turned = columns ? turned_rows(picker, dot) : 0;
+    if (turned)
+        return (BlockSizes){turned, MOST_ROWS / 2, min_i64(packed / next_power_of_two(turned), 4096) / bytes};
     if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN_ROWS))
         return many_row_sizes(picker, dot, width, depth);
     // Reading the right side now takes as long as multiplying.
