@@ -147,9 +147,11 @@ static int add_argument(Assembly *a, const char *constraint, Reg reg) {
     return a->result_count + a->arguments.count - 1;
 }
 
+// Without `&`, an input that equals a sum, as two zeros do, could share its register.
 static void add_results(Assembly *a, int count, bool is_float) {
     a->result_count = count;
-    for (int i = 0; i < count; i++) text_printf(&a->constraints, "%s=%c", i ? "," : "", is_float ? 'f' : 'r');
+    for (int i = 0; i < count; i++)
+        text_printf(&a->constraints, "%s=&%c", i ? "," : "", is_float ? 'f' : 'r');
 }
 
 static void tie_results(Assembly *a, const Reg *inputs) {
