@@ -3,6 +3,7 @@
 // By default that is just before its result is used. In a loop, a product whose result only goes round to the
 // next trip stays in flight across the loop's end, and the slots that it reads are released one trip late.
 #include "codegen/nvidia/nvidia.h"
+#include "passes/analysis.h"
 
 // The values that pass through it get new names, which `mapping` records.
 static Op *build_await(Builder *b, int unfinished, int count, Value *const *values, Mapping *mapping) {
@@ -169,6 +170,19 @@ void check_turns(Schedule *s) {
         if (is_step(*op, &step_pass_turn) || is_step(*op, &step_take_turn)) op_remove(*op);
 }
 
+// A left side in registers must not be made again while the product of the trip before still reads it. So if
+// the wait follows `place`, that side has to come from a product, or from a later load.
+static bool can_wait_until(Func *func, const Op *place, const Op *product) {
+    if (!product_of(product)->factors[0].in_registers) return true;
+    ValueSet late = {.context = func->context};
+    for (Op *op = product->parent->first; op != product; op = op->next) {
+        bool is_late = is_step(op, &step_group_product) || (is_step(op, &step_load) && precedes(place, op)) ||
+                       op_uses_any(func, op, &late);
+        for (int i = 0; is_late && i < op->result_count; i++) set_add(&late, op->results[i]);
+    }
+    return set_has(&late, product->operands[0]);
+}
+
 // Attention: a trip's last products run straight into the next trip's first, after which they are awaited.
 // With two products the warpgroups take turns, one at the tensor cores while the others do the arithmetic.
 static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *uses) {
@@ -183,6 +197,8 @@ static bool overlap_chain(Schedule *s, Op *loop, OpList products, const int *use
         int index = carried_index(loop, product, uses);
         if (index < 0 || is_used_by(func, op_body(loop)->arguments[index], op_body(loop)->first, first))
             break;
+        if (!can_wait_until(func, first, product)) break;
+        is_used_beside |= !can_wait_until(func, beside, product);
         if (block_yield(op_body(loop))->operands[index] != op_result(product)) continue;
         Value *sum = op_body(loop)->arguments[index];
         PUSH(s->context, carried, sum);
