@@ -53,6 +53,8 @@ void request_cut_near(Formula *formula, const Node *costly, const char *reason) 
         Node *node = *item;
         if (node->kind != NODE_MAP || !node->source || node_list_has(&roots, node) || node->id < costly->id)
             continue;
+        // The store of a 4-bit value widens it, so it would be chosen again in that store's own launch.
+        if (dtype_bits(node->dtype) == 4) continue;
         bool is_operand = is_product_operand(&nodes, node);
         bool is_cheaper = dtype_bytes(node->dtype) <= dtype_bytes(best->dtype) &&
                           maps_from(formula, node, costly, &(Map){0});
