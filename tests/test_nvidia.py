@@ -152,3 +152,9 @@ def test_fragments_come_by_ldmatrix(kernel, instruction):
     ptx = tilecc(MECHANISMS, "-k", kernel, "-t", "sm_80", "--emit", "asm").stdout
     assert f"ldmatrix.sync.aligned.m8n8.{instruction}" in ptx
     assert "ld.shared" not in ptx
+
+
+def test_a_product_does_not_size_a_large_tile_beside_it():
+    """With the product's own least sizes, each thread would hold 4,096 elements, and ptxas would not finish."""
+    options = ["-k", "product_beside_a_large_tile", "-t", "sm_90a", "--emit", "asm"]
+    assert tilecc(TESTS / "values/more_than_fits.tile", *options).stdout.count("\n") < 10_000

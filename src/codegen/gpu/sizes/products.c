@@ -126,14 +126,14 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
         price->registers += model->max_accumulators;
 }
 
-static bool tiles_fit(const Search *search) {
+static const Shape *oversized_tile(const Search *search) {
     FOR_EACH(shape, search->z->shapes) {
         int64_t bytes = 4;
         for (int axis = 0; axis < (*shape)->rank; axis++)
             bytes *= capacity_of(search, (*shape)->lengths[axis]);
-        if (bytes > search->z->func->target->max_tile_bytes) return false;
+        if (bytes > search->z->func->target->max_tile_bytes) return *shape;
     }
-    return true;
+    return NULL;
 }
 
 // -1 if `op` is not in the branch, which may be NULL.
@@ -169,7 +169,7 @@ static void add_candidate(Search *search, const DotFacts *facts) {
     Func *func = search->z->func;
     Price price = price_dots(search, facts);
     bool fits = price.registers <= search->model.max_accumulators &&
-                price.shared_bytes <= func->target->shared_bytes - 2048 && tiles_fit(search);
+                price.shared_bytes <= func->target->shared_bytes - 2048 && !oversized_tile(search);
     // The smallest sizes come first, and stand in if nothing fits.
     if (!fits && search->candidates.count) return;
     const Op *grid = search->z->grid;
@@ -296,6 +296,31 @@ static void size_by_price(Search *search) {
     for (int i = 0; i < search->count; i++) domain_set_size(func, search->domains[i], best->sizes[i]);
 }
 
+// Of the free domains along the shape's axes, the one with most room to shrink, or -1.
+static int loosest_domain(const Search *search, const Shape *shape) {
+    int loosest = -1;
+    int64_t most = 1;
+    for (int i = 0; i < search->count; i++) {
+        int64_t room = search->sizes[i] / search->domains[i]->multiple;
+        for (int axis = 0; axis < shape->rank && room > most; axis++)
+            if (sym_mentions_value(shape->lengths[axis], search->domains[i]->length))
+                loosest = i, most = room;
+    }
+    return loosest;
+}
+
+// A padded product costs less than thousands of elements in each thread, which no assembler gets through.
+static void shrink_beside_large_tiles(Search *search) {
+    for (int i = 0; i < search->count; i++) search->sizes[i] = search->domains[i]->size;
+    for (const Shape *shape; (shape = oversized_tile(search));) {
+        int i = loosest_domain(search, shape);
+        if (i < 0) return;
+        Domain *domain = search->domains[i];
+        search->sizes[i] = search->sizes[i] / domain->multiple / 2 * domain->multiple;
+        domain_set_size(search->z->func, domain, search->sizes[i]);
+    }
+}
+
 void size_products(Sizer *z) {
     Func *func = z->func;
     Search search = {.z = z, .dots = collect_dots(func, z->grid)};
@@ -311,5 +336,6 @@ void size_products(Sizer *z) {
     try_size(&search, 1);
     if (search.count && !size_for_streaming(&search) && !size_for_few_columns(&search))
         size_by_price(&search);
+    shrink_beside_large_tiles(&search);
     if (search.by_groups && !z->grid->loop.hints.split) z->grid->loop.hints.split = count_useful_parts(z);
 }
