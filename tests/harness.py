@@ -45,7 +45,7 @@ def tilecc(*arguments, status=0, timeout=600, **options):
         command, capture_output=True, text=True, errors="replace", timeout=timeout, check=False, **options
     )
     assert done.returncode in ((0, 1) if status is None else (status,)), (
-        f"{' '.join(command)}\nexit status {done.returncode}\n{done.stdout[-3000:]}{done.stderr[-6000:]}"
+        f"{command}\nexit status {done.returncode}\n{done.stdout[-3000:]}{done.stderr[-6000:]}"
     )
     return done
 

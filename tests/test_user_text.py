@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -67,6 +68,16 @@ def test_strings_and_paths_stay_out_of_the_assembly(on_target, write_tile):
     (y,) = run_kernel(path, {"x": np.float32([1, 2])}, *on_target, "--debug")
     assert y.tolist() == [2, 3]
     assert AWKWARD in tilecc("run", path, f"x={path.parent}/x.npy", *on_target).stdout
+
+
+@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
+@pytest.mark.parametrize("source", [PRINTS, RESERVED], ids=["strings", "names"])
+def test_ptxas_takes_any_path_string_and_name(write_tile, tmp_path, source):
+    """The simulator reads PTX more forgivingly than ptxas does."""
+    path = write_tile(source, f"{FILE_NAME}{NOT_UTF8}.tile")
+    for name in re.findall(r"def (\w+)", source):
+        tilecc(path, "-k", name, "-t", "sm_90a", "--debug", "--emit", "bin", "-o", tmp_path / "kernel.cubin")
+        assert (tmp_path / "kernel.cubin").read_bytes().startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("source", [PRINTS.encode(), b"x = 'caf\xe9'\n"], ids=["passes", "is refused"])

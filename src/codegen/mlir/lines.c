@@ -5,8 +5,17 @@
 #include <mlir-c/Dialect/LLVM.h>
 #include <mlir-c/Pass.h>
 #include <pthread.h>
+#include <string.h>
 
 void emitter_track_lines(Emitter *e) { e->tracks_lines = true; }
+
+// A string in PTX ends at the first quote, even an escaped one.
+static const char *without_quotes(Context *context, const char *path) {
+    if (!strchr(path, '"')) return path;
+    char *copy = context_format(context, "%s", path);
+    for (char *quote = copy; (quote = strchr(quote, '"'));) *quote = '\'';
+    return copy;
+}
 
 void update_location(Emitter *e) {
     Location now = e->context->current;
@@ -14,8 +23,8 @@ void update_location(Emitter *e) {
         return;
     LineColumn place = location_line_column(now);
     e->place = now;
-    e->location = mlirLocationFileLineColGet(e->mlir, string_ref(now.source->path), (unsigned)place.line,
-                                             (unsigned)place.column);
+    MlirStringRef path = string_ref(without_quotes(e->context, now.source->path));
+    e->location = mlirLocationFileLineColGet(e->mlir, path, (unsigned)place.line, (unsigned)place.column);
 }
 
 static void ignore_text(MlirStringRef text, void *data) { (void)text, (void)data; }
