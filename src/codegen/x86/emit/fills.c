@@ -63,11 +63,6 @@ void emit_fill_rows(Generator *g, Op *op, Reg first, Reg end) {
     g->root = root;
 }
 
-// Rows of zeros follow the last one, if the rows run along k.
-static Reg padded_end(Emitter *e, Reg end, int unit) {
-    return unit ? emit_and_int(e, emit_add_int(e, end, unit - 1), -unit) : end;
-}
-
 // A row past the end repeats the last one.
 static Point row_point(Generator *g, const Point *point, int axis, Reg row, Reg end) {
     Point clamped = *point;
@@ -112,7 +107,7 @@ static void fill_interleaved(Generator *g, Fill *fill) {
     Point point = origin(g, 1);
     fill->row_end = emit_length(g, shape->lengths[0]);
     if (fill->target->panel % (point.lanes * fill->target->group) == 0) point.lanes *= fill->target->group;
-    Loop *loop = emit_for(e, emit_i64(e, 0), padded_end(e, fill->row_end, fill->target->depth_unit),
+    Loop *loop = emit_for(e, emit_i64(e, 0), padded_depth(e, fill->row_end, fill->target->depth_unit),
                           emit_i64(e, fill->target->group), 0, NULL);
     point.at[0] = loop_index(loop);
     sweep_axis(g, shape->lengths[1], point, &(Sweep){.body = interleave_rows, .data = fill});
@@ -177,7 +172,7 @@ static void fill_transposed(Generator *g, Fill *fill) {
     Nest nest = open_loops(g, shape, axes_but(fill->axis) & axes_but(target->inner), &point, 0, NULL);
     fill->row_end = emit_length(g, shape->lengths[target->inner]);
     Loop *loop =
-        emit_for(e, emit_i64(e, 0), padded_end(e, fill->row_end, target->panel ? 0 : target->depth_unit),
+        emit_for(e, emit_i64(e, 0), padded_depth(e, fill->row_end, target->panel ? 0 : target->depth_unit),
                  emit_i64(e, side), 0, NULL);
     point.at[target->inner] = loop_index(loop);
     sweep_axis(g, shape->lengths[fill->axis], point, &(Sweep){.body = transpose_block, .data = fill});

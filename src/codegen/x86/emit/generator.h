@@ -132,6 +132,11 @@ Reg buffer_address(Generator *g, Buffer *buffer, const Reg *at);
 void shift_buffer(Generator *g, Buffer *buffer, const Reg *start);
 Reg read_buffer(Generator *g, Buffer *buffer, const Point *point);
 void write_buffer(Generator *g, Buffer *buffer, const Point *point, Reg value);
+// With the steps of zeros that complete the last unit along k. `unit` is a power of two, or 0 for none.
+static inline Reg padded_depth(Emitter *e, Reg depth, int unit) {
+    return unit ? emit_and_int(e, emit_add_int(e, depth, unit - 1), -unit) : depth;
+}
+
 static inline Buffer *buffer_of(Generator *g, Value *value) { return plan_of(g->schedule, value)->buffer; }
 
 // loops.c

@@ -110,6 +110,23 @@ static void multiply_step(Generator *g, const Multiplication *m, RegisterBlock *
     }
 }
 
+// `fetched` is the rows to prefetch meanwhile, or NULL.
+static void multiply_steps(Generator *g, const Multiplication *m, RegisterBlock *block, Reg first, Reg end,
+                           int unroll, const Reg *fetched) {
+    Emitter *e = g->e;
+    const Product *product = m->product;
+    int count = product->rows * block->columns;
+    int64_t bytes = dtype_bytes(m->dot->operands[RIGHT]->dtype), group = product->group;
+    Loop *loop = emit_for(e, first, end, emit_i64(e, unroll * group), count, block->carried);
+    for (int i = 0; fetched && i < product->fetched_rows; i++)
+        emit_prefetch(g, emit_offset(e, fetched[i], emit_mul_int(e, loop_index(loop), bytes)), false);
+    for (int slot = 0; slot < unroll; slot++) {
+        if (slot) finish_sums(e, count, block->carried);
+        multiply_step(g, m, block, emit_add_int(e, loop_index(loop), slot * group), false);
+    }
+    emit_end_loop(e, loop, block->carried);
+}
+
 static void multiply_round(Generator *g, const Multiplication *m, RegisterBlock *block, Reg round) {
     Emitter *e = g->e;
     const Product *product = m->product;
@@ -122,19 +139,19 @@ static void multiply_round(Generator *g, const Multiplication *m, RegisterBlock 
     rows_to_fetch(g, m, round, block->column, fetched);
     Reg depth = round ? queued_depth(g, round) : m->depth;
     Reg whole = product->ends_in_half ? emit_and_int(e, depth, -2) : depth;
-    Loop *loop = emit_for(e, emit_i64(e, 0), whole, group, count, carried);
-    for (int i = 0; i < product->fetched_rows; i++)
-        emit_prefetch(g, emit_offset(e, fetched[i], emit_mul_int(e, loop_index(loop), bytes)), false);
-    multiply_step(g, m, block, loop_index(loop), false);
-    emit_end_loop(e, loop, carried);
+    int unroll = block->columns == product->columns ? product->unroll : 1;
+    Reg unrolled = unroll > 1 ? emit_and_int(e, depth, -(int64_t)unroll * product->group) : whole;
+    multiply_steps(g, m, block, emit_i64(e, 0), unrolled, unroll, fetched);
+    if (unroll > 1) multiply_steps(g, m, block, unrolled, whole, 1, NULL);
     if (product->ends_in_half) {
-        loop = emit_for(e, whole, depth, group, count, carried);
+        Loop *loop = emit_for(e, whole, depth, group, count, carried);
         multiply_step(g, m, block, loop_index(loop), true);
         emit_end_loop(e, loop, carried);
     }
     if (round)
-        carried[count] = emit_offset(e, carried[count],
-                                     emit_mul_int(e, padded_depth(e, product, depth), packed->panel * bytes));
+        carried[count] =
+            emit_offset(e, carried[count],
+                        emit_mul_int(e, padded_depth(e, depth, product->group), packed->panel * bytes));
 }
 
 static void multiply_block(Generator *g, const Multiplication *m, Reg column, int columns) {

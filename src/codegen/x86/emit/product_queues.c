@@ -74,7 +74,7 @@ Reg enqueue_round(Generator *g, Multiplication *m) {
                emit_offset(e, round, emit_mul_int(e, m->row_count, WORD)), ALIGNED(WORD));
     emit_store(e, m->depth, emit_offset_int(e, round, -WORD), ALIGNED(WORD));
 
-    Reg depth = padded_depth(e, m->product, m->depth);
+    Reg depth = padded_depth(e, m->depth, m->product->group);
     Reg total = emit_add(e, read_word(g, word_address(g, dot, TOTAL_DEPTH)), depth);
     m->rounds = emit_add_int(e, number, 1);
     write_header(g, dot, m->rounds, total);

@@ -3,8 +3,6 @@
 
 #include "codegen/x86/emit/generator.h"
 
-enum { MAX_ROWS = 8, MAX_COLUMNS = 8 };
-
 typedef struct Multiplication {
     Op *dot;
     const Product *product;
@@ -29,8 +27,10 @@ static inline Reg count_of(Emitter *e, Reg length, int64_t unit) {
     return emit_udiv(e, emit_add_int(e, length, unit - 1), emit_i64(e, unit));
 }
 
-static inline Reg padded_depth(Emitter *e, const Product *product, Reg depth) {
-    return emit_and_int(e, emit_add_int(e, depth, product->group - 1), -product->group);
+// Between unrolled steps, or LLVM would put all their loads first, and run out of registers.
+static inline void finish_sums(Emitter *e, int count, Reg *sums) {
+    for (int i = 0; i < count; i++)
+        sums[i] = emit_asm(e, "", "=v,0", ASM_SIDE_EFFECTS, sums[i]->type, REGS(sums[i]));
 }
 
 Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg right, Reg sum);

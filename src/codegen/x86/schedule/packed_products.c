@@ -4,7 +4,7 @@
 // side and broadcasts one element of the left for each row, so that loads are fewer than multiplies.
 #include "codegen/x86/schedule/products.h"
 
-enum { MAX_ROWS = 8, MAX_FETCHED_ROWS = 3 };
+enum { MAX_FETCHED_ROWS = 3, UNROLLED_STEPS = 4 };
 
 int64_t packing_budget(const Target *target) {
     return (int64_t)1 << floor_log2(clamp_i64(target->l2_bytes / 2, 128 << 10, 1 << 20));
@@ -38,6 +38,9 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
     if (is_wide && capacity_of(op_result(dot), 0) <= THIN_ROWS && vectors > 16) product->columns = 3;
     product->rows =
         fit_rows(capacity_of(op_result(dot), 0), (int)min_i64(registers / product->columns - 1, MAX_ROWS));
+    // AVX2's steps are half as long, so a loop's own instructions count for more.
+    bool is_deep = capacity_of(dot->operands[LEFT], 1) >= 2L * UNROLLED_STEPS * product->group;
+    product->unroll = !is_wide && is_deep ? UNROLLED_STEPS : 1;
 }
 
 void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {

@@ -53,7 +53,9 @@ static void choose_thin_block(const Func *func, Op *dot, bool is_thin, bool has_
     } else {
         product->rows = (int)min_i64(rows, FEW_ROWS);
         // Each sum waits for its own last step, and with fields there is little else to do meanwhile.
-        int vectors = !product->has_fields ? product->group : is_wide || rows == 1 ? 4 : rows == 2 ? 2 : 1;
+        int chains = is_wide || rows == 1 ? 4 : rows == 2 ? 2 : 1;
+        int in_a_line = is_wide ? 1 : 2;
+        int vectors = product->has_fields ? chains : (int)max_i64(product->group, in_a_line);
         product->columns = (int)min_i64(ceil_div(columns, product->lanes), vectors);
     }
 }

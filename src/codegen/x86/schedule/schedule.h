@@ -11,6 +11,7 @@
 #include "support/integers.h"
 
 enum { NO_AXIS = -1, MAX_LANES = 64, MAX_WINDOW_VECTORS = 8, CACHE_LINE = 64 };
+enum { MAX_ROWS = 8, MAX_COLUMNS = 8 };           // of a register block, in accumulators
 enum { STREAMED_ROWS = 8 };                       // of a product's right side, that are read together
 enum { AMX_TILE = 16, AMX_BLOCK = 2 * AMX_TILE }; // rows or columns of sums
 enum { TINY_AXIS = 4 };  // as of pixels or points: vectors run along another where they can
@@ -75,6 +76,7 @@ typedef struct Product {
     int group;         // steps of k that one instruction takes in each lane
     int lanes;         // of an accumulator
     int rows, columns; // of a register block, in accumulators
+    int unroll;        // steps of k in each trip of a whole block's loop
     int fetched_rows;  // of the left side's next block, during each panel
     int stride;        // steps of k in each round of an inner product
     bool has_fields;   // the rows of the right side are bit fields, masked where they lie

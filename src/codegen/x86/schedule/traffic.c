@@ -142,6 +142,22 @@ static void fetch_next_right_side(Schedule *schedule, Op *dot) {
     step_of(schedule, dot)->gathered.load = NULL;
 }
 
+// A plain read beside so little arithmetic runs ahead by itself. Prefetched rows that are a power of two
+// apart would only push those being read out of the eight ways of an AVX2 machine's L1.
+static bool is_left_to_hardware(Schedule *schedule, Op *dot) {
+    const Product *product = &step_of(schedule, dot)->product;
+    Value *read = dot->operands[product->streamed];
+    while (is_inline(schedule, read) &&
+           (read->op->code == OP_REMAP || (read->op->code == OP_MAP && read->op->map.fn == FN_CONVERT)))
+        read = read->op->operands[0];
+    Prefetch run;
+    if (has_feature(schedule->func, FEATURE_AVX512) || !defined_by(read, OP_LOAD) ||
+        !find_run(schedule, read->op, &run))
+        return false;
+    if (product->form == PRODUCT_STREAM) return dtype_bits(read->dtype) >= 16;
+    return dtype_bits(read->dtype) >= 32 && capacity_of(op_result(dot), 1 - product->streamed) == 1;
+}
+
 // The prefetches of a product are in the coordinates of the operand that streams past.
 static void plan_product_traffic(Schedule *schedule, Op *dot) {
     const Product *product = &step_of(schedule, dot)->product;
@@ -149,7 +165,7 @@ static void plan_product_traffic(Schedule *schedule, Op *dot) {
     Op *left = dot->operands[LEFT]->op;
     if (is_packed(product)) fetch_next_right_side(schedule, dot);
     if (plan_of(schedule, dot->operands[LEFT])->host == dot) prefetch_rows(schedule, left, left, 1, 0, 1);
-    if (is_packed(product) || !is_inline(schedule, operand)) return;
+    if (is_packed(product) || !is_inline(schedule, operand) || is_left_to_hardware(schedule, dot)) return;
     if (product->form == PRODUCT_STREAM)
         prefetch_rows(schedule, dot, operand->op, 1, 0, STREAMED_ROWS);
     else
