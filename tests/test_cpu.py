@@ -20,16 +20,21 @@ def innermost_loops(assembly):
 
 
 @pytest.mark.parametrize(
-    ("chip", "dtype", "multiply", "count"),
+    ("chip", "dtype", "multiply", "count", "loads"),
     [
-        ("avx512", "f32", "vfmadd231ps", 24),
-        ("avx2", "f32", "vfmadd231ps", 12),
+        ("avx512", "f32", "vfmadd231ps", 24, 10),
+        ("avx2", "f32", "vfmadd231ps", 48, 32),
     ],
 )
-def test_the_loop_of_a_product_is_little_but_multiplies(chip, dtype, multiply, count):
+def test_the_loop_of_a_product_is_little_but_multiplies(chip, dtype, multiply, count, loads):
     loops = innermost_loops(emit("asm", "matmul", "matmul", chip, *SIZES, "-D", f"T={dtype}"))
     (loop,) = [each for each in loops if each.count(multiply) == count]
-    assert len(loop) <= count + 18
+    assert len(loop) <= count + loads + 8
+
+
+def test_interleaved_stores_to_a_flattened_tensor_share_a_loop():
+    path = ROOT / "examples/activation/dropout.tile"
+    assert "one loop of 4 stores" in tilecc(path, "-k", "dropout", "-t", "avx2", "--emit", "schedule").stdout
 
 
 def test_four_tile_loads_feed_four_tile_multiplies():

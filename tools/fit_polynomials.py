@@ -102,12 +102,22 @@ def fits(bits: int) -> list[Fit]:
     ]
 
 
-def solve(fit: Fit, bits: int) -> list[Real]:
+def erf_piece(piece: int) -> list[Real]:
+    """Only the first has no constant term, so that it stays accurate near 0."""
+    start = mp.mpf(piece) / 2
+    if piece:
+        return solve(
+            Fit("erf", "", 0, 0.5, lambda u: mp.erf(start + u), lambda u: 1 / mp.erf(start + u), 2), 24, 7
+        )
+    return [0, *solve(Fit("erf", "", 0, 0.5, lambda u: mp.erf(u) / u, lambda u: u / mp.erf(u), 2), 24, 6)]
+
+
+def solve(fit: Fit, bits: int, least_count: int = 2) -> list[Real]:
     middle, radius = (mp.mpf(fit.high) + fit.low) / 2, (mp.mpf(fit.high) - fit.low) / 2
     nodes = [middle + radius * mp.cos(mp.pi * (i + 0.5) / NODES) for i in range(NODES)]
     weights = [abs(fit.weight(x)) for x in nodes]
     wanted = mp.matrix([fit.target(x) * w for x, w in zip(nodes, weights, strict=True)])
-    for count in range(2, 30):
+    for count in range(least_count, 30):
         rows = mp.matrix([[w * x**k for k in range(count)] for x, w in zip(nodes, weights, strict=True)])
         coefficients = mp.lu_solve(rows.T * rows, rows.T * wanted)
         if mp.norm(rows * coefficients - wanted, mp.inf) < fit.budget * mp.mpf(2) ** -bits:
@@ -126,6 +136,9 @@ def main() -> None:
         print(f"\n// {narrow.meaning}")
         pair = f"{{{literals(solve(narrow, 24), 9)}}}, {{{literals(solve(wide, 53), 17)}}}"
         print(f"const Polynomial {narrow.name}_polynomials[2] = {{{pair}}};")
+    print("\n// erf(i / 2 + u) = P_i(u) in f32, for u below a half")
+    pieces = ", ".join(f"{{{literals(erf_piece(piece), 9)}}}" for piece in range(8))
+    print(f"const Polynomial erf_pieces[ERF_PIECES] = {{{pieces}}};")
     words = int(mp.ldexp(mp.fdiv(2, mp.pi(prec=1400), prec=1400), 19 * 64))
     print("\n// The bits of 2 / pi, after one word for its whole part.")
     listed = ", ".join(hex(words >> 64 * (19 - i) & 2**64 - 1) for i in range(20))

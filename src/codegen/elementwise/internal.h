@@ -55,10 +55,10 @@ typedef struct Polynomial {
     double coefficients[30];
 } Polynomial;
 
-enum { TWO_OVER_PI_WORDS = 20 };
+enum { TWO_OVER_PI_WORDS = 20, ERF_PIECES = 8 };
 extern const Polynomial exp2_polynomials[2], expm1_polynomials[2], tanh_polynomials[2], log1p_polynomials[2],
     atanh_polynomials[2], sin_polynomials[2], cos_polynomials[2], atan_polynomials[2], erf_polynomials[2],
-    erfc_polynomials[2];
+    erfc_polynomials[2], erf_pieces[ERF_PIECES];
 extern const uint64_t two_over_pi_words[TWO_OVER_PI_WORDS];
 
 Reg evaluate(Emitter *e, const Polynomial pair[2], Reg x);

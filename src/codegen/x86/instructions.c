@@ -42,6 +42,25 @@ Reg emit_exp2_of_nonpositive(Emitter *e, Reg x) {
     return emit_mul(e, power, real_of(e, emit_shl_int(e, bits_of(e, shifted), format.fraction_bits)));
 }
 
+// Each lane picks its own polynomial by permutations, which takes half the instructions of the shared form.
+static Reg narrow_erf(Emitter *e, Reg x) {
+    Reg size = at_most(e, emit_abs(e, x), nextafterf(ERF_PIECES / 2.0f, 0)), sum = NULL;
+    Reg piece = emit_intrinsic(e, "llvm.x86.avx.cvtt.ps2dq.256", type_of(e, DT_I32, NARROW_LANES),
+                               REGS(emit_add(e, size, size)));
+    Reg within = fma_real(e, emit_int_to_float(e, piece, x->type, true), -0.5, size);
+    int count = 0;
+    for (int i = 0; i < ERF_PIECES; i++) count = (int)max_i64(count, erf_pieces[i].count);
+    for (int power = count - 1; power >= 0; power--) {
+        uint64_t row[ERF_PIECES];
+        for (int i = 0; i < ERF_PIECES; i++)
+            row[i] = scalar_from_double(DT_F32, erf_pieces[i].coefficients[power]);
+        Reg coefficient = emit_intrinsic(e, "llvm.x86.avx2.permps", x->type,
+                                         REGS(real_of(e, emit_lanes(e, piece->type, row)), piece));
+        sum = sum ? emit_fma(e, sum, within, coefficient) : coefficient;
+    }
+    return copy_sign(e, sum, x);
+}
+
 static Reg estimate(Emitter *e, const char *name, Reg x) {
     return emit_intrinsic(e, name, x->type, REGS(x, x, all_sixteen(e)));
 }
@@ -146,8 +165,9 @@ static Reg override(const Elementwise *math, const FnCall *call) {
     if (call->fn >= FN_FLOOR_DIV && call->fn <= FN_MOD && dtype_is_integer(call->operand))
         return divide_vectors(math, call);
     if (call->operand == DT_F32 && (call->fn == FN_MIN || call->fn == FN_MAX)) return extreme(math, call);
-    if (call->operand == DT_F32 && call->fn == FN_EXP2 && call->arguments[0]->type->lanes == NARROW_LANES)
-        return narrow_exp2(math->emitter, call->arguments[0]);
+    bool is_narrow = call->operand == DT_F32 && call->arguments[0]->type->lanes == NARROW_LANES;
+    if (is_narrow && call->fn == FN_EXP2) return narrow_exp2(math->emitter, call->arguments[0]);
+    if (is_narrow && call->fn == FN_ERF) return narrow_erf(math->emitter, call->arguments[0]);
     if (call->operand == DT_F32 && call->fn == FN_CONVERT && call->result == DT_BF16 &&
         !has_feature(math, FEATURE_AVX512))
         return emit_bf16_by_integers(math->emitter, call->arguments[0], true);

@@ -1,6 +1,8 @@
 // How the places of two accesses to one tensor relate.
 #include "codegen/x86/schedule/schedule.h"
 
+#include "ir/specialize.h"
+
 enum { FIRST_OTHER_TAG = 2 * MAX_RANK };
 
 static bool is_never_zero(Sym *x) {
@@ -12,7 +14,7 @@ static bool is_never_zero(Sym *x) {
 
 // Large enough indices wrap, and might then meet.
 static bool is_far_from_wrapping(Sym *index) {
-    return index && sym_interval(index).low > INT64_MIN / 4 && sym_interval(index).high < INT64_MAX / 4;
+    return sym_interval(index).low > INT64_MIN / 4 && sym_interval(index).high < INT64_MAX / 4;
 }
 
 bool accesses_are_apart(Func *func, Op *a, Op *b) {
@@ -22,9 +24,10 @@ bool accesses_are_apart(Func *func, Op *a, Op *b) {
         others[axis] = sym_variable(func, FIRST_OTHER_TAG + axis, b->access.shape.lengths[axis]);
     for (int i = access_source(a)->shape.rank - 1; i >= 0; i--) {
         Sym *first = index_sym(func, a, i), *second = sym_of_element(func, access_indices(b)[i], others);
-        if (is_far_from_wrapping(first) && is_far_from_wrapping(second) &&
-            is_never_zero(sym_sub(first, second)))
-            return true;
+        if (!first || !second || !is_never_zero(sym_sub(first, second))) continue;
+        // A flattened tensor's length is a product, which has no bound of its own.
+        if (!is_far_from_wrapping(first)) assume_at_most(access_source(a)->shape.lengths[i], INT64_MAX / 16);
+        if (is_far_from_wrapping(first) && is_far_from_wrapping(second)) return true;
     }
     return false;
 }
