@@ -60,6 +60,7 @@ typedef struct Generator {
     Op *held;     // the loop being emitted, if its tiles are in registers
     Follower follower;
     Interior interior;
+    Reg tables;       // on the stack, for whichever product stages them
     Value *table_key; // while a lookup's table is computed, the tile that stands for 0 to 15
 } Generator;
 
@@ -89,8 +90,11 @@ Reg lanes_below(Generator *g, Reg count, int lanes);
 Reg emit_shortcut(Generator *g, Op *map, const Point *point); // NULL if there is none
 
 // lookups.c
-Reg emit_lookup(Generator *g, Op *map, const Point *point);                // NULL if it is not one
-void look_up_parts(Generator *g, Op *map, const Point *point, Reg *parts); // native vectors, in lookup_order
+Reg emit_lookup(Generator *g, Op *map, const Point *point); // NULL if it is not one
+// Computes the planes for all whole vectors along the point's axis, onto the stack.
+Reg stage_tables(Generator *g, Op *map, Point point, int column);
+// Gives native vectors, in lookup_order. `staged` is from stage_tables, or NULL.
+void look_up_parts(Generator *g, Op *map, const Point *point, Reg staged, Reg *parts);
 
 // lanes.c: vectors in memory. A NULL mask is all lanes, and other lanes are read as 0.
 Reg stack_space(Generator *g);

@@ -19,7 +19,7 @@ static void depth_parts(Generator *g, const Multiplication *m, int side, int ind
     int width = product->lanes * product->group;
     if (product->lookup && side == RIGHT && !along->mask) {
         point = leaf_point(g, m->dot, &point, op_result(product->lookup));
-        look_up_parts(g, product->lookup, &point, parts);
+        look_up_parts(g, product->lookup, &point, m->tables[index], parts);
         return;
     }
     Reg x = element_vector(g, m->dot->operands[side], &point);
@@ -92,9 +92,14 @@ void emit_inner_products(Generator *g, Multiplication *m) {
     Reg sums[MAX_ROWS * MAX_COLUMNS];
     Point along = point_at(NULL, NULL, 0, m->product->stride);
     Loop *column_loop = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, columns), 0, NULL);
+    clamp_indices(e, loop_index(column_loop), m->column_count, columns, m->columns);
+    for (int j = 0; m->product->stages_tables && j < columns; j++) {
+        Point first = point_at(emit_i64(e, 0), m->columns[j], 0, along.lanes);
+        m->tables[j] = stage_tables(g, m->product->lookup,
+                                    leaf_point(g, m->dot, &first, op_result(m->product->lookup)), j);
+    }
     Loop *row_loop = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, rows), 0, NULL);
     clamp_indices(e, loop_index(row_loop), m->row_count, rows, m->rows);
-    clamp_indices(e, loop_index(column_loop), m->column_count, columns, m->columns);
     for (int i = 0; i < rows + columns; i++) {
         Point point = depth_point(m, i < rows ? LEFT : RIGHT, i < rows ? i : i - rows, &along);
         hoist_elements(g, m->dot->operands[i < rows ? LEFT : RIGHT], &point);

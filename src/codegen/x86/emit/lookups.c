@@ -2,6 +2,7 @@
 #include "codegen/x86/emit/generator.h"
 
 enum { HALF_BYTES = 16 }; // of an AVX2 register
+enum { MAX_STAGED_COLUMNS = 4 };
 
 typedef struct Looking {
     Op *map;
@@ -10,6 +11,7 @@ typedef struct Looking {
     const int *order;
     Point key_point;
     Place keys;
+    Reg staged; // see stage_tables
 } Looking;
 
 // Tables
@@ -133,8 +135,9 @@ static Reg weave(Emitter *e, Reg a, Reg b, int bits, int second) {
     return opaque(e, emit_shuffle(e, as_lanes(e, a, bits), as_lanes(e, b, bits), 2 * half, picks));
 }
 
-// Each plane comes twice, once in each half.
-static void split_into_planes(Emitter *e, Reg table, int count, Reg *planes) {
+// Each of `pairs` gets two planes, one after the other.
+static void split_into_planes(Emitter *e, Reg table, int count, Reg *pairs) {
+    static const int words[] = {0, 4, 1, 5, 2, 6, 3, 7};
     int picks[LOOKUP_LANES];
     for (int byte = 0; byte < LOOKUP_LANES; byte++) {
         int plane = byte % HALF_BYTES / 4;
@@ -144,9 +147,17 @@ static void split_into_planes(Emitter *e, Reg table, int count, Reg *planes) {
     for (int i = 0; i < 2; i++)
         sorted[i] = opaque(
             e, emit_shuffle(e, as_lanes(e, emit_slice(e, table, 8 * i, 8), 8), NULL, LOOKUP_LANES, picks));
+    for (int pair = 0; pair < count / 2; pair++)
+        pairs[pair] = emit_shuffle(e, weave(e, sorted[0], sorted[1], 32, pair), NULL, 8, words);
+}
+
+// Each plane comes twice, once in each half.
+static void compute_planes(Generator *g, const Looking *l, int count, Reg *planes) {
+    Reg pairs[2];
+    split_into_planes(g->e, computed_table(g, l), count, pairs);
     for (int plane = 0; plane < count; plane++) {
-        for (int word = 0; word < 8; word++) picks[word] = word % 2 * 4 + word % 4 / 2 + plane % 2 * 2;
-        planes[plane] = emit_shuffle(e, weave(e, sorted[0], sorted[1], 32, plane / 2), NULL, 8, picks);
+        Reg half = emit_slice(g->e, pairs[plane / 2], plane % 2 * 4, 4);
+        planes[plane] = emit_concat(g->e, half, half);
     }
 }
 
@@ -172,13 +183,20 @@ static Reg key_bytes(Generator *g, const Looking *l) {
                     8);
 }
 
+static Reg staged_table(Emitter *e, const Looking *l, int planes) {
+    Reg table = emit_udiv(e, l->point->at[l->point->axis], emit_i64(e, l->lookup.period));
+    return emit_offset(e, l->staged, emit_mul_int(e, table, (int64_t)planes * HALF_BYTES));
+}
+
 static void weave_parts(Generator *g, const Looking *l, int count, Reg *parts) {
     Emitter *e = g->e;
     Reg planes[4], keys = key_bytes(g, l);
     if (l->lookup.selector)
         load_planes(e, selected_row(g, l, count), count, planes);
+    else if (l->staged)
+        load_planes(e, staged_table(e, l, count), count, planes);
     else
-        split_into_planes(e, computed_table(g, l), count, planes);
+        compute_planes(g, l, count, planes);
     for (int i = 0; i < count; i++)
         planes[i] =
             emit_intrinsic(e, "llvm.x86.avx2.pshuf.b", keys->type, REGS(as_lanes(e, planes[i], 8), keys));
@@ -218,8 +236,30 @@ static Looking start_looking(Generator *g, Op *map, const Point *point) {
         .map = map, .point = point, .lookup = find_lookup(g->schedule, map, point->axis, point->lanes)};
 }
 
-void look_up_parts(Generator *g, Op *map, const Point *point, Reg *parts) {
+Reg stage_tables(Generator *g, Op *map, Point point, int column) {
+    Emitter *e = g->e;
+    Looking l = start_looking(g, map, &point);
+    int count = lookup_planes(g->schedule, map, &l.lookup, point.lanes), known = g->known.count;
+    Sym *length = op_result(map)->shape.lengths[point.axis];
+    int64_t room = (int64_t)STAGED_TABLES * LOOKUP_KEYS * sizeof(float);
+    if (!g->tables) g->tables = emit_alloca(e, MAX_STAGED_COLUMNS * room, CACHE_LINE, 0);
+    l.staged = emit_offset_int(e, g->tables, (int64_t)column * STAGED_TABLES * count * HALF_BYTES);
+    Loop *loop = emit_for(e, emit_i64(e, 0), emit_and_int(e, emit_length(g, length), -point.lanes),
+                          emit_i64(e, l.lookup.period), 0, NULL);
+    point.at[point.axis] = loop_index(loop);
+    Reg pairs[2];
+    split_into_planes(e, computed_table(g, &l), count, pairs);
+    for (int pair = 0; pair < count / 2; pair++)
+        emit_store(e, pairs[pair], emit_offset_int(e, staged_table(e, &l, count), 2L * pair * HALF_BYTES),
+                   ALIGNED(2 * HALF_BYTES));
+    emit_end_loop(e, loop, NULL);
+    g->known.count = known;
+    return l.staged;
+}
+
+void look_up_parts(Generator *g, Op *map, const Point *point, Reg staged, Reg *parts) {
     Looking l = start_looking(g, map, point);
+    l.staged = staged;
     find_parts(g, &l, parts);
 }
 

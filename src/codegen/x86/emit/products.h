@@ -14,6 +14,7 @@ typedef struct Multiplication {
     Reg rounds;                  // blocks that run through a queue
     Reg rows_are_inside;         // blocks whose left side is copied only if they are not
     Reg columns[MAX_COLUMNS];    // inner products
+    Reg tables[MAX_COLUMNS];     // inner products that stage them
     Reg first_step, last_step;   // streams
     Reg steps[STREAMED_ROWS], rows_ahead[STREAMED_ROWS];
     bool is_rest; // of fewer than STREAMED_ROWS steps

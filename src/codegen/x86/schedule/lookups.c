@@ -31,6 +31,8 @@ static bool search_key(KeySearch *search, Value *value, int axis) {
     Op *op = value->op;
     if (op->code == OP_REMAP) return search_key(search, op->operands[0], op->source_axis[axis]);
     if (is_access(op) && is_uniform_load(search, op, axis)) {
+        search->lookup.period =
+            (int)gcd_i64(search->lookup.period, repeats_along(search->schedule, op, axis));
         if (dtype_bits(value->dtype) == 8 && !search->lookup.selector)
             search->lookup.selector = value;
         else
@@ -57,7 +59,8 @@ Lookup find_lookup(Schedule *schedule, Op *map, int axis, int lanes) {
         if (!search_key(&search, map->operands[i], axis)) return none;
     if (!search.has_variables) return search.lookup;
     // Computing the sixteen values pays only if they serve more lanes than that.
-    return lanes >= LOOKUP_LANES ? (Lookup){.key = search.lookup.key} : none;
+    search.lookup.selector = NULL;
+    return lanes >= LOOKUP_LANES ? search.lookup : none;
 }
 
 static Scalar evaluate(Value *value, const Lookup *lookup, uint8_t key, uint8_t selector) {

@@ -101,14 +101,16 @@ static void prepare_lookup(Schedule *schedule, Op *dot, Product *product, const 
     buffer->depth_unit = product->stride;
     buffer->order = lookup_order(schedule, product->lookup, lookup, product->stride);
     resize_rows(buffer, capacity_of(*left, 0), product->stride);
+    bool is_wide = has_feature(schedule->func, FEATURE_AVX512);
+    // Splitting a computed table into planes is a long chain, which the multiplies would wait behind.
+    product->stages_tables = !is_wide && !lookup->selector && lookup->period >= LOOKUP_LANES &&
+                             capacity_of(*left, 1) <= (int64_t)STAGED_TABLES * lookup->period;
+    bool reads_tables = lookup->selector || product->stages_tables;
     // A cache line of keys at a time, so that a group's table is made once.
-    if (product->rows <= 2 || !lookup->selector)
-        step_of(schedule, dot)->unroll = 2 * CACHE_LINE / LOOKUP_LANES;
-    // AVX2 has registers for one column's planes. More columns spill, which pays only if that hides the wait
-    // for one row's computed tables, or if they share a left side that overflows L1.
-    bool spills_pay =
-        product->rows == 1 ? !lookup->selector : lookup->selector && capacity_of(*left, 0) > FEW_ROWS;
-    if (has_feature(schedule->func, FEATURE_AVX512) || spills_pay) return;
+    if (product->rows <= 2 || !reads_tables) step_of(schedule, dot)->unroll = 2 * CACHE_LINE / LOOKUP_LANES;
+    // AVX2 has registers for one column's planes. More columns spill, which pays only if they share a left
+    // side that overflows L1.
+    if (is_wide || (product->rows > 1 && reads_tables && capacity_of(*left, 0) > FEW_ROWS)) return;
     product->columns = 1;
     product->chains = product->rows <= 2 ? 4 : 2;
 }

@@ -73,18 +73,19 @@ typedef enum Multiplier {
 typedef struct Product {
     ProductForm form;
     Multiplier multiplier;
-    int group;         // steps of k that one instruction takes in each lane
-    int lanes;         // of an accumulator
-    int rows, columns; // of a register block, in accumulators
-    int unroll;        // steps of k in each trip of a whole block's loop
-    int fetched_rows;  // of the left side's next block, during each panel
-    int stride;        // steps of k in each round of an inner product
-    bool has_fields;   // the rows of the right side are bit fields, masked where they lie
-    int streamed;      // the operand that a thin product uses once
-    bool ends_in_half; // a row of the left side may end within a pair, and is not padded
-    bool stores_tiles; // AMX sums have no addend, and the result has room for whole tiles
-    int chains;        // accumulators that take turns for each inner product
-    Op *lookup;        // the right side, if that is one. The left is then stored in its order
+    int group;          // steps of k that one instruction takes in each lane
+    int lanes;          // of an accumulator
+    int rows, columns;  // of a register block, in accumulators
+    int unroll;         // steps of k in each trip of a whole block's loop
+    int fetched_rows;   // of the left side's next block, during each panel
+    int stride;         // steps of k in each round of an inner product
+    bool has_fields;    // the rows of the right side are bit fields, masked where they lie
+    int streamed;       // the operand that a thin product uses once
+    bool ends_in_half;  // a row of the left side may end within a pair, and is not padded
+    bool stores_tiles;  // AMX sums have no addend, and the result has room for whole tiles
+    int chains;         // accumulators that take turns for each inner product
+    bool stages_tables; // a column's computed tables are all made before its sums
+    Op *lookup;         // the right side, if that is one. The left is then stored in its order
 } Product;
 
 static inline bool is_packed(const Product *product) {
@@ -265,9 +266,12 @@ void hold_loops(Schedule *schedule, Block *block);
 // lookups.c
 enum { LOOKUP_KEYS = 16, LOOKUP_SELECTORS = 256, LOOKUP_LANES = 32 };
 
+enum { STAGED_TABLES = 128 }; // at most, for each column
+
 typedef struct Lookup {
     Value *key;      // the 4-bit load; NULL if there is no lookup
     Value *selector; // the 8-bit load that picks a row of a constant table, or NULL
+    int period;      // elements that share a table; 0 if all do
 } Lookup;
 
 Lookup find_lookup(Schedule *schedule, Op *map, int axis, int lanes);
