@@ -202,6 +202,13 @@ static BlockSizes many_row_sizes(Picker *picker, Op *dot, int64_t width, int64_t
                                         : (BlockSizes){MOST_ROWS, width, depth};
 }
 
+// More rows share each packing, which is dearer on AVX2. A loop that ends at a diagonal would waste more.
+static int64_t chained_rows(Picker *picker, Sym *rows, const Axis *columns) {
+    if (assume_at_most(extent_of(picker, rows), SOME_ROWS)) return SOME_ROWS;
+    return !has_feature(picker->func, FEATURE_AVX512) && sym_is_uniform(columns->extent) ? 2 * CHAINED_ROWS
+                                                                                         : CHAINED_ROWS;
+}
+
 static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     const Target *target = picker->func->target;
     Sym *const *lengths = dot->operands[0]->shape.lengths;
@@ -211,9 +218,7 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     int64_t width = packed > 512 << 10 ? 512 : packed > 128 << 10 ? 256 : 128, depth = packed / width / bytes;
     // A result that is made afresh in each round of a loop, as attention's scores are, must stay in L2 too.
     if (columns && columns->domain->op != picker->grid)
-        return (BlockSizes){assume_at_most(extent_of(picker, lengths[0]), SOME_ROWS) ? SOME_ROWS
-                                                                                     : CHAINED_ROWS,
-                            min_i64(width, 256), depth};
+        return (BlockSizes){chained_rows(picker, lengths[0], columns), min_i64(width, 256), depth};
     if (depends_on_data(picker->grid, lengths[0]) && lies_along(dot->operands[1], 0)) {
         // Inner products pack nothing, and read the right side best in long runs.
         int64_t least = sym_capacity(lengths[0]) <= SOME_ROWS ? STREAMED_SIZE : 0;
