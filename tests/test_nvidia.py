@@ -155,6 +155,6 @@ def test_fragments_come_by_ldmatrix(kernel, instruction):
 
 
 def test_a_product_does_not_size_a_large_tile_beside_it():
-    """With the product's own least sizes, each thread would hold 4,096 elements, and ptxas would not finish."""
+    """At the product's least sizes a thread would hold 4,096 elements, and ptxas would not finish."""
     options = ["-k", "product_beside_a_large_tile", "-t", "sm_90a", "--emit", "asm"]
     assert tilecc(TESTS / "values/more_than_fits.tile", *options).stdout.count("\n") < 10_000
