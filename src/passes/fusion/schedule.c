@@ -495,12 +495,22 @@ static void tile_loops(Formula *formula, Schedule *schedule) {
     }
 }
 
+// Storing what is already the launch's result would free nothing, so the costly work under it goes instead.
+static void make_room_for(Formula *formula, const Schedule *schedule, Node *node) {
+    bool is_stored = is_the_stored_value(formula, node->source);
+    for (int i = schedule->nodes.count - 1; is_stored && i >= 0; i--) {
+        Node *under = schedule->nodes.items[i];
+        if (under->is_costly && under->source->op != node->source->op)
+            request_cut_near(formula, under, "it would not fit on chip beside a whole axis of its user");
+    }
+    request_cut(formula, node->source, "it is indexed along an axis that is too long to stay on chip");
+}
+
 static void refuse_what_cannot_loop(Formula *formula, const Schedule *schedule) {
     FOR_EACH(node, schedule->nodes)
         if (((*node)->kind == NODE_SORT || (*node)->kind == NODE_PICK) &&
             (bound_axes(*node) & ~schedule->whole))
-            request_cut(formula, (*node)->source,
-                        "it is indexed along an axis that is too long to stay on chip");
+            make_room_for(formula, schedule, *node);
     FOR_EACH(sink, schedule->sinks)
         if (sink->result && looped_axes(schedule, sink))
             request_cut(formula, sink->result, "it is computed in pieces");
