@@ -2,6 +2,8 @@
 // point into it, so they are put back as the scope found them.
 #include "codegen/memory/internal.h"
 
+#include "support/integers.h"
+
 #include <link.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -34,13 +36,11 @@ void at_memory_scope_end(void (*run)(void *), void *data) {
     if (scope->ending_count < MOST_ENDINGS) scope->endings[scope->ending_count++] = (Ending){run, data};
 }
 
-static size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) & ~(unit - 1); }
-
 // When memory is short, a smaller chunk may still be enough to finish.
 void grow_scope(Scope *scope, size_t least) {
-    size_t wanted = round_up(FIRST_CHUNK_BYTES + scope->bytes / 2, HUGE_PAGE_BYTES);
+    size_t wanted = (size_t)round_up(FIRST_CHUNK_BYTES + (int64_t)scope->bytes / 2, HUGE_PAGE_BYTES);
     for (; scope->chunk_count < MOST_CHUNKS; wanted /= 2) {
-        size_t bytes = round_up(wanted > least ? wanted : least, PAGE_BYTES);
+        size_t bytes = (size_t)round_up(max_i64((int64_t)wanted, (int64_t)least), PAGE_BYTES);
         void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (memory != MAP_FAILED) {
             madvise(memory, bytes, MADV_HUGEPAGE); // faults on small pages would take a tenth of the time

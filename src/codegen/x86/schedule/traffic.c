@@ -147,8 +147,7 @@ static void fetch_next_right_side(Schedule *schedule, Op *dot) {
 static bool is_left_to_hardware(Schedule *schedule, Op *dot) {
     const Product *product = &step_of(schedule, dot)->product;
     Value *read = dot->operands[product->streamed];
-    while (is_inline(schedule, read) &&
-           (read->op->code == OP_REMAP || (read->op->code == OP_MAP && read->op->map.fn == FN_CONVERT)))
+    while (is_inline(schedule, read) && (defined_by(read, OP_REMAP) || defined_by_fn(read, FN_CONVERT)))
         read = read->op->operands[0];
     Prefetch run;
     if (has_feature(schedule->func, FEATURE_AVX512) || !defined_by(read, OP_LOAD) ||
