@@ -2,7 +2,7 @@
 # relocatable, with bin/, lib/ and include/ side by side.
 include(CMakePackageConfigHelpers)
 
-set(stand_in_drivers tile_cuda_sim tile_amx_sim) # the one for HIP needs the shared LLVM
+set(stand_in_drivers tile_cuda_sim tile_x86_sim) # the one for HIP needs the shared LLVM
 foreach(library tile tile_rt)
   target_include_directories(${library} INTERFACE $<INSTALL_INTERFACE:include>)
 endforeach()

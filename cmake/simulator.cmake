@@ -21,5 +21,6 @@ tile_simulator(hip 64 ${TILE_LLVM_ROOT}/lib/libLLVM.so)
 target_sources(tile_hip_sim PRIVATE ${PROJECT_SOURCE_DIR}/src/codegen/amd/code_object.c)
 target_include_directories(tile_hip_sim SYSTEM PRIVATE ${TILE_LLVM_ROOT}/include)
 
-add_library(tile_amx_sim SHARED ${simulator}/amx/tiles.c)
-target_compile_options(tile_amx_sim PRIVATE -O3 -march=x86-64-v3)
+add_library(tile_x86_sim SHARED ${simulator}/x86/tiles.c ${simulator}/x86/vectors.c)
+target_compile_options(tile_x86_sim PRIVATE -O3 -march=x86-64-v3)
+target_link_libraries(tile_x86_sim PRIVATE m)

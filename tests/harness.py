@@ -35,6 +35,7 @@ TARGETS = {
     "cuda": ["-t", "cuda"],
     "hip": ["-t", "hip"],
 }
+NEWER_CPUS = ["avx2_vnni", "avx512", "avx512_bf16", "amx"]  # with --simulate, these run on any
 NEEDS_HARDWARE = {"avx2", "cuda", "hip"}
 
 

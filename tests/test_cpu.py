@@ -1,9 +1,9 @@
-"""What the x86 back end makes of common kernels, and its AMX code on models of the instructions."""
+"""What the x86 back end makes of common kernels, and its code for newer CPUs on models of their instructions."""
 
 import re
 
 import pytest
-from harness import ROOT, tilecc
+from harness import NEWER_CPUS, ROOT, relative_name, tile_files, tilecc
 
 TOUR = ROOT / "examples/tour"
 SIZES = ["-D", "M=1024", "-D", "N=1024", "-D", "K=1024"]
@@ -96,7 +96,7 @@ def has_flag(flag):
         return flag in info.read().split()
 
 
-AMX_PROGRAM = """
+NARROW_PRODUCTS = """
 @check(M=37, N=50, K=[64, 77], A=bf16, B=bf16, W=f32)
 @check(M=37, N=50, K=77, A=[i8, u8], B=[i8, u8], W=i32)
 def products(a: A[M, K], b: B[K, N], at: A[K, M], bt: B[N, K], bias: W[N]) -> W[M, N]:
@@ -132,16 +132,22 @@ def chained(q: bf16[M, D], k: bf16[N, D], v: bf16[N, D]) -> bf16[M, D]:
 """
 
 
-@pytest.mark.skipif(not has_flag("avx512_bf16"), reason="the models stand in for AMX alone")
-def test_amx_products_natively_or_on_models(write_tile):
-    source = write_tile(AMX_PROGRAM)
-    assert "AMX tiles" in tilecc(source, "-t", "amx", "--emit", "schedule").stdout
-    assert "16 passed" in tilecc("test", source, "-t", "amx", "--simulate", "--variants", "2").stdout
+@pytest.mark.parametrize("chip", NEWER_CPUS)
+def test_narrow_products_natively_or_on_models(chip, write_tile):
+    source = write_tile(NARROW_PRODUCTS)
+    assert ("AMX tiles" in tilecc(source, "-t", chip, "--emit", "schedule").stdout) == (chip == "amx")
+    assert "16 passed" in tilecc("test", source, "-t", chip, "--simulate", "--variants", "2").stdout
+
+
+@pytest.mark.skipif(has_flag("avx512_bf16"), reason="`cpu` runs these natively")
+@pytest.mark.parametrize("path", tile_files("tests/values", "examples/tour"), ids=relative_name)
+def test_wide_code_on_models(path):
+    tilecc("test", path, "-t", "avx512_bf16", "--simulate", "--cases", "1", "--variants", "1")
 
 
 @pytest.mark.skipif(has_flag("amx_tile"), reason="this CPU has AMX")
 def test_code_for_a_missing_feature_is_refused(write_tile):
-    assert "which this CPU lacks" in tilecc("test", write_tile(AMX_PROGRAM), "-t", "amx", status=1).stderr
+    assert "which this CPU lacks" in tilecc("test", write_tile(NARROW_PRODUCTS), "-t", "amx", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -213,4 +219,4 @@ def test_weights_along_k_are_read_in_place_beside_some_rows(chip, write_tile):
     schedule = tilecc(source, "-t", chip, "--emit", "schedule").stdout
     (packed,) = re.findall(r"; buffer %\d+: (\d+) bytes.*in panels", schedule)
     assert int(packed) < 64 * 1100 * 4
-    assert "4 passed" in tilecc("test", source, "-t", "cpu" if chip == "avx512" else chip).stdout
+    assert "4 passed" in tilecc("test", source, "-t", chip, "--simulate").stdout

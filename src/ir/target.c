@@ -60,18 +60,27 @@ static bool hip_target(const char *name, Target *target) {
 
 bool target_from_name(const char *name, Target *target) {
     const unsigned avx512 = FEATURE_AVX2 | FEATURE_AVX512;
+    const unsigned avx512_bf16 = avx512 | FEATURE_AVX512_BF16 | FEATURE_AVX512_VNNI;
     if (strcmp(name, "interp") == 0)
         *target = (Target){.kind = TARGET_INTERP, .cores = 1};
     else if (strcmp(name, "avx2") == 0)
         *target = cpu_target(FEATURE_AVX2);
+    else if (strcmp(name, "avx2_vnni") == 0)
+        *target = cpu_target(FEATURE_AVX2 | FEATURE_AVX_VNNI);
     else if (strcmp(name, "avx512") == 0)
         *target = cpu_target(avx512);
+    else if (strcmp(name, "avx512_bf16") == 0)
+        *target = cpu_target(avx512_bf16);
     else if (strcmp(name, "amx") == 0)
-        *target = cpu_target(avx512 | FEATURE_AVX512_BF16 | FEATURE_AVX512_VNNI | FEATURE_AMX);
+        *target = cpu_target(avx512_bf16 | FEATURE_AMX);
     else if (!(strncmp(name, "sm_", 3) == 0 ? cuda_target(name + 3, target) : hip_target(name, target)))
         return false;
     snprintf(target->name, sizeof target->name, "%s", name);
     return true;
+}
+
+unsigned features_in_code(const Target *target) {
+    return target->calls_models ? target->features & (FEATURE_AVX2 | FEATURE_AMX) : target->features;
 }
 
 const char *target_kind_name(TargetKind kind) {

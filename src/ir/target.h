@@ -21,6 +21,7 @@ typedef struct Target {
     char name[24];              // "avx512", "sm_90a", "gfx942", "interp"
     int architecture;           // 90 for sm_90a, and 0x942 for gfx942
     unsigned features;          // of a CPU
+    bool calls_models;          // in place of vector instructions past AVX2, for a simulated run
     int cores;                  // threads or multiprocessors, for cost models only: programs read func->cores
     int lanes;                  // f32 elements in a vector, or threads in a warp
     int64_t shared_bytes;       // for one block
@@ -64,5 +65,6 @@ typedef struct Options {
 // A named target, such as "avx2" or "sm_80". "cpu", "cuda" and "hip" stand for what a machine has, and are
 // resolved before this.
 bool target_from_name(const char *name, Target *target);
+unsigned features_in_code(const Target *target); // what a CPU needs to run it
 const char *target_kind_name(TargetKind kind);
 Hints hints_merge(Hints winner, Hints fallback);

@@ -45,7 +45,9 @@ tile_status tile_tool_target(const char *name, Target *target) {
     if (type) return target_of_device(tile_device_of(type, 0), target);
     if (!target_from_name(name, target))
         return fail(TILE_ERROR_ARGUMENT, "there is no target '%s'; `tilecc targets` lists them", name);
-    if (target->kind == TARGET_CPU) target->cores = host()->threads;
+    if (target->kind != TARGET_CPU) return NULL;
+    target->cores = host()->threads;
+    target->calls_models = target->features & ~(host()->features | FEATURE_AMX) && host_loads_models();
     return NULL;
 }
 
@@ -72,7 +74,7 @@ void hardware_name(tile_device device, char *name, size_t size) {
 tile_status tile_tool_hardware(const Target *target, tile_device *device, char *name, size_t size) {
     *device = tile_device_of(target_device_type(target), 0);
     hardware_name(*device, name, size);
-    if (device->device_type == TILE_CPU) return host_require(target->features, target->name);
+    if (device->device_type == TILE_CPU) return host_require(features_in_code(target), target->name);
     GpuInfo info;
     Target present;
     TRY(gpu_describe(*device, &info));

@@ -126,12 +126,16 @@ const Host *host(void) {
     return &this_host;
 }
 
+bool host_loads_models(void) {
+    const char *models = secure_getenv("TILE_X86_MODELS");
+    return models && dlopen(models, RTLD_NOW | RTLD_GLOBAL);
+}
+
 // Linux makes room for the tile registers only in a process that asks. A model of them stands in where named.
 bool host_grants_amx(void) {
     enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
     if (host()->features & FEATURE_AMX) return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
-    const char *model = secure_getenv("TILE_AMX_MODEL");
-    return model && dlopen(model, RTLD_NOW);
+    return host_loads_models();
 }
 
 tile_status host_require(unsigned features, const char *target) {

@@ -11,6 +11,7 @@ typedef struct Host {
 } Host;
 
 const Host *host(void);
+bool host_loads_models(void); // of instructions that it lacks, if TILE_X86_MODELS names a library of them
 bool host_grants_amx(void);
 
 // Fails, naming what is missing, unless code with these features can run.

@@ -32,7 +32,7 @@ static const char USAGE[] =
     "  --set NAME=VALUE  a grid hint, sizes=128,64, strict=1, fuse=0, tuning=0 or cores=N\n"
     "  --depfile PATH    write the output's dependencies, as a Makefile rule\n"
     "  --debug           check asserts on tensor contents at run time\n"
-    "  --simulate        run GPU and AMX code in the simulator\n"
+    "  --simulate        run GPU code, and x86 instructions that this CPU lacks, in the simulator\n"
     "  --variants N      test: how many choices of tile sizes to try\n"
     "  --cases N         test: at most this many cases of each entry point\n"
     "  --json            print one JSON document, errors included\n"
@@ -215,7 +215,7 @@ static void check_usage(Invocation *invocation, const Subcommand *subcommand) {
 static void use_simulators(Command *command) {
     setenv("TILE_CUDA_DRIVER", beside_library(command->context, "libtile_cuda_sim.so"), 1);
     setenv("TILE_HIP_DRIVER", beside_library(command->context, "libtile_hip_sim.so"), 1);
-    setenv("TILE_AMX_MODEL", beside_library(command->context, "libtile_amx_sim.so"), 1);
+    setenv("TILE_X86_MODELS", beside_library(command->context, "libtile_x86_sim.so"), 1);
     FOR_EACH(name, command->target_names) {
         if (strncmp(*name, "sm_", 3) == 0) setenv("TILE_SIM_CUDA", *name, 0);
         if (strncmp(*name, "gfx", 3) == 0) setenv("TILE_SIM_HIP", *name, 0);

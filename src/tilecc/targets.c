@@ -4,9 +4,9 @@
 
 #include <string.h>
 
-static const char *const TARGET_NAMES[] = {"cpu",    "avx512", "avx2",    "amx",    "cuda",
-                                           "sm_80",  "sm_86",  "sm_89",   "sm_90a", "hip",
-                                           "gfx90a", "gfx942", "gfx1100", "interp"};
+static const char *const TARGET_NAMES[] = {"cpu",    "avx2",   "avx2_vnni", "avx512", "avx512_bf16", "amx",
+                                           "cuda",   "sm_80",  "sm_86",     "sm_89",  "sm_90a",      "hip",
+                                           "gfx90a", "gfx942", "gfx1100",   "interp"};
 
 static void list_target(Command *command, const char *name) {
     Context *context = command->context;
@@ -29,7 +29,7 @@ static void list_target(Command *command, const char *name) {
     cJSON_AddStringToObject(object, runs ? "hardware" : "reason", detail);
     if (compiles && strcmp(name, target.name) != 0)
         detail = context_format(context, "%s: %s", target.name, detail);
-    command_say(command, "%-8s %s %s", name,
+    command_say(command, "%-11s %s %s", name,
                 coloured(context, runs ? COLOUR_GREEN : COLOUR_YELLOW,
                          runs       ? "runs here    "
                          : compiles ? "compiles only"

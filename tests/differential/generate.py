@@ -6,6 +6,7 @@ No two iterations write one place, except with atomics that commute, so every pr
 import contextlib
 from dataclasses import replace
 
+from .chains import chain
 from .convolutions import convolution
 from .exact import EXACT_LIMIT, Exact
 from .program import ANY, FLOATS, Axis, Expression, Name, Program
@@ -14,7 +15,17 @@ from .rounds import Rounds
 from .scans import Scans
 from .smooth import Smooth
 
-KINDS = {"grid": 3, "formula": 3, "mixed": 3, "layer": 1.5, "rounds": 1.5, "scans": 0.7, "convolution": 0.7}
+KINDS = {
+    "grid": 3,
+    "formula": 3,
+    "mixed": 3,
+    "layer": 1.5,
+    "rounds": 1.5,
+    "scans": 0.7,
+    "convolution": 0.7,
+    "chain": 1,
+}
+WHOLE_STAGES = {"convolution": convolution, "chain": chain}
 LAYERS = {"layer": Exact, "rounds": Rounds, "scans": Scans}  # the kinds whose one stage is a `layer`
 ROUNDS_SIDES = [[1, 5, 7, 13, 16, 31, 33, 64, 70, 100], [1, 5, 16, 17, 40, 64, 70, 100, 130, 300]]
 HINTS = {
@@ -197,8 +208,8 @@ class Generator:
 
     def stage(self, is_smooth):
         p = self.program
-        if self.kind == "convolution":
-            return convolution(p)
+        if self.kind in WHOLE_STAGES:
+            return WHOLE_STAGES[self.kind](p)
         is_grid = p.chance({"formula": 0, "mixed": 0.5, "layer": 0.7, "scans": 0.7}.get(self.kind, 1))
         types = {
             "layer": ["f32", "f32", "bf16", "bf16", "f16", "i32"],

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import TARGETS as SUITE_TARGETS
-from harness import TILECC, errors_of
+from harness import NEWER_CPUS, TILECC, errors_of
 
 from .generate import options_of
 from .shrink import shrink
 
-TARGETS = {**SUITE_TARGETS, "amx": ["-t", "amx", "--simulate"]}
+TARGETS = SUITE_TARGETS | {chip: ["-t", chip, "--simulate"] for chip in NEWER_CPUS}
 CPU_SECONDS = 30
 WALL_SECONDS_PER_CPU_SECOND = 30
 UNFINISHED = "it did not finish"

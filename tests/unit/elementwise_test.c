@@ -202,9 +202,9 @@ int main(int argc, char **argv) {
     t.rounds = t.verbose ? (int)strtol(argv[1], NULL, 10) : 1;
     list_cases(&t);
     for (t.lanes = 0; t.lanes <= 16; t.lanes += 8) {
-        target_from_name(t.lanes == 16 ? "avx512" : "avx2", &t.target);
-        if (t.target.features & ~host()->features) continue;
-        if (t.lanes == 16) t.target.features = host()->features;
+        target_from_name(t.lanes == 16 ? "avx512_bf16" : "avx2", &t.target);
+        t.target.calls_models = t.target.features & ~host()->features;
+        if (t.target.calls_models && !host_loads_models()) continue;
         if (!context_run(t.context, run, &t)) t.failures++;
     }
     for (Diagnostic *d = t.context->diagnostics; d; d = d->next) puts(d->message);

@@ -4,20 +4,47 @@
 #include "codegen/elementwise/internal.h"
 #include "support/integers.h"
 
-enum { NARROW_LANES = 8, WIDE_LANES = 16, CURRENT_ROUNDING = 4, TO_NEAREST_QUIETLY = 8 };
+#include <string.h>
+
+enum { NARROW_LANES = 8, WIDE_LANES = 16, WIDE_BYTES = 64, CURRENT_ROUNDING = 4, TO_NEAREST_QUIETLY = 8 };
 
 static bool has_feature(const Elementwise *math, unsigned feature) {
     return ((const Target *)math->data)->features & feature;
 }
+
+static bool calls_models(const Elementwise *math) { return ((const Target *)math->data)->calls_models; }
+
+Reg emit_opaque(const Elementwise *math, Reg x, unsigned flags) {
+    return calls_models(math) ? x : emit_asm(math->emitter, "", "=v,0", flags, x->type, REGS(x));
+}
+
+// Without the instructions, LLVM would move its own bf16 type through library calls.
+Type type_bf16_operand(const Elementwise *math) {
+    return calls_models(math) ? type_int(math->emitter, 16) : type_bfloat(math->emitter);
+}
+
+Reg emit_newer_intrinsic(const Elementwise *math, const char *name, Type result, int count,
+                         const Reg *arguments) {
+    Emitter *e = math->emitter;
+    if (!calls_models(math)) return emit_intrinsic(e, name, result, count, arguments);
+    Reg vectors = emit_alloca(e, (int64_t)count * WIDE_BYTES, WIDE_BYTES, 0);
+    for (int i = 0; i < count; i++)
+        emit_store(e, arguments[i], emit_offset_int(e, vectors, (int64_t)i * WIDE_BYTES), (Memory){0});
+    emit_call(e, context_format(emitter_context(e), "tile_model%s", strchr(name, '.')), NULL, REGS(vectors));
+    return emit_load(e, result, vectors, (Memory){0});
+}
+
 static Reg all_sixteen(Emitter *e) { return emit_int(e, type_int(e, WIDE_LANES), -1); }
 
 // vreduceps gives 0 for an infinity, and vscalefps saturates, so no argument needs clamping.
-static Reg wide_exp2(Emitter *e, Reg x) {
+static Reg wide_exp2(const Elementwise *math, Reg x) {
+    Emitter *e = math->emitter;
     Reg rounding = emit_i32(e, CURRENT_ROUNDING);
-    Reg fraction = emit_intrinsic(e, "llvm.x86.avx512.mask.reduce.ps.512", x->type,
-                                  REGS(x, emit_i32(e, TO_NEAREST_QUIETLY), x, all_sixteen(e), rounding));
-    return emit_intrinsic(
-        e, "llvm.x86.avx512.mask.scalef.ps.512", x->type,
+    Reg fraction =
+        emit_newer_intrinsic(math, "llvm.x86.avx512.mask.reduce.ps.512", x->type,
+                             REGS(x, emit_i32(e, TO_NEAREST_QUIETLY), x, all_sixteen(e), rounding));
+    return emit_newer_intrinsic(
+        math, "llvm.x86.avx512.mask.scalef.ps.512", x->type,
         REGS(emit_exp2_of_fraction(e, fraction), emit_sub(e, x, fraction), x, all_sixteen(e), rounding));
 }
 
@@ -61,8 +88,8 @@ static Reg narrow_erf(Emitter *e, Reg x) {
     return copy_sign(e, sum, x);
 }
 
-static Reg estimate(Emitter *e, const char *name, Reg x) {
-    return emit_intrinsic(e, name, x->type, REGS(x, x, all_sixteen(e)));
+static Reg estimate(const Elementwise *math, const char *name, Reg x) {
+    return emit_newer_intrinsic(math, name, x->type, REGS(x, x, all_sixteen(math->emitter)));
 }
 
 Reg emit_bf16_by_integers(Emitter *e, Reg x, bool has_long_nans) {
@@ -73,14 +100,15 @@ Reg emit_bf16_by_integers(Emitter *e, Reg x, bool has_long_nans) {
     return emit_trunc(e, emit_lshr_int(e, bits, 16), type_int(e, 16));
 }
 
-static Reg to_bf16(Emitter *e, Reg x) {
+static Reg to_bf16(const Elementwise *math, Reg x) {
+    Emitter *e = math->emitter;
     int lanes = x->type->lanes;
-    Type type = type_vector(e, type_bfloat(e), lanes);
-    Reg rounded =
-        lanes == WIDE_LANES
-            ? emit_intrinsic(e, "llvm.x86.avx512bf16.cvtneps2bf16.512", type, REGS(x))
-            : emit_intrinsic(e, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", type,
-                             REGS(emit_slice(e, x, WIDE_LANES, WIDE_LANES), emit_slice(e, x, 0, WIDE_LANES)));
+    Type type = type_vector(e, type_bf16_operand(math), lanes);
+    Reg rounded = lanes == WIDE_LANES
+                      ? emit_newer_intrinsic(math, "llvm.x86.avx512bf16.cvtneps2bf16.512", type, REGS(x))
+                      : emit_newer_intrinsic(
+                            math, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", type,
+                            REGS(emit_slice(e, x, WIDE_LANES, WIDE_LANES), emit_slice(e, x, 0, WIDE_LANES)));
     return emit_reinterpret(e, rounded, type_int(e, 16));
 }
 
@@ -90,12 +118,12 @@ static Reg wide_f32_fn(const Elementwise *math, const FnCall *call) {
     int lanes = x->type->lanes;
     if (call->fn == FN_CONVERT && call->result == DT_BF16 && has_feature(math, FEATURE_AVX512_BF16) &&
         (lanes == WIDE_LANES || lanes == 2 * WIDE_LANES))
-        return to_bf16(e, x);
+        return to_bf16(math, x);
     if (lanes != WIDE_LANES) return NULL;
-    if (call->fn == FN_EXP2) return wide_exp2(e, x);
-    if (call->fn == FN_RSQRT && call->approximate) return estimate(e, "llvm.x86.avx512.rsqrt14.ps.512", x);
+    if (call->fn == FN_EXP2) return wide_exp2(math, x);
+    if (call->fn == FN_RSQRT && call->approximate) return estimate(math, "llvm.x86.avx512.rsqrt14.ps.512", x);
     if (call->fn == FN_DIV && call->approximate)
-        return emit_mul(e, x, estimate(e, "llvm.x86.avx512.rcp14.ps.512", call->arguments[1]));
+        return emit_mul(e, x, estimate(math, "llvm.x86.avx512.rcp14.ps.512", call->arguments[1]));
     return NULL;
 }
 
@@ -155,8 +183,10 @@ static Reg extreme(const Elementwise *math, const FnCall *call) {
     int lanes = a->type->lanes;
     if (lanes != 4 && lanes != 8 && (lanes != WIDE_LANES || !has_feature(math, FEATURE_AVX512))) return NULL;
 
-    Reg result = emit_intrinsic(e, names[lanes / 8][call->fn == FN_MAX], a->type, lanes == WIDE_LANES ? 3 : 2,
-                                (Reg[]){b, a, emit_i32(e, CURRENT_ROUNDING)});
+    const char *name = names[lanes / 8][call->fn == FN_MAX];
+    Reg result = lanes == WIDE_LANES
+                     ? emit_newer_intrinsic(math, name, a->type, REGS(b, a, emit_i32(e, CURRENT_ROUNDING)))
+                     : emit_intrinsic(e, name, a->type, REGS(b, a));
     return emit_select(e, emit_not(e, is_nan(e, b)), result, b);
 }
 

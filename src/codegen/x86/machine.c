@@ -19,9 +19,10 @@ static const char *feature_list(Context *context, unsigned features) {
 }
 
 MachineOptions x86_machine(Context *context, const Target *target) {
+    unsigned features = features_in_code(target);
     return (MachineOptions){.triple = "x86_64-unknown-linux-gnu",
-                            .cpu = target->features & FEATURE_AVX512 ? "x86-64-v4" : "x86-64-v3",
-                            .features = feature_list(context, target->features),
+                            .cpu = features & FEATURE_AVX512 ? "x86-64-v4" : "x86-64-v3",
+                            .features = feature_list(context, features),
                             .passes = passes,
                             .level = 2};
 }

@@ -245,7 +245,7 @@ const Plan *build_plan(const KernelRecipe *recipe, const Bindings *bindings, Fun
     Plan plan = {.magic = PLAN_MAGIC,
                  .version = PLAN_VERSION,
                  .device_type = target_device_type(func->target),
-                 .cpu_features = func->target->features,
+                 .cpu_features = features_in_code(func->target),
                  .cores = func->options->cores};
     write_array(w, &plan, 1, sizeof plan);
     for (int i = 0; i < FIXED_REGISTERS; i++) new_register(w, 0);

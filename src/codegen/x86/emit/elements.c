@@ -99,10 +99,7 @@ static bool is_computed_here(Generator *g, Value *value) {
 }
 
 void give_element(Generator *g, Value *value, const Point *point, Reg reg) {
-    Point own = own_point(g, value, point);
-    Buffer *buffer = is_in_held_loop(g, value) ? NULL : buffer_of(g, value);
-    if (buffer && !plan_of(g->schedule, value)->is_transient) write_buffer(g, buffer, &own, reg);
-    PUSH(g->func->context, g->known, (KnownElement){value, own, reg});
+    PUSH(g->func->context, g->known, (KnownElement){value, own_point(g, value, point), reg});
 }
 
 Reg element(Generator *g, Value *value, const Point *point) {
@@ -128,6 +125,16 @@ Reg element(Generator *g, Value *value, const Point *point) {
 
 Reg element_vector(Generator *g, Value *value, const Point *point) {
     return emit_splat(g->e, element(g, value, point), point->lanes);
+}
+
+// The root's own work may not ask for them at each point: a comparison of indices needs only the first lane.
+void fill_guests(Generator *g, const Point *point) {
+    FOR_EACH(guest, step_of(g->schedule, g->root)->guests) {
+        Value *value = op_result(*guest);
+        Point own = own_point(g, value, point);
+        if (!plan_of(g->schedule, value)->is_transient)
+            write_buffer(g, buffer_of(g, value), &own, element(g, value, &own));
+    }
 }
 
 static void hoist_under(Generator *g, Value *value, const Point *point) {

@@ -14,6 +14,7 @@ typedef struct Fill {
 // A fill's own result is computed; any other source is read as usual.
 static Reg source_at(Generator *g, const Fill *fill, const Point *point) {
     emit_prefetches(g, point);
+    fill_guests(g, point);
     Reg x = fill->source == fill->target->value ? compute_element(g, fill->source->op, point)
                                                 : element(g, fill->source, point);
     return emit_splat(g->e, x, point->lanes);

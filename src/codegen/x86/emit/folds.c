@@ -43,7 +43,7 @@ static Reg identity(Generator *g, const Fold *fold, int i, int lanes) {
 
 static Reg *inputs_at(Generator *g, const Fold *fold, const Point *point) {
     Reg *inputs = new_regs(g, fold->count);
-    if (g->root == fold->op) emit_prefetches(g, point);
+    if (g->root == fold->op) emit_prefetches(g, point), fill_guests(g, point);
     for (int i = 0; i < fold->count; i++) inputs[i] = element_vector(g, fold->op->operands[i], point);
     return inputs;
 }

@@ -7,6 +7,7 @@
 
 #include "codegen/backend.h"
 #include "codegen/elementwise/elementwise.h"
+#include "codegen/x86/instructions.h"
 #include "codegen/x86/schedule/schedule.h"
 
 typedef struct Point {
@@ -75,6 +76,7 @@ Reg emit_length(Generator *g, Sym *length); // never negative
 // elements.c. A result is a scalar wherever all lanes are equal.
 Reg element(Generator *g, Value *value, const Point *point);
 void give_element(Generator *g, Value *value, const Point *point, Reg reg); // that the root computed
+void fill_guests(Generator *g, const Point *point);                         // those of the current root
 Reg element_vector(Generator *g, Value *value, const Point *point);         // always with the point's lanes
 Reg compute_element(Generator *g, Op *op, const Point *point);              // even if its result is stored
 void hoist_elements(Generator *g, Value *value, const Point *point); // what does not vary along its axis

@@ -39,7 +39,7 @@ static void multiply_vectors(Generator *g, const Point *point, int slot, Reg *su
         Point streamed = depth_point(m, product->streamed, i, point);
         emit_prefetches(g, &streamed);
     }
-    if (slot) finish_sums(g->e, product->chains * rows * columns, sums);
+    if (slot) finish_sums(g, product->chains * rows * columns, sums);
     Reg lefts[MAX_ROWS][MAX_PARTS], right[MAX_PARTS];
     for (int i = 0; i < rows; i++) depth_parts(g, m, LEFT, i, point, lefts[i]);
     for (int j = 0; j < columns; j++) {

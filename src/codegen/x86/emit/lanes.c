@@ -143,8 +143,7 @@ static Reg spread(Generator *g, Reg x, const Pattern *pattern, const int *owners
     if (x->type->bits > 1 || x->is_constant)
         return emit_shuffle(e, x, emit_bits(e, x->type, 0), window_of(pattern), owners);
     Reg bytes = emit_sext(e, x, type_int(e, 8));
-    if (g->is_wide && x->type->lanes >= 16)
-        bytes = emit_asm(e, "", "=v,0", ASM_PURE, bytes->type, REGS(bytes));
+    if (g->is_wide && x->type->lanes >= 16) bytes = emit_opaque(&g->math, bytes, ASM_PURE);
     return emit_compare_int(e, CMP_LT, spread(g, bytes, pattern, owners), 0);
 }
 

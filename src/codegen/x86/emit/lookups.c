@@ -96,9 +96,10 @@ static Reg permute(Generator *g, Reg table, Reg keys) {
     Emitter *e = g->e;
     Type type = keys->type;
     if (type->bits == 16)
-        return emit_intrinsic(e, "llvm.x86.avx512.permvar.hi.512", type,
-                              REGS(emit_concat(e, table, table), keys));
-    if (g->is_wide) return emit_intrinsic(e, "llvm.x86.avx512.permvar.si.512", type, REGS(table, keys));
+        return emit_newer_intrinsic(&g->math, "llvm.x86.avx512.permvar.hi.512", type,
+                                    REGS(emit_concat(e, table, table), keys));
+    if (g->is_wide)
+        return emit_newer_intrinsic(&g->math, "llvm.x86.avx512.permvar.si.512", type, REGS(table, keys));
     Reg low = emit_intrinsic(e, "llvm.x86.avx2.permd", type, REGS(emit_slice(e, table, 0, 8), keys));
     Reg high = emit_intrinsic(e, "llvm.x86.avx2.permd", type, REGS(emit_slice(e, table, 8, 8), keys));
     return emit_select(e, emit_compare_int(e, CMP_LT, emit_shl_int(e, keys, 28), 0), high, low);

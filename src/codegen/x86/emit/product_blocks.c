@@ -121,7 +121,7 @@ static void multiply_steps(Generator *g, const Multiplication *m, RegisterBlock 
     for (int i = 0; fetched && i < product->fetched_rows; i++)
         emit_prefetch(g, emit_offset(e, fetched[i], emit_mul_int(e, loop_index(loop), bytes)), false);
     for (int slot = 0; slot < unroll; slot++) {
-        if (slot) finish_sums(e, count, block->carried);
+        if (slot) finish_sums(g, count, block->carried);
         multiply_step(g, m, block, emit_add_int(e, loop_index(loop), slot * group), false);
     }
     emit_end_loop(e, loop, block->carried);

@@ -7,19 +7,23 @@ Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg right, Reg
     if (product->multiplier == MULTIPLY_PLAIN)
         return sum->type->kind == TYPE_FLOAT ? emit_fma(e, left, right, sum)
                                              : emit_add(e, sum, emit_mul(e, left, right));
-    Type element =
-        product->multiplier == MULTIPLY_BF16_PAIRS ? type_bfloat(e) : type_int(e, 32 / product->group);
+    Type element = product->multiplier == MULTIPLY_BF16_PAIRS ? type_bf16_operand(&g->math)
+                                                              : type_int(e, 32 / product->group);
     left = emit_bitcast(e, left, type_vector(e, element, product->lanes * product->group));
     right = emit_bitcast(e, right, left->type);
     if (product->multiplier == MULTIPLY_BF16_PAIRS)
-        return emit_intrinsic(e, "llvm.x86.avx512bf16.dpbf16ps.512", sum->type, REGS(sum, right, left));
+        return emit_newer_intrinsic(&g->math, "llvm.x86.avx512bf16.dpbf16ps.512", sum->type,
+                                    REGS(sum, right, left));
     if (product->multiplier == MULTIPLY_I16_PAIRS) {
-        const char *name = g->is_wide ? "llvm.x86.avx512.pmaddw.d.512" : "llvm.x86.avx2.pmadd.wd";
-        return emit_add(e, sum, emit_intrinsic(e, name, sum->type, REGS(left, right)));
+        Reg pairs = g->is_wide ? emit_newer_intrinsic(&g->math, "llvm.x86.avx512.pmaddw.d.512", sum->type,
+                                                      REGS(left, right))
+                               : emit_intrinsic(e, "llvm.x86.avx2.pmadd.wd", sum->type, REGS(left, right));
+        return emit_add(e, sum, pairs);
     }
     bool left_is_signed = dtype_is_signed(m->dot->operands[LEFT]->dtype);
-    return emit_intrinsic(e, g->is_wide ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256",
-                          sum->type, REGS(sum, left_is_signed ? right : left, left_is_signed ? left : right));
+    return emit_newer_intrinsic(
+        &g->math, g->is_wide ? "llvm.x86.avx512.vpdpbusd.512" : "llvm.x86.avx512.vpdpbusd.256", sum->type,
+        REGS(sum, left_is_signed ? right : left, left_is_signed ? left : right));
 }
 
 // Indices from `first` that stop at the last one.

@@ -29,9 +29,8 @@ static inline Reg count_of(Emitter *e, Reg length, int64_t unit) {
 }
 
 // Between unrolled steps, or LLVM would put all their loads first, and run out of registers.
-static inline void finish_sums(Emitter *e, int count, Reg *sums) {
-    for (int i = 0; i < count; i++)
-        sums[i] = emit_asm(e, "", "=v,0", ASM_SIDE_EFFECTS, sums[i]->type, REGS(sums[i]));
+static inline void finish_sums(Generator *g, int count, Reg *sums) {
+    for (int i = 0; i < count; i++) sums[i] = emit_opaque(&g->math, sums[i], ASM_SIDE_EFFECTS);
 }
 
 Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg right, Reg sum);

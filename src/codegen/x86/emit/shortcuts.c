@@ -1,6 +1,5 @@
 // Elementwise operations that have a shorter form, given what is known about their operands.
 #include "codegen/x86/emit/generator.h"
-#include "codegen/x86/instructions.h"
 
 #include <math.h>
 

@@ -33,6 +33,7 @@ static void store_vector(Generator *g, const Point *point, int slot, Reg *carrie
     (void)slot;
     const Step *step = step_of(g->schedule, leader);
     if (step->scan) step_hosted_scan(g, step->scan, point, carried);
+    fill_guests(g, point);
     int count = step->followers.count + 1;
     Reg *values = NEW_ARRAY(g->func->context, Reg, count);
     for (int i = 0; i < count; i++) {

@@ -87,7 +87,7 @@ void deepen_buffer(Schedule *schedule, Buffer *buffer, int64_t depth, Op *loop) 
 
 static bool can_write_in_place(Schedule *schedule, Op *root) {
     const Step *step = step_of(schedule, root);
-    if (step->hosts || root->code == OP_REDUCE || !root->result_count || !is_tile(op_result(root)))
+    if (step->guests.count || root->code == OP_REDUCE || !root->result_count || !is_tile(op_result(root)))
         return false;
     return plan_of(schedule, op_result(root))->buffer->inner == step->axis;
 }

@@ -80,7 +80,7 @@ static double root_cycles(Schedule *schedule, Op *op) {
     if (op->code == OP_ALLOC) return 0;
     double work = 1;
     for (int i = 0; i < op->operand_count; i++) work += plan_of(schedule, op->operands[i])->cost / 2.0;
-    if (step_of(schedule, op)->hosts || step_of(schedule, op)->followers.count)
+    if (step_of(schedule, op)->guests.count || step_of(schedule, op)->followers.count)
         work = 1 + step_of(schedule, op)->cost / 2.0;
     if (op->code == OP_SORT) work = SORT_CYCLES;
     if (op->code == OP_DOT) work = (double)capacity_of(op->operands[0], 1) / 2;

@@ -137,7 +137,7 @@ typedef struct HeldLoop {
 typedef struct Step {
     int axis;              // of its vectors; NO_AXIS for scalar code
     int unroll;            // vectors in flight
-    bool hosts;            // see Plan.host
+    OpList guests;         // whose buffers it fills on its way: see Plan.host
     bool crosses_together; // a reduction that takes a vector's worth of rows across lanes at once
     bool overruns;         // a fill whose last vector may run on into its buffer's padding
     int cost;              // for one vector

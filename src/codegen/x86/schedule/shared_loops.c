@@ -133,7 +133,7 @@ static void choose_host(Schedule *schedule, Op *fill) {
     }
     plan_of(schedule, op_result(fill))->host = host;
     plan_of(schedule, op_result(fill))->is_transient = true;
-    step_of(schedule, host)->hosts = true;
+    PUSH(schedule->func->context, step_of(schedule, host)->guests, fill);
     step_of(schedule, host)->overruns &= step_of(schedule, fill)->overruns;
     step_of(schedule, host)->cost += step_of(schedule, fill)->cost;
     if (step_of(schedule, fill)->cost > CHEAP_COST)
@@ -157,7 +157,7 @@ void share_loops(Schedule *schedule) {
     OpList ops = collect_ops(schedule->func, op_body(schedule->grid));
     for (int i = ops.count - 1; i >= 0; i--)
         if ((is_plain_fill(schedule, ops.items[i]) || is_plain_scan(schedule, ops.items[i])) &&
-            !step_of(schedule, ops.items[i])->hosts)
+            !step_of(schedule, ops.items[i])->guests.count)
             choose_host(schedule, ops.items[i]);
     FOR_EACH(op, ops)
         if (is_root(schedule, *op)) visit_reads(schedule, *op, keep_for_reader, &(Reader){schedule, *op});

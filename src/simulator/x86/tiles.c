@@ -3,11 +3,10 @@
 //
 // Only the instructions and the one configuration that the back end uses are known. Any other, or a tile used
 // before it is configured, ends the process with SIGILL, as the hardware would.
-#include <math.h>
+#include "simulator/x86/subnormals.h"
+
 #include <signal.h>
 #include <stdbool.h>
-#include <stdint.h>
-#include <string.h>
 #include <ucontext.h>
 
 enum { TILES = 8, ROWS = 16, ROW_BYTES = 64, WORDS = ROW_BYTES / 4 };
@@ -81,15 +80,6 @@ static bool configure(const char *configuration) {
     memset(tiles, 0, sizeof tiles);
     is_configured = memcmp(configuration, expected, sizeof expected) == 0;
     return is_configured;
-}
-
-static float flush(float x) { return fpclassify(x) == FP_SUBNORMAL ? 0 : x; }
-
-static float widen(uint16_t half) {
-    uint32_t bits = (uint32_t)half << 16;
-    float real;
-    memcpy(&real, &bits, sizeof real);
-    return flush(real);
 }
 
 static void multiply_bf16(Tile *sums, const Tile *left, const Tile *right) {
