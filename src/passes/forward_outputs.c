@@ -1,6 +1,18 @@
 // Builds a returned tensor in the caller's memory, in place of allocating it and then copying it.
 #include "passes/pipeline.h"
 
+// An output that already stands for one allocation has earlier contents, which another must not replace.
+static bool is_in_use(Func *func, const Op *store) {
+    OpList ops = collect_ops(func, func->body);
+    FOR_EACH(op, ops)
+        if (is_access(*op) && tensor_root(access_source(*op)) == access_source(store) &&
+            (*op)->code != OP_STORE)
+            return true;
+    FOR_EACH_OP(op, store->parent)
+        if (op != store && op_writes_tensor(op, access_source(store))) return true;
+    return false;
+}
+
 // The allocation that `store` copies, element for element, into an output; or NULL.
 static Value *copied_allocation(Func *func, Op *store) {
     if (store->code != OP_STORE || access_source(store)->origin != ORIGIN_OUTPUT) return NULL;
@@ -11,7 +23,8 @@ static Value *copied_allocation(Func *func, Op *store) {
     Op *load = defined_by(value, OP_LOAD);
     if (!load || !is_whole_access(func, load)) return NULL;
     Value *tensor = access_source(load);
-    if (!defined_by(tensor, OP_ALLOC) || tensor->op->parent != store->parent) return NULL;
+    if (!defined_by(tensor, OP_ALLOC) || tensor->op->parent != store->parent || is_in_use(func, store))
+        return NULL;
     return changes_between(func, load, block_yield(store->parent), tensor, NULL) ? NULL : tensor;
 }
 

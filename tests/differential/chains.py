@@ -1,5 +1,6 @@
 """Chains of whole-tensor steps that each mix the elements along one axis, which fusion must cut or loop over."""
 
+from .batches import alone_or_batched
 from .program import LENGTHS, LONG_LENGTHS, Expression, Name
 
 MODULUS = 251  # keeps every sum exact, and small whole numbers exact in bf16
@@ -40,23 +41,26 @@ def step(p, x, earlier, shape, dtype):
     return f"(({p.weighted(forms)}) % {MODULUS}).to({dtype})"
 
 
-def chain(p):
-    """Emits one, and gives its result."""
-    dtype, shape = p.pick(["f32", "f32", "f32", "i32", "i64", "bf16", "u8"]), []
-    for _ in range(p.pick([1, 2, 2, 2, 3])):
-        room = max(p.most_elements // max(p.size(shape), 1), 2)
-        shape.insert(p.random.randint(0, len(shape)), p.dimension(room, shape, LENGTHS + LONG_LENGTHS))
-    values = [p.tensor_parameter(dtype, shape).name]
-    p.keywords[values[0]] = f"randint(0, {MODULUS}, ({', '.join(shape)},))"
+def steps(p, x, shape, dtype):
+    values = [x]
     for _ in range(p.pick([2, 2, 3, 3, 4, 6])):
         text = step(p, values[-1], p.pick(values), shape, dtype)
         values.append(p.bind(Expression(text, MODULUS), dtype, (), shared=False).text)
     name, places = p.fresh("y"), p.random.sample(range(len(shape)), len(shape))
     if len(shape) > 1 and p.chance(0.25):
         p.emit(f"{name} = max({values[-1]}, axis={places[0]}).to({dtype})")
-        del shape[places[0]]
+        places = sorted(places[1:])
     else:
         places = places if p.chance(0.3) else sorted(places)
-        p.emit(f"{name} = permute({values[-1]}, ({''.join(f'{place}, ' for place in places)}))")
-        shape = [shape[place] for place in places]
-    return Name(name, dtype, tuple(shape), MODULUS)
+        p.emit(f"{name} = permute({values[-1]}, {tuple(places)})")
+    return Name(name, dtype, tuple(shape[place] for place in places), MODULUS)
+
+
+def chain(p):
+    """Emits one, and gives its result."""
+    dtype, shape = p.pick(["f32", "f32", "f32", "i32", "i64", "bf16", "u8"]), []
+    p.has_nans = p.chance(0.3)
+    for _ in range(p.pick([1, 2, 2, 2, 3])):
+        room = max(p.most_elements // max(p.size(shape), 1), 2)
+        shape.insert(p.random.randint(0, len(shape)), p.dimension(room, shape, LENGTHS + LONG_LENGTHS))
+    return alone_or_batched(p, dtype, shape, MODULUS, lambda x: steps(p, x, shape, dtype))

@@ -8,25 +8,21 @@ from dataclasses import replace
 
 from .chains import chain
 from .convolutions import convolution
+from .effects import effects
 from .exact import EXACT_LIMIT, Exact
+from .indices import Indices
 from .program import ANY, FLOATS, Axis, Expression, Name, Program
 from .reads import expand
 from .rounds import Rounds
 from .scans import Scans
 from .smooth import Smooth
+from .views import views
 
-KINDS = {
-    "grid": 3,
-    "formula": 3,
-    "mixed": 3,
-    "layer": 1.5,
-    "rounds": 1.5,
-    "scans": 0.7,
-    "convolution": 0.7,
-    "chain": 1,
-}
-WHOLE_STAGES = {"convolution": convolution, "chain": chain}
-LAYERS = {"layer": Exact, "rounds": Rounds, "scans": Scans}  # the kinds whose one stage is a `layer`
+KINDS = {"grid": 3, "formula": 3, "mixed": 3, "layer": 1.5, "rounds": 1.5, "scans": 0.7, "convolution": 0.7}
+KINDS |= {"indices": 2, "chain": 1, "views": 1.5, "effects": 2}
+# The kinds whose one stage is a `layer`, and those that write all of it themselves.
+LAYERS = {"layer": Exact, "rounds": Rounds, "scans": Scans, "indices": Indices}
+WHOLE_STAGES = {"convolution": convolution, "chain": chain, "views": views, "effects": effects}
 ROUNDS_SIDES = [[1, 5, 7, 13, 16, 31, 33, 64, 70, 100], [1, 5, 16, 17, 40, 64, 70, 100, 130, 300]]
 HINTS = {
     "warps": [1, 2, 4, 8, 16, 32],
@@ -49,8 +45,7 @@ class Generator:
         self.exact = LAYERS.get(self.kind, Exact)(p)
         self.is_smooth = p.chance({"grid": 0.2, "layer": 0.2, "formula": 0.4, "mixed": 0.4}.get(self.kind, 0))
         p.is_dense = self.kind in ("layer", "rounds")
-        p.favours_products = p.is_dense or (self.kind != "scans" and p.chance(0.3))
-        self.side_results = []
+        p.favours_products = p.is_dense or (self.kind not in LAYERS and p.chance(0.3))
         p.most_elements = 100_000 if p.is_dense else p.most_elements
         self.rounds_weights = self.is_smooth and p.chance(0.8 if p.favours_products else 0.2)
         self.block_sizes = set()  # of the current grid: two axes of one tile never have one length
@@ -79,7 +74,7 @@ class Generator:
     def body(self, dtype, axes, is_smooth):
         depth = self.program.pick([1, 1, 2, 2, 3] if self.program.favours_products else [1, 2, 2, 3, 3, 4])
         depth = 1 if self.program.is_dense else depth
-        if self.kind in LAYERS and not is_smooth and len(axes) > (self.kind != "scans"):
+        if self.kind in LAYERS and not is_smooth and len(axes) > self.program.is_dense:
             return self.exact.layer(dtype, tuple(axes))
         if not is_smooth:
             return self.exact.value(dtype, axes, depth)
@@ -192,10 +187,10 @@ class Generator:
             creator = "empty" if form == "plain" else p.pick(["zeros", "ones"])
             p.emit(f"{target.name} = {creator}(({', '.join(dimensions)},), {dtype})")
         side = None
-        if self.kind in ("rounds", "scans") and form != "atomic" and p.chance(0.3):
+        if self.kind in ("rounds", "scans", "indices") and form != "atomic" and p.chance(0.3):
             side = Name(p.fresh("y"), dtype, dimensions, ANY)
             p.emit(f"{side.name} = empty(({', '.join(dimensions)},), {dtype})")
-            self.side_results.append(side)
+            p.side_results.append(side)
         with self.loops(self.result_dimensions(1) if form == "atomic" else dimensions) as indices:
             bound = (
                 self.atomic(target, indices)
@@ -210,11 +205,14 @@ class Generator:
         p = self.program
         if self.kind in WHOLE_STAGES:
             return WHOLE_STAGES[self.kind](p)
-        is_grid = p.chance({"formula": 0, "mixed": 0.5, "layer": 0.7, "scans": 0.7}.get(self.kind, 1))
+        is_grid = p.chance(
+            {"formula": 0, "mixed": 0.5, "layer": 0.7, "scans": 0.7, "indices": 0.6}.get(self.kind, 1)
+        )
         types = {
             "layer": ["f32", "f32", "bf16", "bf16", "f16", "i32"],
             "rounds": ["f32"] * 6 + ["i32", "i32", "f64"],
             "scans": ["f32", "f32", "i32", "i32", "i64", "f64", "u32"],
+            "indices": ["f32", "f32", "i32", "i32", "i64", "u8", "bf16"],
         }
         dtype = p.pick(types[self.kind]) if self.kind in types else self.exact.some_type()
         return (self.grid if is_grid else self.formula)("f32" if is_smooth else dtype, is_smooth)
@@ -235,7 +233,7 @@ class Generator:
         settings = "".join(f" --set {setting}" for setting in SETTINGS if p.chance(0.1))
         settings += f" --set size_seed={p.pick([0, 0, 1, 1, 2])}"  # the first variant of `tilecc test`
         tolerance = 2e-3 if self.rounds_weights else 1e-4 if self.is_smooth else 0
-        return f"{OPTIONS_MARK}{settings}\n" + p.source(results + self.side_results, tolerance)
+        return f"{OPTIONS_MARK}{settings}\n" + p.source(results + p.side_results, tolerance)
 
 
 def generate(seed, kind=None):

@@ -74,6 +74,7 @@ class Program:
         self.parameters = []  # as written
         self.keywords = {}
         self.tensors = []  # that may be read
+        self.side_results = []  # returned besides those of the stages
         self.tiles = []
         self.scalars = []  # i64 names whose values do not depend on tensors or on picked sizes
         self.lines = []
@@ -83,6 +84,7 @@ class Program:
         self.in_grid = False
         self.allows_empty = True
         self.favours_products = False  # of a size and a form that the back ends' fast paths take
+        self.has_nans = False  # or infinities, among the inputs
         self.is_dense = False  # little but such products, as in a model's layers
         self.named = 0
 
@@ -168,6 +170,12 @@ class Program:
         if not inout:
             self.tensors.append(tensor)
         return tensor
+
+    def small_numbers(self, dtype, dimensions, low, high, inout=False):
+        """The name of a new parameter that holds whole numbers in that range."""
+        name = self.tensor_parameter(dtype, dimensions, inout).name
+        self.keywords[name] = f"randint({low}, {high}, ({', '.join(dimensions)},))"
+        return name
 
     def bind(self, expression, dtype, axes, shared=True):
         name = self.fresh("t")
