@@ -57,9 +57,13 @@ static int run_along(const Op *op, Sym *offset, Sym *coordinate, int axis, int a
     start = in_patch(offset, coordinate, cover, run, 0);
     for (int lane = 1; lane < run; lane++)
         if (!sym_is_int(sym_sub(in_patch(offset, coordinate, cover, run, lane), start))) return 0;
-    if (gcd_i64(granule, varying_divisor(start)) <= access->width) return 0;
-    if (is_step(op, &step_load)) return run;
-    int64_t lowest = min_i64(start->constant, in_patch(offset, coordinate, cover, run, run - 1)->constant);
+    int64_t width = gcd_i64(granule, varying_divisor(start));
+    if (width <= access->width) return 0;
+    int64_t last = in_patch(offset, coordinate, cover, run, run - 1)->constant;
+    int64_t lowest = min_i64(start->constant, last), highest = max_i64(start->constant, last) + across - 1;
+    // A vector that reaches into the next thread's patch would race with that thread's store.
+    bool shares_vectors = highest - floor_div(lowest, width) * width >= span * run / granule;
+    if (is_step(op, &step_load)) return access->is_read_only || !shares_vectors ? run : 0;
     // A warp's store would write every third vector, which is slower than its writing neighbouring elements.
     if (across == 3 && element_bits(access_source(op)) > 8) return 0;
     bool fills_vectors = span == (int64_t)across * granule && lowest % granule == 0;
