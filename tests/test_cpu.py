@@ -145,6 +145,17 @@ def test_wide_code_on_models(path):
     tilecc("test", path, "-t", "avx512_bf16", "--simulate", "--cases", "1", "--variants", "1")
 
 
+def test_a_register_of_false_lanes_loads_nothing(write_tile):
+    source = write_tile(
+        "@check(M=3, N=2, tol=0)\n"
+        "def f(x: f32[M, N]) -> f32[M, N]:\n"
+        "    y = zeros((M, N))\n"
+        "    y[:, 2 : 2 + 16] = x[1 : 1 + M, N - arange(16)] + x[:, arange(16) % 16]\n"
+        "    return y\n"
+    )
+    tilecc("test", source, "-t", "avx512_bf16", "--simulate", "--set", "cores=1", "--set", "size_seed=2")
+
+
 @pytest.mark.skipif(has_flag("amx_tile"), reason="this CPU has AMX")
 def test_code_for_a_missing_feature_is_refused(write_tile):
     assert "which this CPU lacks" in tilecc("test", write_tile(NARROW_PRODUCTS), "-t", "amx", status=1).stderr

@@ -149,6 +149,19 @@ def test_statement_is_accepted(write_tile, body):
     tilecc("check", write_tile(f"{HEADER}    {body}\n"))
 
 
+@pytest.mark.parametrize("condition", ["H % G == 0", "0 == H % G"])
+def test_only_zero_is_a_multiple_of_zero(write_tile, condition):
+    path = write_tile(
+        "@check(H=[0, 400], G=0)\n"
+        "def f(x: i32[H], g: i32[G]) -> i32[H]:\n"
+        f"    assert {condition}\n"
+        "    return x.reshape(G, H // G).reshape(H)\n"
+    )
+    done = tilecc("test", path, status=1)
+    assert f"`{condition}` does not hold" in done.stderr
+    assert "1 passed, 1 failed" in done.stdout
+
+
 def test_text_has_the_line_a_caret_and_the_fix(write_tile):
     path = write_tile("def f(x: f32[N]):\n\té = x.sum(dim=0)\n")
     lines = tilecc("check", path, status=1).stderr.splitlines()

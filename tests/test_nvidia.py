@@ -158,3 +158,23 @@ def test_a_product_does_not_size_a_large_tile_beside_it():
     """At the product's least sizes a thread would hold 4,096 elements, and ptxas would not finish."""
     options = ["-k", "product_beside_a_large_tile", "-t", "sm_90a", "--emit", "asm"]
     assert tilecc(TESTS / "values/more_than_fits.tile", *options).stdout.count("\n") < 10_000
+
+
+HINTED = """
+def f(x: f32[128, 64], w: f32[64, 256]) -> f32[128, 256]:
+    y = empty((128, 256))
+    for _ in grid(1):
+        y[...] = (x[...] * 2).to(f16) @ (w[...] * 2).to(f16)
+    return y
+"""
+
+
+def test_an_occupancy_leaves_a_product_its_registers(write_tile):
+    ptx = tilecc(write_tile(HINTED), "-t", "sm_90a", "--set", "occupancy=4", "--emit", "asm").stdout
+    assert "m64n256k16" in ptx
+    assert ".minnctapersm 1" in ptx
+
+
+def test_too_few_warps_for_a_tile_are_raised(write_tile):
+    schedule = tilecc(write_tile(HINTED), "-t", "sm_90a", "--set", "warps=1", "--emit", "schedule").stdout
+    assert "# 128 threads" in schedule

@@ -34,6 +34,9 @@ bool sym_constant(Sym *a, int64_t *value);
 int64_t sym_divisor(Sym *a); // the largest known; 0 if `a` is 0
 // Whether it is so far from the ends of i64 that a sum of three such cannot wrap.
 bool sym_is_moderate(Sym *a);
+// Whether a caller could make it wrap: it has a scalar parameter or a huge coefficient, and no bounds. What a
+// launch finds of its value then says nothing of the unbounded one. Memory bounds products of sizes.
+bool sym_may_overflow(Sym *a);
 bool prove_nonnegative(Sym *a);
 bool prove_le(Sym *a, Sym *b);
 bool prove_lt(Sym *a, Sym *b);

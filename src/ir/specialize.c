@@ -3,6 +3,8 @@
 #include "ir/prover.h"
 #include "support/integers.h"
 
+#include <math.h>
+
 static bool lacks_example(Atom *leaf, void *data) {
     (void)data;
     return leaf->kind == ATOM_VARIABLE || !is_launch_value(leaf->value) || !leaf->value->has_example;
@@ -38,11 +40,31 @@ static void guard_within(Sym *a, int64_t low, int64_t high) {
     fact_within(a, (Interval){low, high});
 }
 
+// As sym_example, for a value that is to become a fact. Its factors are first guarded against overflow.
+static bool exact_example(Sym *a, int64_t *value) {
+    enum { TERM_BITS = 56 };
+    if (!sym_example(a, value)) return false;
+    a = sym_simplify(a);
+    if (!sym_may_overflow(a)) return true;
+    for (const Term *term = a->terms; term < a->terms + a->term_count; term++) {
+        int bits = (TERM_BITS - ilogb((double)term->coefficient)) / term->degree;
+        for (int i = 0; i < term->degree; i++) {
+            Sym *factor = sym_atom(a->func, term->factors[i]);
+            int64_t bound = bits > 0 ? (int64_t)1 << bits : 0,
+                    example = sym_evaluate(factor, example_of, NULL);
+            if (example < -bound || example > bound) return false;
+            Interval known = sym_interval(factor);
+            if (known.low < -bound || known.high > bound) guard_within(factor, -bound, bound);
+        }
+    }
+    return a->constant > INT64_MIN / 4 && a->constant < INT64_MAX / 4;
+}
+
 bool assume_at_most(Sym *a, int64_t bound) {
     Interval interval = sym_interval(a);
     int64_t example;
     if (interval.high <= bound) return true;
-    if (interval.low > bound || !sym_example(a, &example)) return false;
+    if (interval.low > bound || !exact_example(a, &example)) return false;
     if (example <= bound)
         guard_within(a, INT64_MIN, bound);
     else
@@ -65,14 +87,14 @@ bool guard_nonnegative(Sym *a) {
 bool assume_at_least(Sym *a, int64_t bound) {
     int64_t example;
     if (sym_interval(a).low >= bound) return true;
-    return sym_example(a, &example) && !assume_at_most(a, bound - 1);
+    return exact_example(a, &example) && !assume_at_most(a, bound - 1);
 }
 
 bool assume_equal(Sym *a, int64_t value) {
     Interval interval = sym_interval(a);
     int64_t example;
     if (interval.low == interval.high) return interval.low == value;
-    if (value < interval.low || value > interval.high || !sym_example(a, &example)) return false;
+    if (value < interval.low || value > interval.high || !exact_example(a, &example)) return false;
     if (example == value)
         guard_within(a, value, value);
     else if (example > value)
@@ -85,7 +107,7 @@ bool assume_equal(Sym *a, int64_t value) {
 bool assume_multiple(Sym *a, int64_t divisor) {
     int64_t example;
     if (prove_multiple(a, divisor)) return true;
-    if (!sym_example(a, &example)) return false;
+    if (!exact_example(a, &example)) return false;
     Sym *by = sym_int(a->func, divisor), *remainder = sym_simplify(sym_mod(a, by));
     bool holds = example % divisor == 0;
     if (a->func->options->portable) return holds;
@@ -95,7 +117,7 @@ bool assume_multiple(Sym *a, int64_t divisor) {
 }
 
 bool assume_exact(Sym *a, int64_t *value) {
-    if (!sym_example(a, value)) return false;
+    if (!exact_example(a, value)) return false;
     guard_within(a, *value, *value);
     return true;
 }

@@ -299,11 +299,12 @@ static int64_t operate(AtomKind kind, int64_t a, int64_t b) {
     }
 }
 
-static Sym *fold_division(AtomKind kind, Sym *a, Sym *b) {
+static Sym *fold_division(AtomKind kind, Sym *a, Sym *b, bool may_cancel) {
     Sym *zero = sym_int(a->func, 0), *rest;
     if (b == zero) return zero;
     Sym *quotient = sym_divide(a, b, &rest);
-    if (rest == zero) return kind == ATOM_MOD ? zero : quotient;
+    if (rest == zero && kind == ATOM_MOD) return zero;
+    if (rest == zero && (may_cancel || sym_is_int(b) || a == zero)) return quotient;
     if (!sym_is_int(b) || b->constant < 0) return opaque(kind, a, b);
     if (kind != ATOM_MOD)
         return floor_div_by_positive(kind == ATOM_CEIL_DIV ? sym_offset(a, b->constant - 1) : a, b->constant);
@@ -318,10 +319,14 @@ static Sym *fold_extreme(AtomKind kind, Sym *a, Sym *b) {
     return in_order ? opaque(kind, a, b) : opaque(kind, b, a);
 }
 
-Sym *sym_operate(AtomKind kind, Sym *a, Sym *b) {
+static Sym *fold(AtomKind kind, Sym *a, Sym *b, bool may_cancel) {
     if (sym_is_int(a) && sym_is_int(b)) return sym_int(a->func, operate(kind, a->constant, b->constant));
-    return kind == ATOM_MIN || kind == ATOM_MAX ? fold_extreme(kind, a, b) : fold_division(kind, a, b);
+    return kind == ATOM_MIN || kind == ATOM_MAX ? fold_extreme(kind, a, b)
+                                                : fold_division(kind, a, b, may_cancel);
 }
+
+Sym *sym_operate(AtomKind kind, Sym *a, Sym *b) { return fold(kind, a, b, true); }
+Sym *sym_operate_strictly(AtomKind kind, Sym *a, Sym *b) { return fold(kind, a, b, false); }
 
 Sym *sym_floor_div(Sym *a, Sym *b) { return sym_operate(ATOM_FLOOR_DIV, a, b); }
 Sym *sym_ceil_div(Sym *a, Sym *b) { return sym_operate(ATOM_CEIL_DIV, a, b); }
@@ -341,7 +346,7 @@ static Sym *rewrite_atom(Func *func, Atom *atom, Sym *(*replace)(Atom *, void *)
     if (atom_is_leaf(atom)) return sym_atom(func, atom);
     Sym *left = sym_rewrite(atom->left, replace, data), *right = sym_rewrite(atom->right, replace, data);
     return left == atom->left && right == atom->right ? sym_atom(func, atom)
-                                                      : sym_operate(atom->kind, left, right);
+                                                      : sym_operate_strictly(atom->kind, left, right);
 }
 
 Sym *sym_rewrite(Sym *a, Sym *(*replace)(Atom *, void *), void *data) {

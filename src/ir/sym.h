@@ -57,13 +57,14 @@ Sym *sym_mul(Sym *a, Sym *b);
 Sym *sym_offset(Sym *a, int64_t amount);
 Sym *sym_scale(Sym *a, int64_t factor);
 
-// These fold as on unbounded integers: (4 * n) // 4 is n.
+// These fold as on unbounded integers: (4 * n) // 4 is n. So is (d * n) // d, as lengths need.
 Sym *sym_floor_div(Sym *a, Sym *b);
 Sym *sym_ceil_div(Sym *a, Sym *b);
 Sym *sym_mod(Sym *a, Sym *b);
 Sym *sym_min(Sym *a, Sym *b);
 Sym *sym_max(Sym *a, Sym *b);
 Sym *sym_operate(AtomKind kind, Sym *a, Sym *b);
+Sym *sym_operate_strictly(AtomKind kind, Sym *a, Sym *b); // keeps (d * n) // d, since d may be 0
 
 // Division of polynomials: a = quotient * b + remainder.
 Sym *sym_divide(Sym *a, Sym *b, Sym **remainder);

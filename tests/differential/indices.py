@@ -1,11 +1,10 @@
 """Integer arithmetic on positions, which the prover reasons about. One value serves as index, mask and data."""
 
 from .exact import Exact
-from .program import ANY, Expression, shape_text
+from .program import ANY, HUGE, Expression, shape_text
 from .reads import convert, expand, stretch
 
 CONSTANTS = [1, 1, 2, 2, 3, 4, 5, 8, 16, 32, 64, -1, -2, -7]
-HUGE = [2**31 - 1, 2**31, 2**32, -(2**31), 2**62, 2**63 - 1]
 FORMS = {"({} + {})": 5, "({} - {})": 3, "({1} - {0})": 2, "({} * {})": 3, "({} // {})": 4, "({} % {})": 4}
 FORMS |= {"cdiv({}, {})": 1, "minimum({}, {})": 2, "maximum({}, {})": 2, "abs({} - {})": 1, "({} & {})": 1}
 FORMS |= {"({} ^ {})": 0.5, "({} | {})": 0.3, "({} >> {})": 0.7, "({} << {})": 0.5, "clip({}, 0, {})": 1}
@@ -15,6 +14,10 @@ SCALAR_FORMS += ["min({}, {})", "max({}, {})", "({1} - {0})"]
 
 
 class Indices(Exact):
+    def __init__(self, program):
+        super().__init__(program)
+        program.has_huge_scalars = program.chance(0.3)
+
     def uniform(self):
         p, text = self.program, super().uniform()
         for _ in range(p.pick([0, 0, 1, 1, 2, 3])):
@@ -43,7 +46,7 @@ class Indices(Exact):
             text = p.weighted(FORMS | {"({} + {})": 25}).format(left, right)
         elif p.chance(0.08):
             text = f"where({self.test(axes, depth)}, {self.integer(axes, depth - 1)}, {self.scalar(axes)})"
-        elif p.chance(0.02):
+        elif p.chance(0.1 * p.has_huge_scalars):
             text = f"({self.integer(axes, depth - 1)} {p.pick('+-*')} ({p.pick(HUGE)}))"
         else:
             other = self.integer(axes, depth - 2) if p.chance(0.2) else self.scalar(axes)
@@ -92,7 +95,7 @@ class Indices(Exact):
             text = f"{kind}({self.masked_terms(dtype, (*axes, inner), depth)}, axis=-1)"
             return convert(Expression(text, ANY), "i32", dtype)
         total, name, size = p.fresh("t"), p.fresh("k"), p.pick([None, None, 4, 16, 24, 64])
-        low, high = p.pick(["0", f"{self.uniform()} % 20"]), p.pick([inner.length, f"{self.uniform()} % 70"])
+        low, high = p.pick(["0", f"{self.uniform()} % 20"]), p.pick([inner.length, f"{self.uniform()} % 70 + 2"])
         p.emit(f"{total} = zeros({shape_text(axes)}, i32)")
         with p.block(f"for {name} in tiles({low}, {high}{f', size={size}' if size else ''}):"):
             terms = self.masked_terms(dtype, (*axes, p.span(name, inner.dimension, size)), depth)

@@ -17,6 +17,7 @@ LENGTHS = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 24, 31, 32, 33, 48, 64, 64, 65, 100,
 PRODUCT_LENGTHS = [1, 16, 40, 64, 64, 72, 128, 128, 136, 192, 200, 256, 256, 264, 320, 520]
 DENSE_LENGTHS = [1, 5, 16, 64, 64, 72, 128, 128, 128, 192, 200, 256, 256, 384, 512]
 LONG_LENGTHS = [1000, 1024, 4100, 40000]
+HUGE = [2**31 - 1, 2**31, 2**32, 2**32 + 1, -(2**31), -(2**32), 2**62, 2**63 - 1, 1 - 2**63]
 ELEMENT_BUDGETS = {10_000: 4, 40_000: 4, 150_000: 2}
 
 
@@ -84,6 +85,7 @@ class Program:
         self.in_grid = False
         self.allows_empty = True
         self.favours_products = False  # of a size and a form that the back ends' fast paths take
+        self.has_huge_scalars = False
         self.has_nans = False  # or infinities, among the inputs
         self.is_dense = False  # little but such products, as in a model's layers
         self.named = 0
@@ -153,7 +155,9 @@ class Program:
     def scalar_parameter(self):
         name = self.fresh("p")
         self.parameters.append(f"{name}: int")
-        self.keywords[name] = self.random.randint(-3, 9)
+        self.keywords[name] = (
+            self.pick(HUGE) if self.has_huge_scalars and self.chance(0.3) else self.random.randint(-3, 9)
+        )
         return name
 
     def tensor_parameter(self, dtype, dimensions, inout=False):

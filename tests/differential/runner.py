@@ -17,6 +17,8 @@ from .generate import options_of
 from .shrink import shrink
 
 TARGETS = SUITE_TARGETS | {chip: ["-t", chip, "--simulate"] for chip in NEWER_CPUS}
+ASSEMBLED = "ptxas"  # only compiles, which finds the PTX that a simulator takes and a driver would refuse
+TARGETS[ASSEMBLED] = ["-t", "sm_90a", "--emit", "bin"]
 CPU_SECONDS = 30
 WALL_SECONDS_PER_CPU_SECOND = 30
 UNFINISHED = "it did not finish"
@@ -43,7 +45,10 @@ def tilecc_test(sources, target, variants):
     with tempfile.TemporaryDirectory() as folder:
         for place, source in enumerate(sources):
             Path(folder, f"{place}.tile").write_text(source)
-        command = ["prlimit", f"--cpu={seconds}", TILECC, "test", folder, "--json", f"--variants={variants}"]
+        action = ["test", folder, f"--variants={variants}"]
+        if target == ASSEMBLED:
+            action = [f"{folder}/0.tile", "-k", "kernel", "-o", f"{folder}/cubin"]
+        command = ["prlimit", f"--cpu={seconds}", TILECC, *action, "--json"]
         command += [*TARGETS[target], *options_of(sources[0])]
         try:
             return subprocess.run(
@@ -73,6 +78,8 @@ def run(source, target, variants=2):
 def run_many(sources, target, variants):
     """Takes sources by their seeds, and gives the failures by theirs. Programs share processes, since
     starting one costs as much as compiling a program. Any that did not pass there runs again alone."""
+    if target == ASSEMBLED:
+        return {seed: failure for seed, source in sources.items() if (failure := run(source, target))}
     groups = collections.defaultdict(list)
     for seed, source in sources.items():
         groups[tuple(options_of(source))].append(seed)

@@ -46,7 +46,7 @@ static void test_divisions(Context *context) {
     Func *f = new_func(context);
     Sym *h = dimension(f, "H", 8), *g = dimension(f, "G", 2), *zero = sym_int(f, 0), *group = sym_int(f, 32);
     EXPECT(!prove_equal(sym_mul(sym_floor_div(h, g), g), h));
-    fact_equal(sym_mod(h, g), zero);
+    fact_multiple(h, g);
     EXPECT(prove_equal(sym_mul(sym_floor_div(h, g), g), h));
     Domain *k = tiles_domain(f, zero, sym_scale(g, 32), 64);
     Sym *lane = sym_variable(f, 1, sym_int(f, 8));
@@ -141,6 +141,14 @@ static void test_soundness(Context *context, uint64_t seed) {
     }
 }
 
+static void test_zero_divisors(Context *context) {
+    Func *f = new_func(context);
+    Sym *n = dimension(f, "N", 4), *zero = sym_int(f, 0), *place = sym_variable(f, 0, n);
+    Sym *quotient = sym_floor_div(sym_max(place, zero), place);
+    EXPECT(sym_interval(quotient).low == 0);
+    EXPECT(!sym_is_int(sym_substitute(sym_floor_div(n, place), sym_as_atom(n), place)));
+}
+
 static void test_later_facts_keep_earlier_ones(Context *context) {
     Func *f = new_func(context);
     Sym *a = dimension(f, "A", 2), *b = dimension(f, "B", 3), *splits = sym_max(sym_min(a, b), sym_int(f, 1));
@@ -154,6 +162,7 @@ static void run(void *context) {
     test_equal_lengths_stay_equal(context);
     test_divisions(context);
     test_wrapping(context);
+    test_zero_divisors(context);
     for (uint64_t seed = 0; seed < 1000 && failures < 5; seed++) test_soundness(context, seed);
 }
 

@@ -50,8 +50,12 @@ static Reg signed_division(Emitter *e, Fn fn, Reg a, Reg b) {
 static Reg shift(Emitter *e, Fn fn, bool is_signed, Reg a, Reg count) {
     Reg longest = int_like(e, a, a->type->bits - 1);
     if (fn == FN_SHR && is_signed) return emit_ashr(e, a, emit_umin(e, count, longest));
-    Reg shifted = (fn == FN_SHL ? emit_shl : emit_lshr)(e, a, count);
-    return emit_select(e, emit_compare(e, CMP_ULE, count, longest), shifted, int_like(e, a, 0));
+    Reg (*move)(Emitter *, Reg, Reg) = fn == FN_SHL ? emit_shl : emit_lshr;
+    Reg fits = emit_compare(e, CMP_ULE, count, longest);
+    // NVPTX would drop a select, since the instruction clamps its count, but gives that only the low 32 bits.
+    if (a->type->bits == 64 && !a->type->lanes && !count->is_constant)
+        return emit_and(e, move(e, a, emit_and(e, count, longest)), emit_sext(e, fits, a->type));
+    return emit_select(e, fits, move(e, a, count), int_like(e, a, 0));
 }
 
 static Reg constant_power(Emitter *e, Reg base, int64_t exponent) {

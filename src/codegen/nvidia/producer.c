@@ -131,7 +131,12 @@ static int affordable_blocks(Schedule *s, int producer_threads) {
 
 void split_off_producer(Schedule *s) {
     Pipeline *pipeline = pipeline_of(s);
-    if (!pipeline->transfers.count) return;
+    if (!pipeline->transfers.count) {
+        // A product needs all of its sums in registers at once, whatever the hint asks for.
+        if (s->hints.occupancy > 0 && pipeline->has_group_products)
+            s->hints.occupancy = affordable_blocks(s, 0);
+        return;
+    }
     Op *compute = op_body(s->grid)->first;
     Role producer = {.name = "producer",
                      .first_thread = s->threads,

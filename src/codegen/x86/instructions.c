@@ -15,7 +15,13 @@ static bool has_feature(const Elementwise *math, unsigned feature) {
 static bool calls_models(const Elementwise *math) { return ((const Target *)math->data)->calls_models; }
 
 Reg emit_opaque(const Elementwise *math, Reg x, unsigned flags) {
-    return calls_models(math) ? x : emit_asm(math->emitter, "", "=v,0", flags, x->type, REGS(x));
+    Emitter *e = math->emitter;
+    int half = x->type->lanes / 2,
+        register_bytes = features_in_code(math->data) & FEATURE_AVX512 ? WIDE_BYTES : WIDE_BYTES / 2;
+    if (x->type->lanes * x->type->bits <= 8 * register_bytes)
+        return emit_asm(e, "", "=v,0", flags, x->type, REGS(x));
+    Reg low = emit_opaque(math, emit_slice(e, x, 0, half), flags);
+    return emit_concat(e, low, emit_opaque(math, emit_slice(e, x, half, half), flags));
 }
 
 // Without the instructions, LLVM would move its own bf16 type through library calls.

@@ -15,5 +15,5 @@ Reg emit_newer_intrinsic(const Elementwise *math, const char *name, Type result,
                          const Reg *arguments);
 Type type_bf16_operand(const Elementwise *math);
 
-// Passes a vector through a register, so that LLVM knows nothing of it. `flags` are as for emit_asm.
+// Passes a vector through registers, so that LLVM knows nothing of it. `flags` are as for emit_asm.
 Reg emit_opaque(const Elementwise *math, Reg x, unsigned flags);

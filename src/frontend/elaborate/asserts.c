@@ -21,30 +21,48 @@ static bool is_exact_integer(const Value *value) {
     return dtype_is_integer(value->dtype) && value->dtype != DT_U64;
 }
 
-static void learn_equality(Func *func, Value *left, Value *right) {
-    const Op *remainder = defined_by_fn(left, FN_MOD);
-    Scalar constant;
-    if (remainder && value_constant(right, &constant) && constant == 0)
-        fact_multiple(sym_of(func, remainder->operands[0]), sym_of(func, remainder->operands[1]));
-    else
-        fact_equal(sym_of(func, left), sym_of(func, right));
+static bool add_check(Elaborator *e, Value *condition, const char *message, bool always);
+
+// Any remainder by 0 is 0, but only 0 is a multiple of it.
+static void learn_multiple(Elaborator *e, Sym *dividend, Sym *divisor, const char *message) {
+    Builder *b = &e->builder;
+    if (sym_interval(divisor).low < 1) {
+        Value *zero = build_int(b, DT_I64, 0),
+              *divides = build_binary(b, FN_NE, build_index(b, divisor), zero);
+        add_check(e, build_binary(b, FN_OR, divides, build_binary(b, FN_EQ, build_index(b, dividend), zero)),
+                  message, true);
+    }
+    fact_multiple(dividend, divisor);
 }
 
-static void learn(Func *func, const Value *condition, int depth) {
+static void learn_equality(Elaborator *e, Value *left, Sym *right, const char *message) {
+    const Op *remainder = defined_by_fn(left, FN_MOD);
+    Sym *difference = sym_simplify(sym_sub(sym_of(e->func, left), right));
+    const Atom *atom = sym_as_atom(sym_as_atom(difference) ? difference : sym_scale(difference, -1));
+    if (remainder && sym_equals(right, 0))
+        learn_multiple(e, sym_of(e->func, remainder->operands[0]), sym_of(e->func, remainder->operands[1]),
+                       message);
+    else if (atom && atom->kind == ATOM_MOD)
+        learn_multiple(e, atom->left, atom->right, message);
+    else
+        fact_equal(sym_of(e->func, left), right);
+}
+
+static void learn(Elaborator *e, const Value *condition, const char *message, int depth) {
     const Op *op = defined_by(condition, OP_MAP);
     if (!op || depth > 32 || op->operand_count < 2) return;
     Fn fn = op->map.fn;
     Value *left = op->operands[0], *right = op->operands[1];
     if (fn == FN_AND) {
-        learn(func, left, depth + 1);
-        if (right != left) learn(func, right, depth + 1);
+        learn(e, left, message, depth + 1);
+        if (right != left) learn(e, right, message, depth + 1);
     }
-    if (!is_exact_integer(left) || !sym_is_uniform(sym_of(func, left)) ||
-        !sym_is_uniform(sym_of(func, right)))
-        return;
-    if (fn == FN_EQ) learn_equality(func, left, right);
-    if (fn == FN_LT || fn == FN_LE)
-        fact_nonnegative(sym_offset(sym_sub(sym_of(func, right), sym_of(func, left)), -(fn == FN_LT)));
+    if (!is_exact_integer(left)) return;
+    Sym *x = sym_of(e->func, left), *y = sym_of(e->func, right);
+    if (!sym_is_uniform(x) || !sym_is_uniform(y)) return;
+    if (fn == FN_EQ) learn_equality(e, left, y, message);
+    if ((fn == FN_LT || fn == FN_LE) && !sym_may_overflow(x) && !sym_may_overflow(y))
+        fact_nonnegative(sym_offset(sym_sub(y, x), -(fn == FN_LT)));
 }
 
 // The check passes wherever a branch on the way to it is not taken. With `always`, a branch that is not known
@@ -65,7 +83,7 @@ static bool add_check(Elaborator *e, Value *condition, const char *message, bool
     build_yield(&b, 1, &passes);
     PUSH(e->context, e->func->checks,
          (Check){.location = b.location, .message = message, .parameter = -1, .condition = b.block});
-    if (!is_conditional) learn(e->func, condition, 0);
+    if (!is_conditional) learn(e, condition, message, 0);
     return true;
 }
 

@@ -41,18 +41,13 @@ static Sym *combine_polynomials(Fn fn, Sym *a, Sym *b) {
     }
 }
 
-static bool cannot_wrap(Sym *a) {
-    Interval interval = sym_interval(a);
-    return interval.low > INT64_MIN / 4 && interval.high < INT64_MAX / 4;
-}
-
 // Syms fold as on unbounded integers, and take (n * d) // d for n even where d may be 0.
 static bool is_exact(Fn fn, Sym *a, Sym *b, Sym *result) {
     if (fn == FN_ADD || fn == FN_SUB || fn == FN_MUL || fn == FN_NEG || fn == FN_POW || fn == FN_SHL)
         return true;
     const Atom *atom = sym_as_atom(result);
     if (atom && atom->left == a && atom->right == b) return true;
-    return cannot_wrap(a) && cannot_wrap(b) &&
+    return sym_is_moderate(a) && sym_is_moderate(b) &&
            (sym_is_int(b) || fn == FN_MIN || fn == FN_MAX || fn == FN_ABS);
 }
 

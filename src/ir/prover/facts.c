@@ -134,10 +134,8 @@ static Atom *solve(Sym *difference, Sym **solution) {
 void fact_equal(Sym *a, Sym *b) {
     Func *func = a->func;
     Sym *difference = sym_simplify(sym_sub(a, b)), *solution;
-    Atom *atom = sym_as_atom(difference) ? sym_as_atom(difference) : sym_as_atom(sym_scale(difference, -1));
-    if (atom && atom->kind == ATOM_MOD) {
-        fact_multiple(atom->left, atom->right);
-    } else if ((atom = solve(difference, &solution))) {
+    Atom *atom = solve(difference, &solution);
+    if (atom) {
         // What was known of the value passes to its replacement.
         Sym *replaced = sym_atom(func, atom);
         Interval interval = bounds_of(replaced);

@@ -46,15 +46,21 @@ static Sym *divide_by_constant(AtomKind kind, Sym *x, Sym *y) {
     return kind == ATOM_MOD ? result : sym_add(result, sym_floor_div(aligned, y));
 }
 
+// The language has lengths that divide exactly cancel. Nothing else may, where the divisor could be 0.
+static Sym *divide(AtomKind kind, Sym *x, Sym *y) {
+    bool may_cancel = bounds_of(y).low > 0 || (sym_is_uniform(x) && sym_is_uniform(y));
+    return (may_cancel ? sym_operate : sym_operate_strictly)(kind, x, y);
+}
+
 static Sym *simplify_division(AtomKind kind, Sym *x, Sym *y) {
-    if (is_multiple(x, y)) return kind == ATOM_MOD ? sym_int(x->func, 0) : sym_floor_div(x, y);
+    if (is_multiple(x, y)) return kind == ATOM_MOD ? sym_int(x->func, 0) : divide(ATOM_FLOOR_DIV, x, y);
     if (sym_is_int(y) && y->constant > 0)
         return kind == ATOM_CEIL_DIV ? sym_simplify(sym_ceil_div(x, y)) : divide_by_constant(kind, x, y);
-    if (kind == ATOM_CEIL_DIV) return sym_ceil_div(x, y);
+    if (kind == ATOM_CEIL_DIV) return divide(kind, x, y);
     Sym *rest, *quotient = sym_divide(x, y, &rest);
     if (bounds_of(rest).low >= 0 && bounds_of(sym_sub(y, rest)).low > 0)
         return kind == ATOM_MOD ? rest : quotient;
-    return sym_operate(kind, x, y);
+    return divide(kind, x, y);
 }
 
 static Sym *simplify_extreme(AtomKind kind, Sym *x, Sym *y) {

@@ -21,6 +21,20 @@ static bool fits(Sym *a, Interval range) {
 
 bool sym_is_moderate(Sym *a) { return fits(a, (Interval){INT64_MIN / 4, INT64_MAX / 4}); }
 static bool cannot_wrap(Sym *a) { return sym_as_atom(a) || sym_is_moderate(a); }
+
+static bool is_parameter(Atom *leaf, void *data) {
+    (void)data;
+    return leaf->kind == ATOM_VALUE && leaf->value->origin == ORIGIN_PARAMETER;
+}
+
+bool sym_may_overflow(Sym *a) {
+    enum { HUGE_COEFFICIENT = 1 << 20 };
+    bool is_huge = a->constant > MAX_LENGTH || a->constant < -MAX_LENGTH;
+    for (int i = 0; i < a->term_count; i++)
+        is_huge |= a->terms[i].coefficient > HUGE_COEFFICIENT || a->terms[i].coefficient < -HUGE_COEFFICIENT;
+    return !sym_is_int(a) && (is_huge || sym_any_leaf(a, is_parameter, NULL)) && !cannot_wrap(a);
+}
+
 static int degree_of(const Sym *a) { return sym_is_int(a) ? 0 : a->terms[a->term_count - 1].degree; }
 
 static Sym *read_division(AtomKind kind, Sym *x, Sym *y) {
@@ -28,10 +42,7 @@ static Sym *read_division(AtomKind kind, Sym *x, Sym *y) {
         !(kind == ATOM_CEIL_DIV ? sym_is_moderate(x) && sym_is_moderate(y) : cannot_wrap(x)))
         return NULL;
     Sym *result = sym_operate(kind, x, y);
-    Atom *atom = sym_as_atom(result);
-    // (n * d) // d folds to n, which is wrong where d is 0.
-    bool folded = !atom || atom->left != x;
-    return !folded || sym_is_int(y) || sym_interval(y).low > 0 ? result : NULL;
+    return result == sym_operate_strictly(kind, x, y) || sym_interval(y).low > 0 ? result : NULL;
 }
 
 static Sym *read_binary(Fn fn, Sym *x, Sym *y) {

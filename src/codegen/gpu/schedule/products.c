@@ -50,6 +50,13 @@ static int64_t largest_capacity(OpList ops) {
     return largest;
 }
 
+// A thread's elements are written out one by one, and past its registers they take ptxas minutes.
+static int hinted_warps(const Schedule *s, int64_t elements, int most_threads) {
+    enum { THREAD_REGISTERS = 256 };
+    int64_t warps = max_i64((int64_t)1 << floor_log2(s->hints.warps), elements / THREAD_REGISTERS / s->lanes);
+    return (int)min_i64(warps, most_threads / s->lanes);
+}
+
 static int choose_warps(Schedule *s, OpList ops, OpList dots) {
     REQUIRE(s->context, largest_capacity(ops) <= (int64_t)MAX_BLOCK_ELEMENTS * MAX_CLUSTER * 4);
     int64_t elements = next_power_of_two(largest_capacity(ops));
@@ -57,11 +64,10 @@ static int choose_warps(Schedule *s, OpList ops, OpList dots) {
         s->ambition == AMBITION_FULL) {
         s->cluster = (int)min_i64(MAX_CLUSTER,
                                   s->hints.cluster > 1 ? next_power_of_two(s->hints.cluster) : MAX_CLUSTER);
-        return s->cluster * (s->hints.warps > 0 ? (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), 32)
+        return s->cluster * (s->hints.warps > 0 ? hinted_warps(s, elements / s->cluster, 1024)
                                                 : (elements > 2 * MAX_BLOCK_ELEMENTS ? 512 : 256) / s->lanes);
     }
-    if (s->hints.warps > 0)
-        return (int)min_i64((int64_t)1 << floor_log2(s->hints.warps), (dots.count ? 512 : 1024) / s->lanes);
+    if (s->hints.warps > 0) return hinted_warps(s, elements, dots.count ? 512 : 1024);
     bool all_stream = dots.count;
     FOR_EACH(dot, dots) all_stream &= is_streamed(s, *dot);
     if (all_stream) return STREAMED_WARPS;

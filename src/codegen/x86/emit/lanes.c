@@ -86,6 +86,17 @@ static bool has_masked_moves(const Generator *g, Type type) {
     return (g->is_wide || type->bits >= 32) && type->lanes * type->bits >= 64;
 }
 
+// Where LLVM finds late that a whole register of an AVX2 mask is false, it can load that part with no mask.
+static Reg masked_load(Generator *g, Reg address, Reg mask, Reg fill) {
+    Emitter *e = g->e;
+    if (!(features_in_code(g->func->target) & FEATURE_AVX512) &&
+        fill->type->lanes * fill->type->bits >= 128) {
+        Reg flags = emit_sext(e, mask, type_int(e, fill->type->bits));
+        mask = emit_compare_int(e, CMP_LT, emit_opaque(&g->math, flags, ASM_PURE), 0);
+    }
+    return emit_masked_load(e, address, mask, fill, ALIGNED(1));
+}
+
 // AVX2 masks only 32-bit words. Those whose lanes all exist move together, and any others lane by lane.
 static Reg move_narrow(Generator *g, Reg value, Reg address, Reg mask, bool stores) {
     Emitter *e = g->e;
@@ -98,7 +109,7 @@ static Reg move_narrow(Generator *g, Reg value, Reg address, Reg mask, bool stor
     if (stores)
         emit_masked_store(e, moved, address, whole, ALIGNED(1));
     else
-        value = emit_bitcast(e, emit_masked_load(e, address, whole, moved, ALIGNED(1)), type);
+        value = emit_bitcast(e, masked_load(g, address, whole, moved), type);
     Reg rest =
         emit_compare(e, CMP_NE, flags, emit_bitcast(e, emit_sext(e, whole, words->element), flags->type));
     return move_each_lane(g, value, address, rest, stores);
@@ -107,8 +118,7 @@ static Reg move_narrow(Generator *g, Reg value, Reg address, Reg mask, bool stor
 Reg load_lanes(Generator *g, Type type, Reg address, Reg mask) {
     Emitter *e = g->e;
     if (!mask) return emit_load(e, type, address, ALIGNED(1));
-    if (has_masked_moves(g, type))
-        return emit_masked_load(e, address, mask, emit_bits(e, type, 0), ALIGNED(1));
+    if (has_masked_moves(g, type)) return masked_load(g, address, mask, emit_bits(e, type, 0));
     return move_narrow(g, emit_bits(e, type, 0), address, mask, false);
 }
 

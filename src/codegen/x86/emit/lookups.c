@@ -122,22 +122,24 @@ static void permute_parts(Generator *g, const Looking *l, Type type, Reg *parts)
 // values is looked up apart, and they are woven together within each half of a register.
 
 // LLVM would rewrite these few steps as more.
-static Reg opaque(Emitter *e, Reg x) { return emit_asm(e, "", "=x,0", ASM_PURE, x->type, REGS(x)); }
+static Reg opaque(Generator *g, Reg x) { return emit_opaque(&g->math, x, ASM_PURE); }
 
 static Reg as_lanes(Emitter *e, Reg x, int bits) {
     return emit_bitcast(e, x, type_vector(e, type_int(e, bits), x->type->lanes * x->type->bits / bits));
 }
 
 // Takes `bits` from a and b in turn, out of the first or the second half of each half.
-static Reg weave(Emitter *e, Reg a, Reg b, int bits, int second) {
+static Reg weave(Generator *g, Reg a, Reg b, int bits, int second) {
+    Emitter *e = g->e;
     int half = 8 * HALF_BYTES / bits, picks[LOOKUP_LANES];
     for (int lane = 0; lane < 2 * half; lane++)
         picks[lane] = lane / half * half + (second * half + lane % half) / 2 + lane % 2 * 2 * half;
-    return opaque(e, emit_shuffle(e, as_lanes(e, a, bits), as_lanes(e, b, bits), 2 * half, picks));
+    return opaque(g, emit_shuffle(e, as_lanes(e, a, bits), as_lanes(e, b, bits), 2 * half, picks));
 }
 
 // Each of `pairs` gets two planes, one after the other.
-static void split_into_planes(Emitter *e, Reg table, int count, Reg *pairs) {
+static void split_into_planes(Generator *g, Reg table, int count, Reg *pairs) {
+    Emitter *e = g->e;
     static const int words[] = {0, 4, 1, 5, 2, 6, 3, 7};
     int picks[LOOKUP_LANES];
     for (int byte = 0; byte < LOOKUP_LANES; byte++) {
@@ -147,15 +149,15 @@ static void split_into_planes(Emitter *e, Reg table, int count, Reg *pairs) {
     Reg sorted[2];
     for (int i = 0; i < 2; i++)
         sorted[i] = opaque(
-            e, emit_shuffle(e, as_lanes(e, emit_slice(e, table, 8 * i, 8), 8), NULL, LOOKUP_LANES, picks));
+            g, emit_shuffle(e, as_lanes(e, emit_slice(e, table, 8 * i, 8), 8), NULL, LOOKUP_LANES, picks));
     for (int pair = 0; pair < count / 2; pair++)
-        pairs[pair] = emit_shuffle(e, weave(e, sorted[0], sorted[1], 32, pair), NULL, 8, words);
+        pairs[pair] = emit_shuffle(e, weave(g, sorted[0], sorted[1], 32, pair), NULL, 8, words);
 }
 
 // Each plane comes twice, once in each half.
 static void compute_planes(Generator *g, const Looking *l, int count, Reg *planes) {
     Reg pairs[2];
-    split_into_planes(g->e, computed_table(g, l), count, pairs);
+    split_into_planes(g, computed_table(g, l), count, pairs);
     for (int plane = 0; plane < count; plane++) {
         Reg half = emit_slice(g->e, pairs[plane / 2], plane % 2 * 4, 4);
         planes[plane] = emit_concat(g->e, half, half);
@@ -202,14 +204,14 @@ static void weave_parts(Generator *g, const Looking *l, int count, Reg *parts) {
         planes[i] =
             emit_intrinsic(e, "llvm.x86.avx2.pshuf.b", keys->type, REGS(as_lanes(e, planes[i], 8), keys));
     for (int second = 0; second < 2; second++) {
-        Reg tops = as_lanes(e, weave(e, planes[1], planes[0], 8, second), 32);
+        Reg tops = as_lanes(e, weave(g, planes[1], planes[0], 8, second), 32);
         if (count == 2) {
             *parts++ = emit_shl_int(e, tops, 16);
-            *parts++ = emit_and(e, tops, opaque(e, emit_int(e, tops->type, -0x10000)));
+            *parts++ = emit_and(e, tops, opaque(g, emit_int(e, tops->type, -0x10000)));
             continue;
         }
-        Reg bottoms = weave(e, planes[3], planes[2], 8, second);
-        for (int i = 0; i < 2; i++) *parts++ = as_lanes(e, weave(e, bottoms, tops, 16, i), 32);
+        Reg bottoms = weave(g, planes[3], planes[2], 8, second);
+        for (int i = 0; i < 2; i++) *parts++ = as_lanes(e, weave(g, bottoms, tops, 16, i), 32);
     }
 }
 
@@ -249,7 +251,7 @@ Reg stage_tables(Generator *g, Op *map, Point point, int column) {
                           emit_i64(e, l.lookup.period), 0, NULL);
     point.at[point.axis] = loop_index(loop);
     Reg pairs[2];
-    split_into_planes(e, computed_table(g, &l), count, pairs);
+    split_into_planes(g, computed_table(g, &l), count, pairs);
     for (int pair = 0; pair < count / 2; pair++)
         emit_store(e, pairs[pair], emit_offset_int(e, staged_table(e, &l, count), 2L * pair * HALF_BYTES),
                    ALIGNED(2 * HALF_BYTES));
