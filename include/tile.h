@@ -200,7 +200,7 @@ typedef struct tile_options {
     const char *target;               // "avx2", "sm_80", ...; by default, the device of each call's tensors
     const char *const *include_paths; // where `from x import y` looks, after the file's own folder
     const char *const *defines;       // "BM=64", as for `tilecc -D`
-    const char *const *settings;      // "strict=1", as for `tilecc --set`; also "debug=1" and "cache=0"
+    const char *const *settings;      // "strict=1", as for `tilecc --set`; also "debug=1"
     tile_print_function print;        // without it, `print` does nothing
     void *print_data;
 } tile_options;

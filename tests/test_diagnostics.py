@@ -162,6 +162,11 @@ def test_only_zero_is_a_multiple_of_zero(write_tile, condition):
     assert "1 passed, 1 failed" in done.stdout
 
 
+def test_a_tensor_keyword_needs_its_dimensions(write_tile):
+    path = write_tile("@check(x=arange(4))\ndef f(x: i64[N]) -> i64[N]:\n    return x\n")
+    assert "gives no value for the dimension `N`" in tilecc("test", path, status=1).stderr
+
+
 def test_text_has_the_line_a_caret_and_the_fix(write_tile):
     path = write_tile("def f(x: f32[N]):\n\té = x.sum(dim=0)\n")
     lines = tilecc("check", path, status=1).stderr.splitlines()

@@ -1,5 +1,7 @@
 """`tilecc test` fails wrong kernels, and says why. `tilecc check` finds errors under each binding."""
 
+import os
+
 import pytest
 from harness import errors_of, tilecc, tilecc_json
 
@@ -187,3 +189,13 @@ def test_a_few_of_the_cases(write_tile):
     ]
     assert len(chosen[0]) == len(chosen[1]) == 3
     assert chosen[0] != chosen[1]
+
+
+def test_with_the_cache_a_case_reuses_the_code_of_another(write_tile, tmp_path):
+    path = write_tile("@check(N=[1001, 1003])\ndef f(x: f32[N]) -> f32[N]:\n    return x + 1\n")
+    cache = tmp_path / "cache"
+    environment = os.environ | {"TILE_CACHE_DIR": str(cache)}
+    tilecc("test", path, env=environment)
+    assert not cache.exists()
+    assert "2 passed" in tilecc("test", path, "--set", "cache=1", "--variants", 1, env=environment).stdout
+    assert len([each for each in cache.rglob("*") if each.is_file()]) == 1

@@ -52,12 +52,13 @@ enum { MAX_GIVEN_SIZES = 16 };
 typedef struct Options {
     Hints hints; // these win over a grid's own
     bool strict, no_fusion, debug;
-    bool portable;  // the example call answers questions, but nothing may rely on the answers
-    bool verify;    // the IR after every pass
-    int cores;      // 0 for the machine's
-    int size_seed;  // other than 0: pick odd tile sizes from it, to test that programs are right for any
-    int generality; // see libtile/generality.h
-    bool untuned;   // tuning files are not read
+    bool portable;   // the example call answers questions, but nothing may rely on the answers
+    bool verify;     // the IR after every pass
+    int cores;       // 0 for the machine's
+    int size_seed;   // other than 0: pick odd tile sizes from it, to test that programs are right for any
+    int generality;  // see libtile/generality.h
+    bool untuned;    // tuning files are not read
+    bool uses_cache; // the one on disk
     int size_count, sizes[MAX_GIVEN_SIZES]; // in place of those of func->picked; 0 keeps one
     bool has_tuned_sizes; // so it is an error if they do not suit, and the rest of their tuning goes too
 } Options;

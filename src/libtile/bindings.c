@@ -129,6 +129,7 @@ static const Setting settings[] = {
     {"strict", SETTING_FLAG, offsetof(Options, strict), 1},
     {"fuse", SETTING_INVERTED_FLAG, offsetof(Options, no_fusion), 1},
     {"tuning", SETTING_INVERTED_FLAG, offsetof(Options, untuned), 1},
+    {"cache", SETTING_FLAG, offsetof(Options, uses_cache), 1},
     {"debug", SETTING_FLAG, offsetof(Options, debug), 1},
     {"verify", SETTING_FLAG, offsetof(Options, verify), 1},
     {"cores", SETTING_NUMBER, offsetof(Options, cores), 4096},

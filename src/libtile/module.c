@@ -23,21 +23,13 @@ typedef struct Opening {
     tile_module *module;
 } Opening;
 
-static void take_setting(Context *context, KernelRecipe *recipe, const char *setting) {
-    if (strcmp(setting, "cache=0") == 0 || strcmp(setting, "cache=1") == 0) {
-        recipe->use_cache = strcmp(setting, "cache=1") == 0;
-        return;
-    }
-    const char *problem = options_set(context, &recipe->options, setting);
-    if (problem) report(context, SEVERITY_ERROR, NO_LOCATION, "%s", problem);
-}
-
 static void take_options(void *data) {
     Opening *opening = data;
     Context *context = opening->context;
     const tile_options *options = opening->options;
     KernelRecipe *recipe = &opening->recipe;
-    *recipe = (KernelRecipe){.use_cache = true, .print = options->print, .print_data = options->print_data};
+    *recipe = (KernelRecipe){
+        .options.uses_cache = true, .print = options->print, .print_data = options->print_data};
     for (const char *const *define = options->defines; define && *define; define++) {
         Binding binding;
         if (binding_from_assignment(context, *define, &binding))
@@ -45,8 +37,10 @@ static void take_options(void *data) {
         else
             report(context, SEVERITY_ERROR, NO_LOCATION, "a define is NAME=VALUE, not '%s'", *define);
     }
-    for (const char *const *setting = options->settings; setting && *setting; setting++)
-        take_setting(context, recipe, *setting);
+    for (const char *const *setting = options->settings; setting && *setting; setting++) {
+        const char *problem = options_set(context, &recipe->options, *setting);
+        if (problem) report(context, SEVERITY_ERROR, NO_LOCATION, "%s", problem);
+    }
 }
 
 static void parse_source(void *data) {

@@ -21,7 +21,6 @@ typedef struct KernelRecipe {
     const Target *target;         // NULL for the device of each call
     tile_device_type device_type; // with no target, the kind that the device must be; or 0
     Options options;
-    bool use_cache;
     tile_print_function print;
     void *print_data;
     VEC(const char *) include_paths; // that the module was parsed with

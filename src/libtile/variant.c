@@ -76,7 +76,7 @@ static void compile_variant(void *data) {
         call_bindings(context, kernel->signature, &kernel->parameters, &recipe->defines, job->request->call);
 
     bool needs_code = job->request->goal != GOAL_SHAPES && job->target->kind != TARGET_INTERP;
-    const CacheKey *key = needs_code && recipe->use_cache
+    const CacheKey *key = needs_code && recipe->options.uses_cache
                               ? cache_key(context, recipe, &kernel->parameters, &bindings, job->target)
                               : NULL;
     job->plan = key ? cache_find(context, key, plan_fits, job->request) : NULL;

@@ -28,13 +28,15 @@ static void prepare_case(void *data) {
     if (trial && trial_expect(trial, false)) run->trial = trial;
 }
 
-// Seeds come from the case, so that it fails in the same way whatever else is run.
+// Seeds come from the case, so that it fails in the same way whatever else is run. With the cache they come
+// from the entry point, so that one case's code serves the next wherever its guards hold.
 static void run_variants(void *data) {
     CaseRun *run = data;
     const Command *command = run->file->command;
     const Testing *testing = run->file->data;
     int variants = command->variants ? command->variants : DEFAULT_VARIANTS;
-    int first_seed = (int)(seed_from_name(run->trial->title) % SEEDS);
+    const char *name = command->options.uses_cache ? run->trial->signature->name : run->trial->title;
+    int first_seed = (int)(seed_from_name(name) % SEEDS);
     int skipped = command->options.size_seed % SEEDS;
     for (int variant = skipped; variant < skipped + variants; variant++) {
         Options options = command->options;

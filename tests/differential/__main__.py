@@ -24,6 +24,7 @@ def read_options():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="start no batch after this long")
     parser.add_argument("--kind", choices=KINDS)
+    parser.add_argument("--large", action="store_true", help="tensors of millions of elements")
     parser.add_argument("--variants", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--out", type=Path, default=Path("failures"), help="where failing programs go")
@@ -47,9 +48,10 @@ def shares_of(targets):
     return {name: int(step or 1) for name, _, step in (each.partition("/") for each in targets.split(","))}
 
 
-def batches_of(seeds, kind):
+def batches_of(seeds, options):
     """Sources by their seeds, a few at a time, with those that can share a process together."""
-    ordered = sorted(((seed, generate(seed, kind)) for seed in seeds), key=lambda each: options_of(each[1]))
+    sources = ((seed, generate(seed, options.kind, options.large)) for seed in seeds)
+    ordered = sorted(sources, key=lambda each: options_of(each[1]))
     return [dict(ordered[first : first + BATCH]) for first in range(0, len(ordered), BATCH)]
 
 
@@ -80,7 +82,7 @@ def search(options, seeds):
     with ThreadPoolExecutor(options.jobs) as pool:
         for first in range(0, len(seeds), GENERATED_AT_ONCE):
             if time.monotonic() < deadline:
-                batches = batches_of(seeds[first : first + GENERATED_AT_ONCE], options.kind)
+                batches = batches_of(seeds[first : first + GENERATED_AT_ONCE], options)
                 counts += sum(pool.map(try_batch, batches), collections.Counter())
     for (target, kind), times in kinds.most_common():
         print(f"{times:6} on {target}: {kind}")
@@ -94,7 +96,7 @@ def main():
     if options.reduce:
         reduce_file(options.reduce, options.targets)
     elif options.show:
-        print("\n".join(generate(seed, options.kind) for seed in seeds))
+        print("\n".join(generate(seed, options.kind, options.large) for seed in seeds))
     else:
         sys.exit(search(options, seeds))
 

@@ -7,9 +7,11 @@ import contextlib
 from dataclasses import replace
 
 from .chains import chain
+from .control import control
 from .convolutions import convolution
 from .effects import effects
 from .exact import EXACT_LIMIT, Exact
+from .extremes import extremes
 from .indices import Indices
 from .program import ANY, FLOATS, Axis, Expression, Name, Program
 from .reads import expand
@@ -19,10 +21,11 @@ from .smooth import Smooth
 from .views import views
 
 KINDS = {"grid": 3, "formula": 3, "mixed": 3, "layer": 1.5, "rounds": 1.5, "scans": 0.7, "convolution": 0.7}
-KINDS |= {"indices": 2, "chain": 1, "views": 1.5, "effects": 2}
+KINDS |= {"indices": 2, "chain": 1, "views": 1.5, "effects": 2, "control": 1, "extremes": 1}
 # The kinds whose one stage is a `layer`, and those that write all of it themselves.
 LAYERS = {"layer": Exact, "rounds": Rounds, "scans": Scans, "indices": Indices}
 WHOLE_STAGES = {"convolution": convolution, "chain": chain, "views": views, "effects": effects}
+WHOLE_STAGES |= {"control": control, "extremes": extremes}
 ROUNDS_SIDES = [[1, 5, 7, 13, 16, 31, 33, 64, 70, 100], [1, 5, 16, 17, 40, 64, 70, 100, 130, 300]]
 HINTS = {
     "warps": [1, 2, 4, 8, 16, 32],
@@ -39,14 +42,14 @@ OPTIONS_MARK = "# options:"
 
 
 class Generator:
-    def __init__(self, seed, kind):
-        self.program = p = Program(seed)
+    def __init__(self, seed, kind, is_large):
+        self.program = p = Program(seed, is_large)
         self.kind = kind or p.weighted(KINDS)
         self.exact = LAYERS.get(self.kind, Exact)(p)
         self.is_smooth = p.chance({"grid": 0.2, "layer": 0.2, "formula": 0.4, "mixed": 0.4}.get(self.kind, 0))
         p.is_dense = self.kind in ("layer", "rounds")
         p.favours_products = p.is_dense or (self.kind not in LAYERS and p.chance(0.3))
-        p.most_elements = 100_000 if p.is_dense else p.most_elements
+        p.most_elements = 100_000 if p.is_dense and not is_large else p.most_elements
         self.rounds_weights = self.is_smooth and p.chance(0.8 if p.favours_products else 0.2)
         self.block_sizes = set()  # of the current grid: two axes of one tile never have one length
         p.allows_empty = not self.is_smooth
@@ -230,15 +233,18 @@ class Generator:
                 p.tensors.append(made)
             if made.name[0] == "y" and (is_last or p.chance(0.4)):
                 results.append(made)
-        settings = "".join(f" --set {setting}" for setting in SETTINGS if p.chance(0.1))
+        p.settings += [setting for setting in SETTINGS if p.chance(0.1)]
+        if p.dimensions and p.chance(0.25):
+            p.add_neighbouring_cases()
+        settings = "".join(f" --set {setting}" for setting in p.settings)
         settings += f" --set size_seed={p.pick([0, 0, 1, 1, 2])}"  # the first variant of `tilecc test`
         tolerance = 2e-3 if self.rounds_weights else 1e-4 if self.is_smooth else 0
         return f"{OPTIONS_MARK}{settings}\n" + p.source(results + p.side_results, tolerance)
 
 
-def generate(seed, kind=None):
+def generate(seed, kind=None, is_large=False):
     """The source of a program with one @check. Its first line gives the options to compile it with."""
-    return Generator(seed, kind).source()
+    return Generator(seed, kind, is_large).source()
 
 
 def options_of(source):

@@ -95,7 +95,10 @@ class Indices(Exact):
             text = f"{kind}({self.masked_terms(dtype, (*axes, inner), depth)}, axis=-1)"
             return convert(Expression(text, ANY), "i32", dtype)
         total, name, size = p.fresh("t"), p.fresh("k"), p.pick([None, None, 4, 16, 24, 64])
-        low, high = p.pick(["0", f"{self.uniform()} % 20"]), p.pick([inner.length, f"{self.uniform()} % 70 + 2"])
+        low, high = (
+            p.pick(["0", f"{self.uniform()} % 20"]),
+            p.pick([inner.length, f"{self.uniform()} % 70 + 2"]),
+        )
         p.emit(f"{total} = zeros({shape_text(axes)}, i32)")
         with p.block(f"for {name} in tiles({low}, {high}{f', size={size}' if size else ''}):"):
             terms = self.masked_terms(dtype, (*axes, p.span(name, inner.dimension, size)), depth)

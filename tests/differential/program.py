@@ -18,6 +18,8 @@ PRODUCT_LENGTHS = [1, 16, 40, 64, 64, 72, 128, 128, 136, 192, 200, 256, 256, 264
 DENSE_LENGTHS = [1, 5, 16, 64, 64, 72, 128, 128, 128, 192, 200, 256, 256, 384, 512]
 LONG_LENGTHS = [1000, 1024, 4100, 40000]
 HUGE = [2**31 - 1, 2**31, 2**32, 2**32 + 1, -(2**31), -(2**32), 2**62, 2**63 - 1, 1 - 2**63]
+LARGE_LENGTHS = [512, 1000, 1024, 2047, 2048, 4096, 4100, 16384, 40000]
+LARGE_BUDGET = 5_000_000  # enough for streaming stores and for split reductions
 ELEMENT_BUDGETS = {10_000: 4, 40_000: 4, 150_000: 2}
 
 
@@ -67,10 +69,12 @@ def shape_text(axes):
 
 
 class Program:
-    def __init__(self, seed):
+    def __init__(self, seed, is_large):
         self.random = random.Random(seed)
         # In one tensor, and in one expression over all the iterations around it.
-        self.most_elements = self.weighted(ELEMENT_BUDGETS)
+        self.most_elements = LARGE_BUDGET if is_large else self.weighted(ELEMENT_BUDGETS)
+        self.is_large = is_large
+        self.settings = []
         self.dimensions = {}
         self.parameters = []  # as written
         self.keywords = {}
@@ -137,7 +141,7 @@ class Program:
         if known and self.chance(0.1 if self.is_dense else 0.3 if self.favours_products else 0.6):
             return self.pick(known)
         usual = PRODUCT_LENGTHS if self.favours_products else LENGTHS + LONG_LENGTHS * self.chance(0.3)
-        lengths = lengths or (DENSE_LENGTHS if self.is_dense else usual)
+        lengths = (lengths or (DENSE_LENGTHS if self.is_dense else usual)) + LARGE_LENGTHS * 6 * self.is_large
         return self.new_dimension(length for length in lengths if length <= most)
 
     def whole(self, dimension):
@@ -187,6 +191,19 @@ class Program:
         if shared:
             self.tiles.append(Name(name, dtype, tuple(axes), expression.bound))
         return Expression(name, expression.bound)
+
+    def add_neighbouring_cases(self):
+        """Cases with slightly shorter axes, in any order, which share compiled code if its guards let them."""
+        self.settings.append("cache=1")
+        for name in self.random.sample(
+            list(self.dimensions), min(len(self.dimensions), self.pick([1, 1, 2]))
+        ):
+            length = self.dimensions[name]
+            shorter = self.pick(
+                [length - 1, length - 2, length - 4, length - 8, length - 16, length * 3 // 4]
+            )
+            if shorter > 0:
+                self.keywords[name] = self.random.sample([length, shorter], 2)
 
     def source(self, results, tolerance):
         """`results` are tensors. A dimension that no parameter has is given one of its own."""

@@ -57,7 +57,7 @@ def tilecc_test(sources, target, variants):
                 text=True,
                 timeout=WALL_SECONDS_PER_CPU_SECOND * seconds,
                 check=False,
-                env=os.environ | KEEP_FREED_MEMORY,
+                env=os.environ | KEEP_FREED_MEMORY | {"TILE_CACHE_DIR": f"{folder}/cache"},
             )
         except subprocess.TimeoutExpired:
             return subprocess.CompletedProcess(command, -signal.SIGKILL, "", "")
@@ -87,7 +87,8 @@ def run_many(sources, target, variants):
     for seeds in groups.values():
         done = tilecc_test([sources[seed] for seed in seeds], target, variants)
         results = json.loads(done.stdout).get("results", []) if done.stdout.endswith("}\n") else []
-        verdicts = {seeds[int(Path(each["file"]).stem)]: each for each in results}
+        failures_last = sorted(results, key=lambda each: not each["passed"])
+        verdicts = {seeds[int(Path(each["file"]).stem)]: each for each in failures_last}
         for seed in seeds:
             verdict = verdicts.get(seed, {})
             if verdict.get("passed"):

@@ -205,6 +205,9 @@ Shape declared_shape(Elaborator *e, const Annotation *annotation) {
     FOR_EACH(length, annotation->lengths) {
         blame(e, (*length)->location);
         const Expr *unknown = unknowns_in(e, *length).first;
+        if (unknown && e->frame->evaluating)
+            reject_with_fix(e, context_format(e->context, "add a keyword such as `%s=100`", unknown->name),
+                            "this case gives no value for the dimension `%s`", unknown->name);
         if (unknown)
             reject_with_fix(
                 e, "a dimension must stand in the length of some tensor parameter as `N`, `2 * N` or `N + 1`",
