@@ -9,6 +9,7 @@ from bench.peers import triton_peer
 
 LISTED = [(n, n, n) for n in (1024, 2048, 4096, 8192)] + [(4096, 14336, 4096)]
 RAGGED = [(3000, 5000, 2504), (1111, 7000, 4104), (6001, 1544, 3080), (777, 3336, 12008), (10000, 2312, 776)]
+FEW_ROWS = 16  # past these, the fallback takes minutes
 SMALL = [(n, n, n) for n in (256, 1024, 2048)]
 
 WIDENING_MATMUL = """
@@ -33,6 +34,15 @@ def vendor_products(bench: Bench, a: Any, b: Any) -> dict[str, Work]:
         left, right, out = a.numpy(), b.numpy(), torch.empty_like(c)
         peers["onednn"] = lambda: torch.ops.mkldnn._linear_pointwise(a, weights, None, "none", [], "")
         peers["numpy"] = lambda: torch.from_numpy(left.dot(right, out=out.numpy()))
+    elif a.dtype == torch.bfloat16:
+        # A CPU with no bf16 instructions has only a slow fallback, and does best through f32.
+        peers["widened"] = [
+            lambda: torch.ops.mkldnn._linear_pointwise(a.float(), b.T.float(), None, "none", [], "").bfloat16(),
+            lambda: (a.float() @ b.float()).bfloat16(),
+            lambda: torch.from_numpy(a.float().numpy().dot(b.float().numpy())).bfloat16(),
+        ]
+        if not torch.ops.mkldnn._is_mkldnn_bf16_supported() and a.shape[0] > FEW_ROWS:
+            del peers["torch"]
     return peers
 
 

@@ -45,13 +45,28 @@ def x86_bf16(bench: Bench, M: int, N: int, K: int, transposed: str = "") -> Cont
     return product(bench, M, N, K, "bf16", transposed)
 
 
+def quantised_layer(a: Any, b: Any) -> Work:
+    """In oneDNN's fastest form, with an unsigned left side and the right side packed beforehand. It gives f32."""
+    shifted = (a.int() + 128).to(torch.uint8)
+    weights = torch.ops.onednn.qlinear_prepack(b.T.contiguous(), a.shape)
+    scale, zero = torch.ones(1), torch.zeros(1, dtype=torch.int64)
+    return lambda: torch.ops.onednn.qlinear_pointwise(
+        shifted, 1.0, 128, weights, scale, zero, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+
+
 @rows(cpu=shapes("M N K", *NARROW))
 def x86_int8(bench: Bench, M: int, N: int, K: int) -> Contest:
-    a, b = bench.randint(-128, 128, M, K, dtype=torch.int8), bench.randint(-128, 128, K, N, dtype=torch.int8)
-    c = torch.empty((M, N), dtype=torch.int32)
+    has_vnni = torch.cpu._is_vnni_supported()
+    top = 128 if has_vnni else 64  # without it, oneDNN's sums saturate past seven bits
+    a, b = bench.randint(-128, 128, M, K, dtype=torch.int8), bench.randint(-top, top, K, N, dtype=torch.int8)
     ours = bench.call(bench.compile(INT8_MATMUL).matmul, a, b)
-    exact = (a.double() @ b.double()).int()  # without VNNI, oneDNN's sums saturate
-    return Contest(ours, {"torch": lambda: torch._int_mm(a, b, out=c)}, lambda: exact, flops=2 * M * N * K)
+    c, exact = torch.empty((M, N), dtype=torch.int32), (a.double() @ b.double()).int()
+    if has_vnni:
+        peers = {"torch": lambda: torch._int_mm(a, b, out=c)}
+    else:  # there `_int_mm` is a plain loop, and only the quantised layer reaches oneDNN
+        peers = {"onednn": quantised_layer(a, b)}
+    return Contest(ours, peers, lambda: exact, flops=2 * M * N * K)
 
 
 def in_bf16(bench: Bench, x: Any, weights: Any) -> dict[str, Work]:
