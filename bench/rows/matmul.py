@@ -37,7 +37,9 @@ def vendor_products(bench: Bench, a: Any, b: Any) -> dict[str, Work]:
     elif a.dtype == torch.bfloat16:
         # A CPU with no bf16 instructions has only a slow fallback, and does best through f32.
         peers["widened"] = [
-            lambda: torch.ops.mkldnn._linear_pointwise(a.float(), b.T.float(), None, "none", [], "").bfloat16(),
+            lambda: torch.ops.mkldnn._linear_pointwise(
+                a.float(), b.T.float(), None, "none", [], ""
+            ).bfloat16(),
             lambda: (a.float() @ b.float()).bfloat16(),
             lambda: torch.from_numpy(a.float().numpy().dot(b.float().numpy())).bfloat16(),
         ]

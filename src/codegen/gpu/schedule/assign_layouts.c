@@ -188,6 +188,9 @@ static void seed(Assigner *a, Value *value) {
     // A copy needs only a cache line of each row from a warp, and fewer rows in a thread save it addresses.
     bool is_copy = access && step_of(value->op)->needs_whole_vectors;
     if (is_copy) width = access->width;
+    // Two 4-bit elements share a byte, which one thread must store whole.
+    if (access && element_bits(access_source(value->op)) == 4)
+        width = max_i64(width, min_i64(access->width, 2));
     bool in_patches = access && !is_copy && access->patch.granule &&
                       next_power_of_two(count) >= (int64_t)threads * access->patch.run * access->patch.across;
     value->layout = in_patches ? layout_of_patches(a, access, rank)
