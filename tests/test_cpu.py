@@ -1,4 +1,4 @@
-"""What the x86 back end makes of common kernels, and its code for newer CPUs on models of their instructions."""
+"""What the x86 back end makes of common kernels, and its code for newer CPUs on models."""
 
 import re
 

@@ -24,11 +24,11 @@ def matmul(a: T[M, K], b: T[K, N]) -> bf16[M, N]:
 """
 
 
-def vendor_products(bench: Bench, a: Any, b: Any) -> dict[str, Work]:
+def vendor_products(bench: Bench, a: Any, b: Any) -> dict[str, Any]:
     c = a.new_empty((a.shape[0], b.shape[1]))
     if bench.is_gpu:
         return {"cublas": lambda: torch.matmul(a, b, out=c)}
-    peers: dict[str, Work] = {"torch": lambda: torch.matmul(a, b, out=c)}
+    peers: dict[str, Any] = {"torch": lambda: torch.matmul(a, b, out=c)}
     if a.dtype == torch.float32:
         weights = b.T.contiguous()  # oneDNN's fastest form takes the right side transposed
         left, right, out = a.numpy(), b.numpy(), torch.empty_like(c)

@@ -46,7 +46,7 @@ def x86_bf16(bench: Bench, M: int, N: int, K: int, transposed: str = "") -> Cont
 
 
 def quantised_layer(a: Any, b: Any) -> Work:
-    """In oneDNN's fastest form, with an unsigned left side and the right side packed beforehand. It gives f32."""
+    """oneDNN's fastest form: an unsigned left side, a right side packed beforehand, and an f32 result."""
     shifted = (a.int() + 128).to(torch.uint8)
     weights = torch.ops.onednn.qlinear_prepack(b.T.contiguous(), a.shape)
     scale, zero = torch.ones(1), torch.zeros(1, dtype=torch.int64)
@@ -62,10 +62,8 @@ def x86_int8(bench: Bench, M: int, N: int, K: int) -> Contest:
     a, b = bench.randint(-128, 128, M, K, dtype=torch.int8), bench.randint(-top, top, K, N, dtype=torch.int8)
     ours = bench.call(bench.compile(INT8_MATMUL).matmul, a, b)
     c, exact = torch.empty((M, N), dtype=torch.int32), (a.double() @ b.double()).int()
-    if has_vnni:
-        peers = {"torch": lambda: torch._int_mm(a, b, out=c)}
-    else:  # there `_int_mm` is a plain loop, and only the quantised layer reaches oneDNN
-        peers = {"onednn": quantised_layer(a, b)}
+    # Without VNNI `_int_mm` is a plain loop, and only the quantised layer reaches oneDNN.
+    peers = {"onednn": (lambda: torch._int_mm(a, b, out=c)) if has_vnni else quantised_layer(a, b)}
     return Contest(ours, peers, lambda: exact, flops=2 * M * N * K)
 
 

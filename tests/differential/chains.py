@@ -1,4 +1,4 @@
-"""Chains of whole-tensor steps that each mix the elements along one axis, which fusion must cut or loop over."""
+"""Chains of steps that each mix the elements along one axis, which fusion must cut or loop over."""
 
 from .batches import alone_or_batched
 from .program import LENGTHS, LONG_LENGTHS, Expression, Name

@@ -1,6 +1,6 @@
 """Scalar programs full of branches, loops, jumps and helpers.
 
-Python itself runs them for the expected result, so they also test the front end, which the interpreter shares.
+Python gives their expected results, so they also test the front end, which the interpreter shares.
 """
 
 import ast

@@ -1,4 +1,4 @@
-"""Elementwise work and reductions on the extreme values of every type. With strict=1, each has one right result."""
+"""Work on the extreme values of every type. With strict=1, each step has one right result."""
 
 from .program import (
     ANY,
@@ -101,7 +101,8 @@ class Extremes:
 
     def choice(self, dtype, depth):
         p, tested = self.p, self.p.pick(TYPES)
-        test = f"{self.value(tested, depth - 1)} {p.pick(['<', '<=', '==', '!=', '>'])} {self.other(tested, depth - 1)}"
+        relation = p.pick(["<", "<=", "==", "!=", ">"])
+        test = f"{self.value(tested, depth - 1)} {relation} {self.other(tested, depth - 1)}"
         if tested in FLOATS and p.chance(0.3):
             test = f"{p.pick(['isnan', 'isinf'])}({self.value(tested, depth - 1)})"
         return f"where({test}, {self.value(dtype, depth - 1)}, {self.other(dtype, depth - 1)})"

@@ -1,4 +1,4 @@
-"""Integer arithmetic on positions, which the prover reasons about. One value serves as index, mask and data."""
+"""Arithmetic on positions, which the prover reasons about. One value serves as index, mask and data."""
 
 from .exact import Exact
 from .program import ANY, HUGE, Expression, shape_text

@@ -193,7 +193,7 @@ class Program:
         return Expression(name, expression.bound)
 
     def add_neighbouring_cases(self):
-        """Cases with slightly shorter axes, in any order, which share compiled code if its guards let them."""
+        """Cases with slightly shorter axes, which share compiled code if its guards let them."""
         self.settings.append("cache=1")
         for name in self.random.sample(
             list(self.dimensions), min(len(self.dimensions), self.pick([1, 1, 2]))

@@ -10,8 +10,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import TARGETS as SUITE_TARGETS
 from harness import NEWER_CPUS, TILECC, errors_of
+from harness import TARGETS as SUITE_TARGETS
 
 from .generate import options_of
 from .shrink import shrink

@@ -25,8 +25,8 @@ def length_of(axis):
 
 
 class Views:
-    """A shape is a list of axes, and an axis a tuple of the factors of its length. Each step gives the text and
-    the shape of a new value, or None if it does not apply."""
+    """A shape is a list of axes, and an axis a tuple of the factors of its length. Each step gives the text
+    and the shape of a new value, or None if it does not apply."""
 
     def __init__(self, program):
         self.p = program
