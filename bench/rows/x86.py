@@ -57,12 +57,12 @@ def quantised_layer(a: Any, b: Any) -> Work:
 
 @rows(cpu=shapes("M N K", *NARROW))
 def x86_int8(bench: Bench, M: int, N: int, K: int) -> Contest:
-    has_vnni = torch.cpu._is_vnni_supported()
-    top = 128 if has_vnni else 64  # without it, oneDNN's sums saturate past seven bits
-    a, b = bench.randint(-128, 128, M, K, dtype=torch.int8), bench.randint(-top, top, K, N, dtype=torch.int8)
+    a, b = bench.randint(-128, 128, M, K, dtype=torch.int8), bench.randint(-128, 128, K, N, dtype=torch.int8)
     ours = bench.call(bench.compile(INT8_MATMUL).matmul, a, b)
     c, exact = torch.empty((M, N), dtype=torch.int32), (a.double() @ b.double()).int()
-    # Without VNNI `_int_mm` is a plain loop, and only the quantised layer reaches oneDNN.
+    # Without VNNI `_int_mm` is a plain loop, and only the quantised layer reaches oneDNN. Its sums then
+    # saturate, so it is timed with a note that it is wrong.
+    has_vnni = torch.cpu._is_vnni_supported()
     peers = {"onednn": (lambda: torch._int_mm(a, b, out=c)) if has_vnni else quantised_layer(a, b)}
     return Contest(ours, peers, lambda: exact, flops=2 * M * N * K)
 

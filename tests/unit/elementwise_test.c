@@ -203,6 +203,7 @@ int main(int argc, char **argv) {
     list_cases(&t);
     for (t.lanes = 0; t.lanes <= 16; t.lanes += 8) {
         target_from_name(t.lanes == 16 ? "avx512_bf16" : "avx2", &t.target);
+        if (t.lanes == 16 && host()->features & FEATURE_AVX512) t.target.features = host()->features;
         t.target.calls_models = t.target.features & ~host()->features;
         if (t.target.calls_models && !host_loads_models()) continue;
         if (!context_run(t.context, run, &t)) t.failures++;
