@@ -116,6 +116,20 @@ def test_a_remark_says_where_and_why_fusion_stopped(write_tile):
     assert "hidden = maximum(x @ up, 0)" in text
 
 
+@BOTH
+def test_a_short_fold_leaves_a_factor_only_if_it_shrinks_a_tensor(machine, write_tile):
+    path = write_tile(
+        "def pooled(x: f16[M, 8, K], w: f16[K, N]) -> f16[M, N]:\n"
+        "    return mean(x, axis=1).to(f16) @ w\n"
+        "def smoothed(x: f32[M, 8], y: f32[K, 8], v: f32[K, 64]) -> f32[M, 64]:\n"
+        "    return exp(-sum((x[:, None] - y[None]) ** 2, axis=2)) @ v\n"
+    )
+    pooled = explain(path, "-k", "pooled", *machine, M=4096, K=1024, N=4096)
+    smoothed = explain(path, "-k", "smoothed", *machine, M=65536, K=4096)
+    assert (pooled["launches"], pooled["workspace_bytes"]) == (2, 4096 * 1024 * 2)
+    assert (smoothed["launches"], smoothed["workspace_bytes"]) == (1, 0)
+
+
 def test_the_workspace_is_reused(write_tile):
     layers = "".join("    y = tanh(y @ w)\n" for _ in range(6))
     path = write_tile(

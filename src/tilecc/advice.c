@@ -6,13 +6,8 @@
 #include "tilecc/roofline.h"
 #include "tilecc/tuned.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 const char *with_unit(Context *context, double amount, const char *unit) {
     static const char *const prefixes[] = {"", "k", "M", "G", "T", "P"};
@@ -68,20 +63,14 @@ static const char *assembler_report(Command *command, const Target *target, cons
     Context *context = command->context;
     const char *input = temporary_path(command, "kernel.ptx"),
                *output = temporary_path(command, "kernel.cubin"), *log = temporary_path(command, "log");
-    const char *words[] = {"ptxas", "-v", "-arch", target->name, input, "-o", output, NULL};
-    posix_spawn_file_actions_t actions;
-    if (file_replace(input, ptx, strlen(ptx)) != 0 || posix_spawn_file_actions_init(&actions) != 0)
-        return NULL;
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log, O_WRONLY | O_CREAT, 0600);
-    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    pid_t child;
-    int status = 0, error = posix_spawnp(&child, words[0], &actions, NULL, (char *const *)words, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    if (error || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0) return NULL;
+    const char *words[] = {"ptxas", "-v", "-arch", target->name, input, "-o", output};
+    if (file_replace(input, ptx, strlen(ptx)) != 0) return NULL;
+    ToolEnd end = try_tool(command, (Strings){words, COUNT_OF(words), COUNT_OF(words)}, log);
+    if (end.error) return NULL;
     const char *said = read_tool_output(command, log).data;
-    if (status)
-        report(context, SEVERITY_WARNING, NO_LOCATION, "ptxas failed: %.*s", (int)strcspn(said, "\n"), said);
-    return status ? NULL : said;
+    if (end.succeeded) return said;
+    report(context, SEVERITY_WARNING, NO_LOCATION, "ptxas failed: %.*s", (int)strcspn(said, "\n"), said);
+    return NULL;
 }
 
 static long number_before(const char *text, const char *words) {

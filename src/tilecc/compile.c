@@ -9,6 +9,7 @@
 #include "tilecc/tuned.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -81,17 +82,29 @@ const char *temporary_path(Command *command, const char *name) {
     return path;
 }
 
-void run_tool(Command *command, const char *purpose, Strings words) {
-    Context *context = command->context;
-    PUSH(context, words, NULL);
+ToolEnd try_tool(Command *command, Strings words, const char *log) {
+    PUSH(command->context, words, NULL);
+    posix_spawn_file_actions_t actions;
+    ToolEnd end = {.error = posix_spawn_file_actions_init(&actions)};
+    if (end.error) return end;
+    if (log) {
+        posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log, O_WRONLY | O_CREAT, 0600);
+        posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+    }
     pid_t child;
-    int status = 0,
-        error = posix_spawnp(&child, words.items[0], NULL, NULL, (char *const *)words.items, environ);
-    if (error)
-        report_fatal(context, NO_LOCATION, "%s needs '%s' on the PATH: %s", purpose, words.items[0],
-                     strerror(error));
-    if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 || status != 0)
-        report_fatal(context, NO_LOCATION, "'%s' failed", words.items[0]);
+    int status = 0;
+    end.error = posix_spawnp(&child, words.items[0], &actions, NULL, (char *const *)words.items, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    end.succeeded = !end.error && TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) >= 0 && status == 0;
+    return end;
+}
+
+void run_tool(Command *command, const char *purpose, Strings words) {
+    ToolEnd end = try_tool(command, words, NULL);
+    if (end.error)
+        report_fatal(command->context, NO_LOCATION, "%s needs '%s' on the PATH: %s", purpose, words.items[0],
+                     strerror(end.error));
+    if (!end.succeeded) report_fatal(command->context, NO_LOCATION, "'%s' failed", words.items[0]);
 }
 
 Text read_tool_output(Command *command, const char *path) {

@@ -15,7 +15,15 @@ Func *elaborate_entry(Command *command, const Definition *entry, const Bindings 
 // Ends the command if an error has been reported.
 void stop_on_error(Command *command);
 
-// Runs a program, found on the PATH, to its end. It ends the command unless that succeeds.
+typedef struct ToolEnd {
+    int error; // why it could not start, or 0
+    bool succeeded;
+} ToolEnd;
+
+// Runs a program, found on the PATH, to its end. What it prints goes to the file `log`, unless that is NULL.
+ToolEnd try_tool(Command *command, Strings words, const char *log);
+
+// The same, but it ends the command unless the program succeeds.
 void run_tool(Command *command, const char *purpose, Strings words);
 
 Text read_tool_output(Command *command, const char *path);

@@ -2,6 +2,8 @@
 // the caller changes the IR and starts again.
 #include "passes/fusion/group.h"
 
+#include "ir/specialize.h"
+
 static Compiled *expand_new(Func *func, Group group) {
     Compiled *compiled = NEW(func->context, Compiled);
     compiled->group = group;
@@ -36,6 +38,33 @@ static void refuse_repeated_work(Formula *formula) {
     }
 }
 
+// As a pooling does. A table of distances is instead larger than anything that it reads.
+static bool shrinks_a_tensor(Formula *formula, Node *fold) {
+    enum { FEW_TERMS = 4 };
+    NodeList inputs = nodes_under(formula, (NodeList){&fold, 1, 1}, NULL);
+    FOR_EACH(input, inputs)
+        if ((*input)->kind == NODE_READ && !(fold->free & ~(*input)->free) &&
+            ((*input)->free & bound_axes(fold)))
+            return !assume_at_most(point_count(formula, bound_axes(fold)), FEW_TERMS);
+    return false;
+}
+
+// Even a short fold is too much for a factor: a GPU would write it out for each element that a thread holds.
+static void refuse_folds_in_factors(Formula *formula) {
+    NodeList nodes = sink_nodes(formula, &formula->sinks);
+    FOR_EACH(product, nodes) {
+        if ((*product)->kind != NODE_PRODUCT) continue;
+        NodeList inputs = nodes_under(formula, (NodeList){product, 1, 1}, NULL);
+        for (int i = inputs.count - 1; i >= 0 && !formula->cut.value; i--) {
+            Node *node = inputs.items[i];
+            if (node->kind == NODE_FOLD && !node->is_costly && (node->free & bound_axes(*product)) &&
+                ((*product)->free & ~node->free) && shrinks_a_tensor(formula, node))
+                request_cut_near(formula, node,
+                                 "every tile of the product that uses it would compute it again");
+        }
+    }
+}
+
 Launches emit_launches(Formula *formula, const Sinks *sinks, Block *block) {
     Launches launches = {.sinks = *sinks};
     bool makes_grid = !formula->group->long_lengths;
@@ -56,6 +85,7 @@ Compiled *compile_group(Func *func, Group group) {
     Compiled *compiled = expand_new(func, group);
     Formula *formula = compiled->formula;
     if (!formula->cut.value) refuse_repeated_work(formula);
+    if (!formula->cut.value && !group.long_lengths) refuse_folds_in_factors(formula);
     if (formula->cut.value) return compiled;
     if (!group.long_lengths) flatten_folds(formula);
     Sinks sinks = apply_algebra(formula, &formula->sinks);
