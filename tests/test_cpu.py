@@ -58,6 +58,20 @@ def test_shallow_rounds_are_multiplied_together(file, entry, sizes):
     assert "several rounds at a time" in emit("schedule", file, entry, "avx512", *sizes, "-D", "T=f32")
 
 
+@pytest.mark.parametrize(("M", "N"), [(12, 4096), (4096, 12)])
+def test_a_large_side_beside_a_thin_one_is_not_packed(M, N, write_tile):
+    path = write_tile("def f(a: f32[K, M], b: f32[K, N]) -> f32[M, N]:\n    return a.T @ b\n")
+    schedule = tilecc(path, "-t", "avx2", f"-DM={M}", f"-DN={N}", "-DK=1024", "--emit", "schedule").stdout
+    assert "in passes" in schedule
+    assert "in panels" not in schedule
+
+
+def test_the_tail_of_a_row_takes_no_masked_store_on_avx2():
+    assembly = emit("asm", "softmax", "softmax", "avx2", "-DM=1000", "-DN=13", "-DT=f32")
+    assert re.search(r"vmaskmovps\t.*\), %ymm\d+, %ymm", assembly)
+    assert not re.search(r"maskmov\w+\t%ymm", assembly)
+
+
 def test_softmax_computes_each_exponential_once():
     schedule = emit("schedule", "softmax", "softmax_tiled", "avx512", "-D", "T=f32")
     assert len(re.findall(r"; buffer .* filled by its first reader", schedule)) == 1

@@ -20,6 +20,7 @@ static Reg is_round(Generator *g, OpList loops, bool last) {
     Reg all = emit_bool(g->e, true);
     FOR_EACH(loop, loops) {
         Domain *domain = (*loop)->loop.domains[0];
+        if (has_one_round(*loop)) continue;
         Reg wanted = last ? emit_add_int(g->e, sym_reg(g, domain_trips(domain)), -1) : emit_i64(g->e, 0);
         all = emit_and(g->e, all, emit_compare(g->e, CMP_EQ, map_get(&g->regs, domain), wanted));
     }

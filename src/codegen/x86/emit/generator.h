@@ -56,6 +56,7 @@ typedef struct Generator {
     VEC(KnownElement) known; // cut back as each loop ends
     Map shifts;              // by Buffer, the bytes that shift_buffer takes from its addresses
     Map neighbours;          // by the Reg that place_after gave
+    Map tails;               // by the mask that tail_mask gave, its count
     Op *root;
     Reg is_fresh; // the root is a product whose sums start from Accumulation.start
     Op *held;     // the loop being emitted, if its tiles are in registers
@@ -100,6 +101,7 @@ void look_up_parts(Generator *g, Op *map, const Point *point, Reg staged, Reg *p
 
 // lanes.c: vectors in memory. A NULL mask is all lanes, and other lanes are read as 0.
 Reg stack_space(Generator *g);
+Reg tail_mask(Generator *g, Reg count, int lanes); // lanes_below, of a count that is not negative
 Reg load_lanes(Generator *g, Type type, Reg address, Reg mask);
 void store_lanes(Generator *g, Reg value, Reg address, Reg mask);
 Reg gather_lanes(Generator *g, Type type, Reg addresses, Reg mask);

@@ -37,6 +37,16 @@ static Reg mask_or_all(Generator *g, Reg mask, int lanes) {
 
 static Reg mask_bits(Emitter *e, Reg mask) { return emit_bitcast(e, mask, type_int(e, mask->type->lanes)); }
 
+static Reg has_all_lanes(Emitter *e, Reg mask) {
+    return emit_compare_int(e, CMP_EQ, mask_bits(e, emit_not(e, mask)), 0);
+}
+
+Reg tail_mask(Generator *g, Reg count, int lanes) {
+    Reg mask = lanes_below(g, count, lanes);
+    map_put(g->func->context, &g->tails, mask, (void *)count);
+    return mask;
+}
+
 // Copies between `value` and memory, at an address for each lane or in a run from one. The few lanes of a run
 // are blended in, since a vector that was just written in parts is slow to read.
 static Reg move_each_lane(Generator *g, Reg value, Reg addresses, Reg mask, bool stores) {
@@ -122,11 +132,45 @@ Reg load_lanes(Generator *g, Type type, Reg address, Reg mask) {
     return move_narrow(g, emit_bits(e, type, 0), address, mask, false);
 }
 
+// One plain store for each bit of `count`, which is under the count of lanes.
+static void store_first_lanes(Emitter *e, Reg value, Reg address, Reg count) {
+    for (int size = value->type->lanes / 2; size; size /= 2) {
+        Reg low = size > 1 ? emit_slice(e, value, 0, size) : emit_extract(e, value, 0);
+        Branch *branch = emit_if(e, emit_compare_int(e, CMP_NE, emit_and_int(e, count, size), 0));
+        emit_store(e, low, address, ALIGNED(1));
+        if (size == 1) {
+            emit_end_if(e, branch, NULL);
+            return;
+        }
+        Reg rest[] = {low, address};
+        emit_else(e, branch,
+                  REGS(emit_slice(e, value, size, size),
+                       emit_offset_int(e, address, (int64_t)size * value->type->bits / 8)));
+        emit_end_if(e, branch, rest);
+        value = rest[0], address = rest[1];
+    }
+}
+
+// AVX2's masked store is microcoded on AMD's cores, and takes as long as a dozen plain ones.
 void store_lanes(Generator *g, Reg value, Reg address, Reg mask) {
-    if (!mask || has_masked_moves(g, value->type))
-        emit_masked_store(g->e, value, address, mask_or_all(g, mask, value->type->lanes), ALIGNED(1));
+    Emitter *e = g->e;
+    bool can_mask = has_masked_moves(g, value->type);
+    if (!mask || (can_mask && g->is_wide)) {
+        emit_masked_store(e, value, address, mask_or_all(g, mask, value->type->lanes), ALIGNED(1));
+        return;
+    }
+    Reg count = map_get(&g->tails, mask);
+    Branch *branch =
+        emit_if(e, count ? emit_compare_int(e, CMP_GE, count, value->type->lanes) : has_all_lanes(e, mask));
+    emit_store(e, value, address, ALIGNED(1));
+    emit_else(e, branch, 0, NULL);
+    if (count)
+        store_first_lanes(e, value, address, count);
+    else if (can_mask)
+        emit_masked_store(e, value, address, mask, ALIGNED(1));
     else
         move_narrow(g, value, address, mask, true);
+    emit_end_if(e, branch, NULL);
 }
 
 // A pattern's window is the run of elements from its lowest step, rounded up to a power of two.
@@ -168,7 +212,7 @@ Reg load_pattern(Generator *g, Type type, Reg address, const Pattern *pattern, R
     int span = span_of(pattern), window = window_of(pattern), bytes = type->bits / 8, picks[MAX_WINDOW];
     Reg lowest = emit_offset_int(e, address, pattern->lowest * bytes);
     if (mask && !has_masked_moves(g, type)) {
-        Branch *branch = emit_if(e, emit_compare_int(e, CMP_EQ, mask_bits(e, emit_not(e, mask)), 0));
+        Branch *branch = emit_if(e, has_all_lanes(e, mask));
         emit_else(e, branch, REGS(load_pattern(g, type, address, pattern, NULL)));
         Reg value = gather_lanes(g, type, pattern_addresses(g, type, address, pattern), mask);
         emit_end_if(e, branch, &value);

@@ -31,7 +31,7 @@ void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *swee
     int known = g->known.count;
     Loop *loop =
         emit_for(e, low, high, emit_i64(e, (int64_t)unroll * point.lanes), sweep->count, sweep->carried);
-    if (is_masked) point.mask = lanes_below(g, emit_sub(e, high, loop_index(loop)), point.lanes);
+    if (is_masked) point.mask = tail_mask(g, emit_sub(e, high, loop_index(loop)), point.lanes);
     if (sweep->widens) point.lanes *= unroll, unroll = 1;
     for (int slot = 0; slot < unroll; slot++) {
         point.at[point.axis] = emit_add_int(e, loop_index(loop), (int64_t)slot * point.lanes);

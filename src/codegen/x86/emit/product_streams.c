@@ -85,7 +85,13 @@ static void stream_steps(Generator *g, Multiplication *m, Reg first, Reg end) {
     }
     Sweep sweep = {
         .body = stream_vector, .data = m, .unroll = m->is_rest ? 1 : m->product->columns, .widens = true};
+    Loop *passes = NULL;
+    if (m->product->has_passes) {
+        passes = emit_for(e, emit_i64(e, 0), m->row_count, emit_i64(e, m->product->rows), 0, NULL);
+        clamp_indices(e, loop_index(passes), m->row_count, m->product->rows, m->rows);
+    }
     sweep_axis(g, op_result(m->dot)->shape.lengths[1], point, &sweep);
+    if (passes) emit_end_loop(e, passes, NULL);
     emit_end_loop(e, loop, NULL);
     g->known.count = known;
 }

@@ -25,6 +25,7 @@ void enter_block(Generator *g, const Multiplication *m, Reg row, Reg column) {
 
 void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column, int rows, int vectors) {
     const Accumulation *accumulation = accumulation_of(g, m);
+    if (accumulation->stored_alone && reg_equals(g->is_fresh, 1)) return;
     Reg address = buffer_address(g, m->result, (Reg[]){row, column});
     if (accumulation->stored_alone && accumulation->loops.count) {
         Buffer *earlier = buffer_of(g, op_body(accumulation->loops.items[0])->arguments[0]);

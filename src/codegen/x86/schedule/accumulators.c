@@ -8,6 +8,11 @@
 #include "ir/rewrite.h"
 #include "ir/specialize.h"
 
+bool has_one_round(const Op *loop) {
+    Sym *trips = domain_trips(loop->loop.domains[0]);
+    return prove_le(trips, sym_int(trips->func, 1));
+}
+
 // The loop that `op` ends each round of, if it carries only op's result and surely runs.
 static Op *loop_ended_by(Schedule *schedule, Op *op) {
     Op *loop = op_parent(op), *yield = block_yield(op->parent);
@@ -71,6 +76,7 @@ static void plan_queue(Schedule *schedule, Op *dot, const int *uses) {
     int64_t depth = min_i64(packing_budget(schedule->func->target) / row_bytes, MOST_DEPTH) & -CACHE_LINE;
     bool is_shallow =
         accumulation->loops.count > 1 || capacity_of(left, 1) <= min_i64(SHALLOW, depth / FEW_ROUNDS);
+    if (accumulation->loops.count == 1 && has_one_round(loop)) return;
     if (step->product.form != PRODUCT_BLOCKS || !is_shallow || !depth ||
         dot->operands[ADDEND] != op_body(accumulation->loops.items[0])->arguments[0] ||
         !is_own_copy(schedule, dot, right, uses))

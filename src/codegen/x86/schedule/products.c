@@ -9,6 +9,15 @@ bool can_use_quads(const Func *func, Op *dot) {
            capacity_of(dot->operands[LEFT], 1) >= SHORTEST_GROUPED;
 }
 
+// Each pass reads that side again, so it must be a plain read. AVX-512 has room for taller blocks.
+bool can_stream_in_passes(const Func *func, Op *dot, int side) {
+    Value *read = dot->operands[side];
+    if (has_feature(func, FEATURE_AVX512) || !dtype_is_float(read->dtype)) return false;
+    while (defined_by(read, OP_REMAP) || (defined_by_fn(read, FN_CONVERT) && read->dtype == DT_F32))
+        read = read->op->operands[0];
+    return defined_by(read, OP_LOAD) && read->op->parent == dot->parent && dtype_bits(read->dtype) >= 16;
+}
+
 static bool is_good(Schedule *schedule, Value *value, int axis) {
     return has_axis(plan_of(schedule, value)->good_axes, axis);
 }
@@ -24,7 +33,9 @@ static ProductForm choose_form(Schedule *schedule, Op *dot) {
     if (rows <= SOME_ROWS && capacity_of(left, 1) >= DEEP && !is_good(schedule, right, 1) &&
         is_good(schedule, right, 0))
         return PRODUCT_INNER;
-    if (rows > FEW_ROWS && !is_thin) return PRODUCT_BLOCKS;
+    bool takes_passes = rows <= PASSED_ROWS && columns >= PASSED_COLUMNS && is_good(schedule, right, 1) &&
+                        can_stream_in_passes(schedule->func, dot, RIGHT);
+    if (rows > FEW_ROWS && !is_thin && !takes_passes) return PRODUCT_BLOCKS;
     if (is_good(schedule, right, 1)) return PRODUCT_STREAM;
     return is_deep && is_good(schedule, right, 0) ? PRODUCT_INNER : PRODUCT_BLOCKS;
 }
@@ -52,6 +63,7 @@ static void choose_thin_block(const Func *func, Op *dot, bool is_thin, bool has_
             product->columns = (int)min_i64(columns, is_wide ? 6 : 2);
     } else {
         product->rows = (int)min_i64(rows, FEW_ROWS);
+        product->has_passes = rows > FEW_ROWS && !is_thin;
         // Each sum waits for its own last step, and with fields there is little else to do meanwhile.
         int chains = is_wide || rows == 1 ? 4 : rows == 2 ? 2 : 1;
         int in_a_line = is_wide ? 1 : 2;

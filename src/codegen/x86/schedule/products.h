@@ -5,6 +5,8 @@
 
 enum {
     FEW_ROWS = 4,          // so few that the right side is not worth packing
+    PASSED_ROWS = 16,      // nor, if it lies along n, cheaper packed than read again for each few
+    PASSED_COLUMNS = 64,   // that make such a pass worth its start
     SOME_ROWS = 32,        // nor, if it lies along k, worth transposing
     THIN_ROWS = 96,        // so few that reading the right side takes as long as multiplying
     TURNED_ROWS = 256,     // so few that turning the result is cheaper than turning the right side
@@ -20,6 +22,8 @@ static inline bool is_small_float(DType dtype) { return dtype_is_float(dtype) &&
 bool depends_on_data(Op *grid, Sym *length);
 bool can_turn(Func *func, Op *dot); // whether its right side could be read in place, as a left side
 bool can_use_quads(const Func *func, Op *dot);
+bool can_stream_in_passes(const Func *func, Op *dot, int side);
+bool can_stream_left(const Func *func, Op *dot); // as the right side of the turned product
 
 // packed_products.c
 int64_t packing_budget(const Target *target); // in bytes, for a right side

@@ -3,11 +3,13 @@
 
 #include "ir/rewrite.h"
 
-// A product with one column becomes one with one row. Weights that lie along k become the left side, which
-// is not packed.
+// A product with one column becomes one with one row, and a transposed left side beside few columns streams
+// past as the right. Weights that lie along k become the left side, which is not packed.
 static bool is_better_turned(Func *func, Op *dot) {
     int64_t rows = capacity_of(op_result(dot), 0);
     return long_axes_of(&op_result(dot)->shape) == 1u << 0 ||
+           (rows >= PASSED_COLUMNS && capacity_of(op_result(dot), 1) <= PASSED_ROWS &&
+            can_stream_left(func, dot)) ||
            (rows > SOME_ROWS && rows <= TURNED_ROWS && capacity_of(op_result(dot), 1) >= rows &&
             capacity_of(dot->operands[LEFT], 1) >= DEEP && can_turn(func, dot));
 }

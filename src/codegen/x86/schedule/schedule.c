@@ -100,8 +100,9 @@ const char *describe_product(Context *context, const Product *product) {
                                         "inner products", "AMX tiles"};
     static const char *const multipliers[] = {"", ", vdpbf16ps", ", vpmaddwd", ", vpdpbusd"};
     int columns = product->columns * (product->form == PRODUCT_INNER ? 1 : product->lanes);
-    return context_format(context, "%s of %dx%d%s", forms[product->form], product->rows, columns,
-                          product->form == PRODUCT_TILES ? "" : multipliers[product->multiplier]);
+    return context_format(context, "%s of %dx%d%s%s", forms[product->form], product->rows, columns,
+                          product->form == PRODUCT_TILES ? "" : multipliers[product->multiplier],
+                          product->has_passes ? ", in passes" : "");
 }
 
 static void print_buffer(Text *text, Schedule *schedule, Buffer *buffer) {

@@ -10,6 +10,8 @@
 #include "ir/prover.h"
 #include "support/integers.h"
 
+#include <stdlib.h>
+#define KNOB(n, d) (getenv(n) ? atol(getenv(n)) : (d))
 enum { NO_AXIS = -1, MAX_LANES = 64, MAX_WINDOW_VECTORS = 8, CACHE_LINE = 64 };
 enum { MAX_ROWS = 8, MAX_COLUMNS = 8 };           // of a register block, in accumulators
 enum { STREAMED_ROWS = 8 };                       // of a product's right side, that are read together
@@ -80,6 +82,7 @@ typedef struct Product {
     int fetched_rows;   // of the left side's next block, during each panel
     int stride;         // steps of k in each round of an inner product
     bool has_fields;    // the rows of the right side are bit fields, masked where they lie
+    bool has_passes;    // a stream has more rows than its block, so each few of them take a pass
     int streamed;       // the operand that a thin product uses once
     bool ends_in_half;  // a row of the left side may end within a pair, and is not padded
     bool stores_tiles;  // AMX sums have no addend, and the result has room for whole tiles
@@ -252,6 +255,7 @@ void share_loops(Schedule *schedule);
 
 // accumulators.c
 void plan_accumulators(Schedule *schedule);
+bool has_one_round(const Op *loop); // at most
 
 // axes.c: the axis of each root's vectors and of each buffer.
 void choose_axes(Schedule *schedule, Block *block);

@@ -13,6 +13,8 @@ enum {
     CHAINED_ROWS = 144,
     MOST_ROWS = 1056,
     THIN_COLUMNS = 576,
+    WIDE_COLUMNS = 512,
+    SHALLOW_DEPTH = 64,
     ROW_UNIT = 24,
     COLUMN_UNIT = 64,
     TRANSPOSED_SIDE = 64,
@@ -171,6 +173,10 @@ bool can_turn(Func *func, Op *dot) {
            !has_tiles_for(func, right->dtype);
 }
 
+bool can_stream_left(const Func *func, Op *dot) {
+    return lies_along(dot->operands[LEFT], 0) && can_stream_in_passes(func, dot, LEFT);
+}
+
 // The class of the rows if they are to become the columns of register blocks, and otherwise 0.
 static int64_t turned_rows(Picker *picker, Op *dot) {
     static const int64_t heights[] = {SOME_ROWS, 48, 64, THIN_ROWS, 128, TURNED_ROWS};
@@ -185,19 +191,25 @@ static int64_t turned_rows(Picker *picker, Op *dot) {
 
 static BlockSizes many_row_sizes(Picker *picker, Op *dot, int64_t width, int64_t depth) {
     Value *left = dot->operands[LEFT];
+    Op *loop = enclosing_op(dot, OP_LOOP);
+    if (loop && axis_of(picker, left->shape.lengths[1])) loop = enclosing_op(loop, OP_LOOP);
+    bool has_outer_rounds = loop && op_is_inside(loop, picker->grid);
+    bool uses_tiles = has_tiles_for(picker->func, left->dtype);
+    // Writing the result is then most of the work, and wants long runs.
+    if (!has_outer_rounds && !uses_tiles &&
+        assume_at_most(extent_of(picker, left->shape.lengths[1]), SHALLOW_DEPTH))
+        return (BlockSizes){MOST_ROWS / 2, WIDE_COLUMNS, SHALLOW_DEPTH};
     if (assume_at_most(extent_of(picker, dot->operands[RIGHT]->shape.lengths[1]),
                        2L * picker->func->target->lanes))
         return (BlockSizes){MOST_ROWS / 4, width, 8 * depth};
     // A block of staged rows stays in L1.
-    if (has_tiles_for(picker->func, left->dtype)) return (BlockSizes){MOST_ROWS, width, depth / 2};
+    if (uses_tiles) return (BlockSizes){MOST_ROWS, width, depth / 2};
     // A left side that must be copied shares L2 with the right, and is copied once for each tile of columns.
     bool is_copied =
         !lies_along(left, 1) || packed_bytes(picker->func->target, left->dtype) != dtype_bytes(left->dtype);
     if (is_copied) return (BlockSizes){MOST_ROWS / 2, 2 * width, depth / 2};
     // A narrow right side leaves room to queue many rounds of the loops around the one along k.
-    Op *loop = enclosing_op(dot, OP_LOOP);
-    if (loop && axis_of(picker, left->shape.lengths[1])) loop = enclosing_op(loop, OP_LOOP);
-    if (loop && op_is_inside(loop, picker->grid)) return (BlockSizes){MOST_ROWS, COLUMN_UNIT, depth};
+    if (has_outer_rounds) return (BlockSizes){MOST_ROWS, COLUMN_UNIT, depth};
     return dtype_bits(left->dtype) < 32 ? (BlockSizes){MOST_ROWS, 2 * width, depth / 2}
                                         : (BlockSizes){MOST_ROWS, width, depth};
 }
@@ -227,9 +239,16 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     int64_t turned = columns ? turned_rows(picker, dot) : 0;
     if (turned)
         return (BlockSizes){turned, MOST_ROWS / 2, min_i64(packed / next_power_of_two(turned), 4096) / bytes};
+    if (columns && can_stream_left(picker->func, dot) && assume_at_most(columns->extent, PASSED_ROWS) &&
+        assume_at_least(extent_of(picker, lengths[0]), PASSED_COLUMNS))
+        return (BlockSizes){STREAMED_SIZE, PASSED_ROWS, COLUMN_UNIT};
     if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN_ROWS))
         return many_row_sizes(picker, dot, width, depth);
     // Reading the right side now takes as long as multiplying.
+    if (lies_along(dot->operands[1], 1) && can_stream_in_passes(picker->func, dot, RIGHT) &&
+        assume_at_most(extent_of(picker, lengths[0]), PASSED_ROWS) &&
+        assume_at_least(extent_of(picker, op_result(dot)->shape.lengths[1]), PASSED_COLUMNS))
+        return (BlockSizes){PASSED_ROWS, STREAMED_SIZE, COLUMN_UNIT};
     if (lies_along(dot->operands[1], 1)) return (BlockSizes){THIN_ROWS, THIN_COLUMNS, depth * width / 2048};
     if (assume_at_most(extent_of(picker, lengths[0]), SOME_ROWS))
         return (BlockSizes){SOME_ROWS, 96, 4096 / bytes};
