@@ -178,7 +178,7 @@ static Place find_place(Generator *g, Op *access, const Point *point, bool clamp
                    .base = is_tensor(source) ? reg_of(g, source) : buffer_base(g, buffer_of(g, source)),
                    .offset = emit_i64(g->e, 0),
                    .valid = emit_bool(g->e, true),
-                   .mask = point->mask,
+                   .mask = is_free_tap(g->schedule, access, point->axis, point->lanes) ? NULL : point->mask,
                    .counts = emit_bool(g->e, true)};
     for (int i = 0; i < source->shape.rank; i++) add_index(g, access, i, point, clamps, &place);
     add_condition(g->e, &place, element(g, access_mask(access), point));

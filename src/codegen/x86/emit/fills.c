@@ -8,6 +8,7 @@ typedef struct Fill {
     Buffer *target;
     int axis;
     bool overruns;
+    Reg padding; // of a window
     Reg row_end; // of the axis that a packing or transposing fill takes several rows of
 } Fill;
 
@@ -31,6 +32,32 @@ static void fill_vector(Generator *g, const Point *point, int slot, Reg *carried
     write_buffer(g, ((Fill *)data)->target, point, source_at(g, data, point));
 }
 
+static void pad_vector(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
+    (void)slot, (void)carried;
+    const Fill *fill = data;
+    write_buffer(g, fill->target, point, fill->padding);
+}
+
+static void fill_inside(Generator *g, const Point *point, int slot, Reg *carried, void *data) {
+    (void)slot, (void)carried;
+    const Fill *fill = data;
+    Reg x = source_at(g, fill, point);
+    write_buffer(g, fill->target, point, point->mask ? emit_select(g->e, point->mask, x, fill->padding) : x);
+}
+
+// The whole row is padded, and then the part inside the tensor is copied over that.
+static void fill_window_row(Generator *g, Fill *fill, Sym *length, Point point) {
+    Emitter *e = g->e;
+    Reg zero = emit_i64(e, 0), end = emit_length(g, length);
+    g->interior.is_open = false;
+    sweep_range(g, zero, end, point, &(Sweep){.body = pad_vector, .data = fill}, 1, false);
+    Reg low = emit_smin(e, emit_smax(e, g->interior.low, zero), end);
+    Reg high = emit_smax(e, emit_smin(e, g->interior.high, end), low);
+    g->interior.is_entered = true;
+    sweep_between(g, low, high, false, point, &(Sweep){.body = fill_inside, .data = fill});
+    g->interior.is_entered = false;
+}
+
 static void fill_row(Generator *g, Fill *fill, Point point) {
     point.lanes = (int)max_i64(point.lanes, fill->target->depth_unit);
     start_row(g);
@@ -39,6 +66,10 @@ static void fill_row(Generator *g, Fill *fill, Point point) {
     else
         hoist_elements(g, fill->source, &point);
     Sym *length = fill->target->value->shape.lengths[max_i64(fill->axis, 0)];
+    if (fill->padding && g->interior.edges.count && fill->axis == fill->source->shape.rank - 1) {
+        fill_window_row(g, fill, length, point);
+        return;
+    }
     if (fill->overruns && fill->axis != NO_AXIS)
         length = sym_scale(sym_ceil_div(length, sym_int(g->func, point.lanes)), point.lanes);
     sweep_row(g, length, point, &(Sweep){.body = fill_vector, .data = fill});
@@ -197,6 +228,8 @@ void emit_fill(Generator *g, Op *op) {
                  .target = buffer_of(g, op_result(op)),
                  .axis = step_of(g->schedule, op)->axis};
     fill.overruns = step_of(g->schedule, op)->overruns && !fill.target->depth_unit;
+    Value *padding = step_of(g->schedule, op)->padding;
+    if (padding) fill.padding = emit_scalar(g->e, padding->dtype, padding->op->constant);
     Op *dot = step_of(g->schedule, op)->queued;
     if (dot) shift_to_queue_end(g, dot, dot->operands[LEFT] == fill.source ? LEFT : RIGHT);
     Branch *branch = step_of(g->schedule, op)->is_fallback

@@ -134,7 +134,9 @@ void emit_held_loop(Generator *g, Op *loop) {
         run_block(g, loop, point, emit_i64(e, (int64_t)first * point.lanes), count,
                   first + count == step->held.vectors ? edge : NULL);
     }
-    if (!step->held.vectors) {
+    if (step->held.overruns) {
+        run_blocks(g, loop, &point, emit_i64(e, 0), end, step->unroll, NULL);
+    } else if (!step->held.vectors) {
         int64_t width = (int64_t)step->unroll * point.lanes;
         Reg whole = sym_capacity(length) < width ? emit_i64(e, 0) : emit_and_int(e, end, -width);
         if (sym_capacity(length) >= width)

@@ -90,7 +90,10 @@ static void plan_fill(Schedule *schedule, Op *fill, int inner) {
     step_of(schedule, fill)->axis = axis;
     step_of(schedule, fill)->overruns = has_axis(good, axis) && !plan_of(schedule, value)->has_access;
     step_of(schedule, fill)->cost = plan_of(schedule, value)->cost;
-    add_buffer(schedule, value, inner, axis);
+    Buffer *buffer = add_buffer(schedule, value, inner, axis);
+    // The vectors of a window's row start anywhere, so its last may pass the end.
+    if (step_of(schedule, fill)->padding)
+        buffer->bytes += round_up((int64_t)schedule->lanes * dtype_bytes(value->dtype), CACHE_LINE);
 }
 
 Value *insert_copy(Schedule *schedule, Op *reader, Value *value, int inner) {

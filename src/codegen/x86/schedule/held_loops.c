@@ -2,7 +2,7 @@
 //
 // If each element that a loop carries depends only on its own last value, and nothing is written, the loop
 // can run to its end for a few vectors, and then again for the next few. That changes the order of its reads,
-// so it is done only for a short row, or for few trips.
+// so it is done only for a short row, for few trips, or for reads from windows.
 #include "codegen/x86/schedule/schedule.h"
 #include "ir/specialize.h"
 #include "passes/analysis.h"
@@ -103,6 +103,27 @@ static bool has_few_trips(Func *func, Op *top) {
     return assume_at_most(trips, FEW_TRIPS);
 }
 
+// Such a loop stays in L1 however long it runs, and may run past the end of a row.
+static bool reads_only_windows(Schedule *schedule, Op *top, int axis) {
+    OpList ops = collect_ops(schedule->func, op_body(top));
+    const Shape *shape = &op_result(top)->shape;
+    bool has_taps = false;
+    FOR_EACH(item, ops) {
+        Op *op = *item;
+        if (is_access(op) && is_tile(op_result(op))) {
+            if (!shape_identical(&op->access.shape, shape) ||
+                !is_free_tap(schedule, op, axis, schedule->lanes))
+                return false;
+            has_taps = true;
+        }
+        for (int i = 0; i < op->operand_count; i++)
+            if (is_inline(schedule, op->operands[i]) && !value_is_inside(op->operands[i], top) &&
+                plan_of(schedule, op->operands[i])->has_access)
+                return false;
+    }
+    return has_taps;
+}
+
 static Value *clone_inside(Builder *b, Op *loop, Value *value, Mapping *mapping) {
     if (value->origin != ORIGIN_RESULT || value->op->parent != op_body(loop) ||
         mapped_value(mapping, value) != value)
@@ -158,13 +179,21 @@ static bool try_to_hold(Schedule *schedule, Op *loop) {
     bool is_short =
         vectors || (is_one_row && sym_capacity(length) <= (int64_t)MOST_VECTORS * schedule->lanes);
     if (!vectors && SWEPT_VECTORS * survey.cost > MOST_CODE) return false;
-    if (!is_short && (survey.scalar_cost > 2 * SWEPT_VECTORS || !has_few_trips(schedule->func, loop)))
+    bool reads_only_taps = reads_only_windows(schedule, loop, axis);
+    if (!is_short &&
+        (survey.scalar_cost > 2 * SWEPT_VECTORS || !(reads_only_taps || has_few_trips(schedule->func, loop))))
         return false;
     Step *step = step_of(schedule, loop);
     step->axis = axis;
     step->unroll = (int)(vectors ? ceil_div(vectors, ceil_div(vectors, room))
                                  : min_i64(SWEPT_VECTORS, 1 << floor_log2(room)));
     step->held = (HeldLoop){.is_held = true, .vectors = vectors};
+    if (reads_only_taps && !vectors) {
+        int64_t row = ceil_div(sym_capacity(length), schedule->lanes);
+        if (row > MOST_VECTORS) step->unroll = (int)min_i64(2L * SWEPT_VECTORS, 1 << floor_log2(room));
+        step->unroll = (int)gcd_i64(step->unroll, row);
+        step->held.overruns = true;
+    }
     step->skips_start = true;
     for (int i = 0; i < loop->result_count; i++)
         step->skips_start &= value_constant(loop->operands[i], &(Scalar){0});

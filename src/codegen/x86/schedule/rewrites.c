@@ -182,6 +182,7 @@ void rewrite_grid(Schedule *schedule) {
         Op *op = *place;
         if (op->code == OP_REDUCE && op->fold.combine != COMBINE_CUSTOM) drop_if_trivial(func, op);
         if (op->code == OP_LOAD) merge_columns(schedule, op);
+        if (op->code == OP_LOAD) copy_window(schedule, op);
         if (op->code == OP_SORT) standardize_sort(func, op);
         if (op->code != OP_DOT) continue;
         if (is_tiny_product(schedule, op)) {

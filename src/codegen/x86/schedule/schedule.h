@@ -133,6 +133,7 @@ typedef struct Accumulation {
 typedef struct HeldLoop {
     bool is_held;
     int vectors;    // in its one row, if that is known
+    bool overruns;  // it reads only buffers, so its last block need not stop at the row's end
     OpList fetched; // loads for a later trip, which are only prefetched
 } HeldLoop;
 
@@ -155,6 +156,8 @@ typedef struct Step {
     Op *product_before; // that runs this store
     Op *scan;           // that this store hosts, along its vectors
     bool is_replaced;   // a load that a wider one serves
+    bool is_tap;        // a gather from a window
+    Value *padding;     // a fill of a window: the constant that it has outside its tensor
     bool is_fallback;   // a copy of a left side, for when its rows cannot be read in place
     bool skips_start;   // a loop whose first values are not copied in
     Op *queued;         // the product whose queue this loop starts, or this fill adds to
@@ -291,6 +294,10 @@ int choose_atomic_axis(Schedule *schedule, Op *atomic); // NO_AXIS if it must go
 
 // columns.c
 void merge_columns(Schedule *schedule, Op *load); // with the later loads of other columns of its rows
+
+// windows.c
+void copy_window(Schedule *schedule, Op *load); // for it and its neighbours, if they overlap
+bool is_free_tap(Schedule *schedule, Op *access, int axis, int lanes); // so it needs no mask
 
 // rewrites.c
 void rewrite_grid(Schedule *schedule);
