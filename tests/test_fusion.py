@@ -130,6 +130,21 @@ def test_a_short_fold_leaves_a_factor_only_if_it_shrinks_a_tensor(machine, write
     assert (smoothed["launches"], smoothed["workspace_bytes"]) == (1, 0)
 
 
+@BOTH
+def test_a_short_loop_of_elementwise_work_is_one_launch(machine):
+    path = ROOT / "tests/values/outer_loops.tile"
+    kernel = explain(path, "-k", "taps_of_a_filter", *machine, H=500, W=500, R=3, S=3, T="f32")
+    assert (kernel["launches"], kernel["workspace_bytes"]) == (1, 0)
+
+
+def test_a_long_einsum_is_multiplied_in_pairs(write_tile):
+    path = write_tile(
+        "def f(a: f32[N, N], b: f32[N, N], c: f32[N, N], v: f32[N]) -> f32[N]:\n"
+        '    return einsum("ij,jk,kl,l->i", a, b, c, v)\n'
+    )
+    assert explain(path, N=2000)["flops"] == pytest.approx(3 * 2 * 2000**2, rel=0.01)
+
+
 def test_the_workspace_is_reused(write_tile):
     layers = "".join("    y = tanh(y @ w)\n" for _ in range(6))
     path = write_tile(

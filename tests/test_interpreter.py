@@ -41,6 +41,7 @@ x[:, None] @ x.mT; i.T @ i; einsum("abc,cd->dba", x, w); einsum("abc,abc->b", x,
 einsum("ab,cd->adbc", w, w); x[:, :, 0:0] @ w[0:0]; reshape(x, (35, 9)); reshape(x.mT, (-1, 21))
 flip(x, axis=1); broadcast_to(t, (2, 13)); w.T; stack([w, w * 2], axis=1); concat([w, w[0:2] + 1], axis=0)
 x[1]; x[:, 2:5]; x[..., 1:9:3]; x[None, :, None, 3]; x[rows]; x[:, rows]; arange(3, 20, 4)
+sort(ties, axis=None); einsum("ab,cb,ad,c->d", i, i, i, j); einsum("a,ab,c,->cb", j, i, j, j[2])
 """
 
 # Tile, and then NumPy.
@@ -68,6 +69,8 @@ DIFFERENT = {
     "cumsum(x, axis=1, reverse=True)": "flip(cumsum(flip(x, 1), axis=1), 1)",
     "argsort(ties, axis=0)": "argsort(ties, axis=0, stable=True)",
     "argsort(ties, axis=1, descending=True)": "argsort(-ties, axis=1, stable=True)",
+    "argsort(ties, axis=None)": "argsort(ties, axis=None, stable=True)",
+    'einsum("ab,ac,dc->db", b, b, b)': 'einsum("ab,ac,dc->db", *[int32(b)] * 3)',
     "topk(ties, 3)[1]": "argsort(-ties, stable=True)[:, :3]",
     "scan(lambda p, q: maximum(p, q), x, axis=1)": "maximum.accumulate(x, axis=1)",
     "reduce(lambda p, q: p ^ q, i * j, 0, axis=0)": "bitwise_xor.reduce(i * j, axis=0)",

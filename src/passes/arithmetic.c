@@ -1,7 +1,9 @@
 // The rewrites of floating-point arithmetic that the language allows: see "Arithmetic" in docs/language.md.
 //
-// A product is absorbed only by its one user, so a value never has two roundings in one program.
+// A product is absorbed only by its one user. LLVM and ptxas are not so careful, and fusion copies values.
 #include "passes/pipeline.h"
+
+#include <math.h>
 
 typedef struct Rewriter {
     Func *func;
@@ -45,6 +47,51 @@ static Value *add_in_dot(const Rewriter *rewriter, Builder *b, Op *op) {
 }
 
 void accumulate_in_dots(Func *func) { rewrite_maps(func, add_in_dot); }
+
+// Scores from a matrix product are of a natural size, or -inf. Fusion moves their scale into the exponential.
+static bool holds_scores(Value *value) {
+    if (value->origin != ORIGIN_RESULT) return false;
+    Op *op = value->op;
+    Scalar fill;
+    for (int i = 0; i < 2 && op->code == OP_MAP; i++) {
+        if (op->map.fn == FN_SELECT && value_constant(op->operands[2 - i], &fill) &&
+            scalar_to_double(value->dtype, fill) == -INFINITY)
+            return holds_scores(op->operands[1 + i]);
+        if ((op->map.fn == FN_MUL || op->map.fn == FN_DIV) && !is_tile(op->operands[1 - i]))
+            return holds_scores(op->operands[i]);
+    }
+    if (op->code == OP_REMAP || op->code == OP_RESHAPE) return holds_scores(op->operands[0]);
+    return op->code == OP_DOT || op->code == OP_CONTRACT;
+}
+
+// Adding -0 changes nothing, and leaves no product for a later step to absorb.
+static void round_if_shared(Func *func, Value *value, const int *uses) {
+    bool is_shared = uses[value->id] > 1;
+    while (defined_by(value, OP_REMAP) || defined_by(value, OP_RESHAPE) || defined_by_fn(value, FN_NEG)) {
+        value = value->op->operands[0];
+        is_shared |= uses[value->id] > 1;
+    }
+    Op *product = defined_by_fn(value, FN_MUL);
+    if (!product || !is_shared || !dtype_is_float(value->dtype) || holds_scores(value)) return;
+    Builder b = builder_before(func, product);
+    product->map.fn = FN_FMA;
+    op_add_operand(func, product, build_float(&b, value->dtype, -0.0));
+}
+
+// In `s - max(s)`, a product `s` that the subtraction absorbed would miss its own maximum by a rounding
+// error. Beside a mask of -1e9 that is enough to overflow an exponential.
+void round_compared_products(Func *func) {
+    const int *uses = count_uses(func, func->body);
+    OpList ops = collect_ops(func, func->body);
+    FOR_EACH(item, ops) {
+        Op *op = *item;
+        Fn fn = op->code == OP_REDUCE && op->fold.combine != COMBINE_CUSTOM ? combine_fn(op->fold.combine)
+                : op->code == OP_MAP                                        ? op->map.fn
+                                                                            : FN_ADD;
+        for (int i = 0; (fn == FN_MAX || fn == FN_MIN) && i < op->operand_count; i++)
+            round_if_shared(func, op->operands[i], uses);
+    }
+}
 
 static bool comes_from_sum(Value *value, int depth) {
     if (depth == 0 || value->origin != ORIGIN_RESULT) return false;

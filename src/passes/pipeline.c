@@ -12,6 +12,9 @@ static void run_pass(Func *func, void (*pass)(Func *), const char *name) {
 
 void tile_program(Func *func) {
     RUN(simplify);
+    RUN(reshape_outer_loops);
+    RUN(simplify);
+    RUN(round_compared_products);
     RUN(split_column_scans);
     RUN(forward_outputs);
     RUN(split_concatenations);

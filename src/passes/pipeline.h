@@ -5,6 +5,8 @@
 #include "passes/passes.h"
 
 void simplify(Func *func);
+void reshape_outer_loops(Func *func);
+void round_compared_products(Func *func);
 void hoist_invariants(Func *func);
 void forward_outputs(Func *func);
 void split_concatenations(Func *func);

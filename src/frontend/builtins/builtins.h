@@ -11,6 +11,7 @@ typedef struct Call {
     const struct Builtin *builtin;
     const Expr *expr;                           // NULL where the compiler makes the call
     Object *arguments[MOST_BUILTIN_PARAMETERS]; // NULL for one that is absent or None
+    unsigned nones;                             // a bit for each that is given as None
     Location locations[MOST_BUILTIN_PARAMETERS];
     Arguments rest; // for `*`
 } Call;

@@ -8,6 +8,7 @@ static bool is_f8_pair(DType a, DType b) {
     return (a == DT_F8E4M3 && b == DT_F8E5M2) || (a == DT_F8E5M2 && b == DT_F8E4M3);
 }
 static bool is_i8_pair(DType a, DType b) { return (a == DT_I8 && b == DT_U8) || (a == DT_U8 && b == DT_I8); }
+static bool can_multiply(DType a, DType b) { return a == b || is_f8_pair(a, b) || is_i8_pair(a, b); }
 
 static Value *factor_value(Elaborator *e, Object *x) {
     return dtype_of(expect_numeric(e, x)) == DT_BOOL ? to_wide(e, x) : to_value(e, x);
@@ -15,7 +16,7 @@ static Value *factor_value(Elaborator *e, Object *x) {
 
 static void expect_one_type(Elaborator *e, const Object *left, const Object *right) {
     DType a = dtype_of(left), b = dtype_of(right);
-    if (a == b || is_f8_pair(a, b) || is_i8_pair(a, b)) return;
+    if (can_multiply(a, b)) return;
     DType narrower = dtype_bits(a) < dtype_bits(b) ? a : b;
     reject(
         e,
@@ -145,20 +146,60 @@ static ValueList einsum_operands(const Call *call, Equation *equation) {
     return operands;
 }
 
+static unsigned long_axes(const Value *x) {
+    unsigned axes = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        axes |= (unsigned)!sym_equals(x->shape.lengths[axis], 1) << axis;
+    return axes;
+}
+
+typedef struct Pairing {
+    int first, second;
+    unsigned summed;
+    int cost;
+} Pairing;
+
+// The pair with the fewest axes left. At a tie, one that sums nothing is made inside the next product.
+static Pairing choose_pair(const ValueList *operands, unsigned summable) {
+    Pairing best = {.cost = INT32_MAX};
+    for (int second = 1; second < operands->count; second++)
+        for (int first = 0; first < second; first++) {
+            unsigned own = long_axes(operands->items[first]) | long_axes(operands->items[second]);
+            unsigned summed = own & summable;
+            for (int i = 0; i < operands->count; i++)
+                if (i != first && i != second) summed &= ~long_axes(operands->items[i]);
+            int cost = 2 * __builtin_popcount(own & ~summed) + (summed != 0);
+            if (cost < best.cost) best = (Pairing){first, second, summed, cost};
+        }
+    return best;
+}
+
+static Value *multiply_pair(Builder *b, Value *left, Value *right, unsigned summed) {
+    if (!summed || !can_multiply(left->dtype, right->dtype)) {
+        left = build_convert(b, left, dtype_wide(left->dtype));
+        right = build_convert(b, right, dtype_wide(right->dtype));
+    }
+    return summed ? build_contract(b, left, right, summed) : build_binary(b, FN_MUL, left, right);
+}
+
 static Object *run_einsum(const Call *call) {
     Elaborator *e = call->e;
     Builder *b = &e->builder;
     Equation equation = read_equation(e, call->arguments[0]);
     ValueList operands = einsum_operands(call, &equation);
     unsigned summed = (1U << equation.shape.rank) - (1U << equation.kept);
-    bool contracts = summed && operands.count > 1;
-    if (!contracts || operands.count > 2)
-        FOR_EACH(operand, operands) *operand = build_convert(b, *operand, dtype_wide((*operand)->dtype));
-    Value *product = operands.items[0];
-    for (int i = 1; i < operands.count - contracts; i++)
-        product = build_binary(b, FN_MUL, product, operands.items[i]);
-    Value *total = contracts ? build_contract(b, product, operands.items[operands.count - 1], summed)
-                             : build_reduce(b, COMBINE_SUM, product, summed);
+    while (operands.count > 2) {
+        Pairing pair = e->func->options->strict ? (Pairing){.second = 1} : choose_pair(&operands, summed);
+        Value **items = operands.items;
+        items[pair.first] = multiply_pair(b, items[pair.first], items[pair.second], pair.summed);
+        for (int i = pair.second; i < operands.count - 1; i++) items[i] = items[i + 1];
+        operands.count--;
+    }
+    Value *first = operands.items[0];
+    Value *total =
+        operands.count == 2
+            ? multiply_pair(b, first, operands.items[1], summed)
+            : build_reduce(b, COMBINE_SUM, build_convert(b, first, dtype_wide(first->dtype)), summed);
     return value_object(e, build_drop_axes(b, total, summed));
 }
 

@@ -200,14 +200,17 @@ static Object *run_scan(const Call *call) {
 
 // Order. Widening is exact, so the values come back in their own type.
 
-static Op *sort_along(const Call *call, Object *axis, bool descending) {
+static Op *sort_along(const Call *call, int axis_place, bool descending) {
     Elaborator *e = call->e;
+    Object *axis = call->arguments[axis_place];
     Value *x = to_wide(e, call->arguments[0]);
+    if (call->nones >> axis_place & 1)
+        x = build_reshape(&e->builder, x, shape_1d(shape_size(e->func, &x->shape)));
     return build_sort(&e->builder, x, to_axis(e, axis ? axis : int_object(e, -1), x->shape.rank), descending);
 }
 
 static Object *run_sort(const Call *call) {
-    Op *sort = sort_along(call, call->arguments[1], flag_argument(call, 2));
+    Op *sort = sort_along(call, 1, flag_argument(call, 2));
     Object *result = value_object(call->e, sort->results[call->builtin->variant]);
     return call->builtin->variant ? result : convert(call->e, result, dtype_of(call->arguments[0]));
 }
@@ -217,7 +220,7 @@ static Object *run_topk(const Call *call) {
     Builder *b = &e->builder;
     Sym *count = to_length(e, call->arguments[1], call->locations[1]);
     if (sym_is_int(count) && count->constant < 0) reject(e, "`k` cannot be negative");
-    Op *sort = sort_along(call, call->arguments[2], true);
+    Op *sort = sort_along(call, 2, true);
     DType wide = sort->results[0]->dtype, own = dtype_of(call->arguments[0]);
     Value *first = build_iota(b, count),
           *lowest = build_convert(b, build_const(b, own, scalar_lowest(own)), wide);

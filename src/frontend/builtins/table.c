@@ -90,6 +90,7 @@ Object *call_builtin(Elaborator *e, const Builtin *builtin, Arguments arguments,
         bool is_absent =
             !slots[i].object || (parameters.is_optional[i] && slots[i].object->kind == OBJECT_NONE);
         call.arguments[i] = is_absent ? NULL : slots[i].object;
+        call.nones |= (unsigned)(is_absent && slots[i].object) << i;
         call.locations[i] = slots[i].location;
     }
     return builtin->run(&call);
