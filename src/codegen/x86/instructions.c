@@ -14,12 +14,26 @@ static bool has_feature(const Elementwise *math, unsigned feature) {
 
 static bool calls_models(const Elementwise *math) { return ((const Target *)math->data)->calls_models; }
 
+static bool fits_a_register(const Elementwise *math, Reg x) {
+    int bytes = features_in_code(math->data) & FEATURE_AVX512 ? WIDE_BYTES : WIDE_BYTES / 2;
+    return x->type->lanes * x->type->bits <= 8 * bytes;
+}
+
+// LLVM would move a mask of the high halves out of the loop, and then multiply in full.
+Reg emit_low_halves_product(const Elementwise *math, Reg a, Reg b) {
+    Emitter *e = math->emitter;
+    if (fits_a_register(math, a))
+        return emit_asm(e, "vpmuludq $2, $1, $0", "=v,v,v", ASM_PURE, a->type, REGS(a, b));
+    int half = a->type->lanes / 2;
+    Reg low = emit_low_halves_product(math, emit_slice(e, a, 0, half), emit_slice(e, b, 0, half));
+    return emit_concat(
+        e, low, emit_low_halves_product(math, emit_slice(e, a, half, half), emit_slice(e, b, half, half)));
+}
+
 Reg emit_opaque(const Elementwise *math, Reg x, unsigned flags) {
     Emitter *e = math->emitter;
-    int half = x->type->lanes / 2,
-        register_bytes = features_in_code(math->data) & FEATURE_AVX512 ? WIDE_BYTES : WIDE_BYTES / 2;
-    if (x->type->lanes * x->type->bits <= 8 * register_bytes)
-        return emit_asm(e, "", "=v,0", flags, x->type, REGS(x));
+    int half = x->type->lanes / 2;
+    if (fits_a_register(math, x)) return emit_asm(e, "", "=v,0", flags, x->type, REGS(x));
     Reg low = emit_opaque(math, emit_slice(e, x, 0, half), flags);
     return emit_concat(e, low, emit_opaque(math, emit_slice(e, x, half, half), flags));
 }

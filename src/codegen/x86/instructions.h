@@ -17,3 +17,4 @@ Type type_bf16_operand(const Elementwise *math);
 
 // Passes a vector through registers, so that LLVM knows nothing of it. `flags` are as for emit_asm.
 Reg emit_opaque(const Elementwise *math, Reg x, unsigned flags);
+Reg emit_low_halves_product(const Elementwise *math, Reg a, Reg b); // of vectors of i64, unsigned

@@ -135,6 +135,21 @@ static bool follow_first_vector(Generator *g, Op *access, int index, const Point
     return true;
 }
 
+static bool fits_a_word(Sym *sym) {
+    return sym_interval(sym).low >= 0 && sym_interval(sym).high <= UINT32_MAX;
+}
+
+// The offset of an index that is outside the tensor may be anything.
+static Reg times_stride(Generator *g, Reg index, Value *source, int axis) {
+    Emitter *e = g->e;
+    Sym *stride = source_stride(g->schedule, source, axis);
+    Reg factor = sym_reg(g, stride);
+    if (index->type->lanes < 2 || sym_is_int(stride) || !fits_a_word(stride) ||
+        sym_capacity(source->shape.lengths[axis]) > UINT32_MAX)
+        return emit_mul(e, index, factor);
+    return emit_low_halves_product(&g->math, index, emit_splat(e, factor, index->type->lanes));
+}
+
 static void add_index(Generator *g, Op *access, int i, const Point *point, bool clamps, Place *place) {
     Emitter *e = g->e;
     Value *source = access_source(access), *index = access_indices(access)[i];
@@ -158,8 +173,7 @@ static void add_index(Generator *g, Op *access, int i, const Point *point, bool 
     }
     Reg each = first;
     if (pattern->is_known && !pattern->is_uniform) each = step_lanes(g, first, pattern, point->lanes);
-    Reg stride = sym_reg(g, source_stride(g->schedule, source, i));
-    Reg term = emit_mul(e, place->pattern->offset.is_known ? first : each, stride);
+    Reg term = times_stride(g, place->pattern->offset.is_known ? first : each, source, i);
     // Halving each term alone lets all but the last leave the loop.
     if (place->pattern->offset.is_known && place->pattern->starts_even)
         place->base = emit_offset(e, place->base, emit_ashr_int(e, term, 1));

@@ -45,6 +45,18 @@ static Sym *at_last_place(Atom *atom, void *func) {
     return sym_offset(sym_sub(domain->high, sym_value(func, domain->position)), -1);
 }
 
+// Each lane multiplies such an index by its stride, which takes one instruction if both fit in 32 bits.
+static void assume_short_factors(Func *func, Op *access, int index) {
+    Value *source = access_source(access);
+    int64_t slope;
+    bool is_affine = true;
+    for (int axis = 0; axis < access->access.shape.rank; axis++)
+        is_affine &= index_slope(func, access, index, axis, &slope);
+    if (is_affine || !is_tensor(source) || sym_is_int(sym_simplify(source->strides[index]))) return;
+    if (assume_at_most(source->shape.lengths[index], INT32_MAX) && assume_at_least(source->strides[index], 0))
+        assume_at_most(source->strides[index], INT32_MAX);
+}
+
 // A loop over one tensor's axis often indexes another's that is as long in practice, though not by
 // declaration. And an index that may be outside is cheaper to read through where there is an inside.
 void assume_ranges(Func *func, Op *grid) {
@@ -52,6 +64,7 @@ void assume_ranges(Func *func, Op *grid) {
     FOR_EACH(op, ops) {
         for (int i = 0; is_access(*op) && i < access_source(*op)->shape.rank; i++) {
             Sym *index = index_sym(func, *op, i), *length = access_source(*op)->shape.lengths[i];
+            assume_short_factors(func, *op, i);
             if ((*op)->code == OP_LOAD && sym_is_uniform(length) && !(index && prove_in_range(index, length)))
                 assume_at_least(length, 1);
             if (!index || prove_lt(index, length) || !prove_nonnegative(index)) continue;

@@ -33,7 +33,7 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
     bool is_wide = has_feature(func, FEATURE_AVX512);
     int registers = (is_wide ? 32 : 16) - 1 - (product->multiplier == MULTIPLY_I16_PAIRS);
     int64_t vectors = ceil_div(capacity_of(op_result(dot), 1), product->lanes);
-    product->columns = (int)(!is_wide ? min_i64(vectors, 2) : vectors <= 5 ? vectors : vectors == 6 ? 3 : 4);
+    product->columns = (int)(vectors <= (is_wide ? 5 : 3) ? vectors : !is_wide ? 2 : vectors == 6 ? 3 : 4);
     // Few rows are often a multiple of eight, and would waste much of a block of six.
     if (is_wide && capacity_of(op_result(dot), 0) <= THIN_ROWS && vectors > 16) product->columns = 3;
     product->rows =

@@ -189,14 +189,18 @@ static int64_t turned_rows(Picker *picker, Op *dot) {
     return rows > SOME_ROWS && rows <= TURNED_ROWS ? rows : 0;
 }
 
+// As a convolution has, around its loop along k.
+static bool has_outer_rounds(Picker *picker, Op *dot) {
+    Op *loop = enclosing_op(dot, OP_LOOP);
+    if (loop && axis_of(picker, dot->operands[LEFT]->shape.lengths[1])) loop = enclosing_op(loop, OP_LOOP);
+    return loop && op_is_inside(loop, picker->grid);
+}
+
 static BlockSizes many_row_sizes(Picker *picker, Op *dot, int64_t width, int64_t depth) {
     Value *left = dot->operands[LEFT];
-    Op *loop = enclosing_op(dot, OP_LOOP);
-    if (loop && axis_of(picker, left->shape.lengths[1])) loop = enclosing_op(loop, OP_LOOP);
-    bool has_outer_rounds = loop && op_is_inside(loop, picker->grid);
     bool uses_tiles = has_tiles_for(picker->func, left->dtype);
     // Writing the result is then most of the work, and wants long runs.
-    if (!has_outer_rounds && !uses_tiles &&
+    if (!has_outer_rounds(picker, dot) && !uses_tiles &&
         assume_at_most(extent_of(picker, left->shape.lengths[1]), SHALLOW_DEPTH))
         return (BlockSizes){MOST_ROWS / 2, WIDE_COLUMNS, SHALLOW_DEPTH};
     if (assume_at_most(extent_of(picker, dot->operands[RIGHT]->shape.lengths[1]),
@@ -209,7 +213,7 @@ static BlockSizes many_row_sizes(Picker *picker, Op *dot, int64_t width, int64_t
         !lies_along(left, 1) || packed_bytes(picker->func->target, left->dtype) != dtype_bytes(left->dtype);
     if (is_copied) return (BlockSizes){MOST_ROWS / 2, 2 * width, depth / 2};
     // A narrow right side leaves room to queue many rounds of the loops around the one along k.
-    if (has_outer_rounds) return (BlockSizes){MOST_ROWS, COLUMN_UNIT, depth};
+    if (has_outer_rounds(picker, dot)) return (BlockSizes){MOST_ROWS, COLUMN_UNIT, depth};
     return dtype_bits(left->dtype) < 32 ? (BlockSizes){MOST_ROWS, 2 * width, depth / 2}
                                         : (BlockSizes){MOST_ROWS, width, depth};
 }
@@ -255,12 +259,20 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     return (BlockSizes){THIN_ROWS, COLUMN_UNIT, 2 * depth};
 }
 
+// Inner products would sum across lanes in each short round, which costs more than a block's idle lanes.
+static bool queues_narrow_rounds(Picker *picker, Op *dot) {
+    return has_outer_rounds(picker, dot) &&
+           assume_at_least(extent_of(picker, op_result(dot)->shape.lengths[1]), 2) &&
+           assume_at_most(extent_of(picker, dot->operands[LEFT]->shape.lengths[1]), 2L * SHALLOW_DEPTH);
+}
+
 static void size_product(Picker *picker, Op *dot) {
     Sym *rows = dot->operands[0]->shape.lengths[0], *depth = dot->operands[0]->shape.lengths[1];
     Sym *columns = dot->operands[1]->shape.lengths[1];
     int bits = dtype_bits(dot->operands[0]->dtype);
     bool has_few_rows = is_few(extent_of(picker, rows));
     bool has_few_columns = assume_at_most(extent_of(picker, columns), 2L * picker->func->target->lanes) &&
+                           (has_few_rows || !queues_narrow_rounds(picker, dot)) &&
                            is_few(extent_of(picker, columns));
     if (has_few_columns && assume_at_most(extent_of(picker, depth), TINY_AXIS)) {
         limit_size(picker, rows, SHORTEST_RUN);
