@@ -29,7 +29,7 @@ static Value *is_smaller(Builder *b, Value *x, Value *y) {
 enum { KEYS, PLACES, SORTED_TILES };
 
 // Equal integers cannot be told apart, so their places matter only if they are asked for.
-static bool sorts_bare_integers(Func *func, const Op *sort) {
+bool sorts_bare_integers(Func *func, const Op *sort) {
     DType dtype = op_result(sort)->dtype;
     return (dtype == DT_I32 || dtype == DT_I64) && !count_uses(func, sort->parent)[sort->results[PLACES]->id];
 }

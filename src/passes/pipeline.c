@@ -18,6 +18,7 @@ void tile_program(Func *func) {
     RUN(split_column_scans);
     RUN(forward_outputs);
     RUN(split_concatenations);
+    RUN(split_wide_sorts);
     RUN(simplify_sorts);
     RUN(split_ordered_reductions);
     RUN(lower_long_sorts);

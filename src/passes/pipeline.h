@@ -10,6 +10,7 @@ void round_compared_products(Func *func);
 void hoist_invariants(Func *func);
 void forward_outputs(Func *func);
 void split_concatenations(Func *func);
+void split_wide_sorts(Func *func);
 void simplify_sorts(Func *func);
 void split_column_scans(Func *func);
 void split_ordered_reductions(Func *func);
@@ -37,6 +38,7 @@ ValueSet device_values(Func *func);
 bool spill_carried_values(Func *func, Op *op, const ValueSet *spilled);
 
 void lower_sort(Func *func, Op *sort);
+bool sorts_bare_integers(Func *func, const Op *sort);
 
 // For tiles of i64 that sorts.c has packed, which all differ along the axis. The largest comes first.
 Value *sort_distinct(Builder *b, Value *packed, int axis);

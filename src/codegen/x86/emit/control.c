@@ -151,10 +151,12 @@ void emit_kernel(Generator *g) {
     g->slots = parameters[SLOTS];
     g->scratch = parameters[SCRATCH];
     if (g->schedule->uses_amx) configure_tiles(g);
+    clear_tallies(g);
     Loop *tasks = emit_for(e, parameters[FIRST], parameters[LAST], emit_i64(e, 1), 0, NULL);
     enter_task(g, g->kernel->grid, loop_index(tasks));
     emit_block(g, op_body(g->kernel->grid));
     emit_end_loop(e, tasks, NULL);
+    hand_in_tallies(g);
     if (g->schedule->uses_amx) release_tiles(g);
     if (g->schedule->streams) emit_intrinsic(e, "llvm.x86.sse.sfence", NULL, 0, NULL);
     emit_end_function(e, NULL);

@@ -53,7 +53,8 @@ void emit_atomic(Generator *g, Op *atomic) {
     Emitter *e = g->e;
     DType dtype = access_source(atomic)->dtype;
     Point point = origin(g, NO_AXIS);
-    if (long_axes_of(&atomic->access.shape))
+    bool is_tallied = step_of(g->schedule, atomic)->is_tallied;
+    if (long_axes_of(&atomic->access.shape) && !is_tallied)
         add_miss(g->func->context, &g->kernel->misses, atomic->location,
                  "these atomics go one element at a time",
                  "if there are many, give each iteration a result of its own, and combine those afterwards");
@@ -61,6 +62,12 @@ void emit_atomic(Generator *g, Op *atomic) {
     Reg value = emit_to_memory(e, dtype, element(g, access_value(atomic), &point));
     Place place = locate(g, atomic, &point);
     Branch *branch = emit_if(e, place.valid);
+    if (is_tallied) {
+        add_to_tally(g, atomic, place, value);
+        emit_end_if(e, branch, NULL);
+        close_loops(g, &nest, NULL);
+        return;
+    }
     Reg earlier = apply_atomic(g, atomic, &point, place_address(g, &place, dtype), value);
     emit_else(e, branch, 1, &earlier);
     earlier = emit_bits(e, value->type, 0);

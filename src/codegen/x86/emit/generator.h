@@ -215,6 +215,11 @@ void release_tiles(Generator *g);
 // locks.c
 void emit_locked_atomic(Generator *g, Op *atomic);
 
+// tallies.c
+void clear_tallies(Generator *g);
+void add_to_tally(Generator *g, Op *atomic, Place place, Reg value);
+void hand_in_tallies(Generator *g);
+
 // effects.c
 Fn atomic_fn(AtomicKind kind); // of the first three kinds
 void emit_atomic(Generator *g, Op *atomic);

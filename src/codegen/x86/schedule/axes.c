@@ -183,6 +183,7 @@ static int usual_inner(Value *value) { return best_axis(&value->shape, ~0u); }
 
 static void plan_atomic(Schedule *schedule, Op *atomic) {
     int axis = step_of(schedule, atomic)->axis = choose_atomic_axis(schedule, atomic);
+    if (axis == NO_AXIS) plan_tally(schedule, atomic);
     make_operands_good(schedule, atomic, atomic, axis);
     if (atomic->result_count && is_tile(op_result(atomic)))
         add_buffer(schedule, op_result(atomic), usual_inner(op_result(atomic)), NO_AXIS);

@@ -206,6 +206,8 @@ static Sym *private_bytes(Schedule *schedule, Op *op) {
     Func *func = schedule->func;
     const Queue *queue = &step_of(schedule, op)->accumulation.queue;
     if (queue->depth) return sym_int(func, CACHE_LINE + QUEUED_ROUNDS * queue->round_bytes);
+    if (step_of(schedule, op)->is_tallied)
+        return sym_int(func, (int64_t)MOST_TALLIES * dtype_bytes(access_source(op)->dtype));
     if (op->code != OP_ALLOC && op->code != OP_PRINT) return NULL;
     if (op->code == OP_ALLOC)
         return sym_scale(room_for(func, &op_result(op)->shape), dtype_bytes(op_result(op)->dtype));

@@ -158,6 +158,7 @@ typedef struct Step {
     bool is_replaced;   // a load that a wider one serves
     bool is_tap;        // a gather from a window
     Value *padding;     // a fill of a window: the constant that it has outside its tensor
+    bool is_tallied;    // an atomic that counts in a private table
     bool is_fallback;   // a copy of a left side, for when its rows cannot be read in place
     bool skips_start;   // a loop whose first values are not copied in
     Op *queued;         // the product whose queue this loop starts, or this fill adds to
@@ -165,7 +166,7 @@ typedef struct Step {
     bool is_thin; // a product that runs only when it has few rows
     Product product;
     HeldLoop held;
-    Sym *offset; // in scratch, of a private tensor, a print record or a queue
+    Sym *offset; // in scratch, of a private tensor, a print record, a queue or a tally
     int time;
 } Step;
 
@@ -175,6 +176,7 @@ typedef struct Schedule {
     int lanes;
     Map plans, steps, patterns;
     VEC(Buffer *) buffers;
+    OpList tallies;
     Sym *scratch_bytes;
     bool streams; // some store does
     bool uses_amx;
@@ -291,6 +293,8 @@ bool depends_on(Schedule *schedule, Value *value, const Value *leaf);
 
 // atomics.c
 int choose_atomic_axis(Schedule *schedule, Op *atomic); // NO_AXIS if it must go an element at a time
+enum { MOST_TALLIES = 4096 };
+void plan_tally(Schedule *schedule, Op *atomic); // of one that must
 
 // columns.c
 void merge_columns(Schedule *schedule, Op *load); // with the later loads of other columns of its rows
