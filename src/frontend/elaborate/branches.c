@@ -37,9 +37,10 @@ Object *type_conflict(Elaborator *e, const Variable *variable, Location location
 }
 
 Object *ended_name(Elaborator *e, const char *name, const char *construct) {
-    return poison(e, NO_LOCATION,
-                  context_format(e->context, "`%s` was bound inside %s, and ended with it", name, construct),
-                  "give it a value before that, of the same type and shape");
+    return poison(
+        e, NO_LOCATION,
+        context_format(e->context, "`%s` was bound inside %s, and ended with it", name, construct),
+        "assign it before that, with the same type and shape; copy a loop's own variable to another name");
 }
 
 typedef struct Merge {

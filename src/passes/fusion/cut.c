@@ -56,8 +56,10 @@ void request_cut_near(Formula *formula, const Node *costly, const char *reason) 
         // The store of a 4-bit value widens it, so it would be chosen again in that store's own launch.
         if (dtype_bits(node->dtype) == 4) continue;
         bool is_operand = is_product_operand(&nodes, node);
-        bool is_cheaper = dtype_bytes(node->dtype) <= dtype_bytes(best->dtype) &&
-                          maps_from(formula, node, costly, &(Map){0});
+        bool is_cheaper =
+            dtype_bytes(node->dtype) <= dtype_bytes(best->dtype) &&
+            maps_from(formula, node, costly, &(Map){0}) &&
+            is_within_size(shape_size(formula->func, &node->source->shape), &costly->source->shape);
         if (!(is_operand || is_cheaper) || !set_has(formula->group->deferred, node->source)) continue;
         if (!is_only_way_to(formula, node, costly)) continue;
         best = node;

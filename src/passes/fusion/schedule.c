@@ -325,8 +325,11 @@ static int64_t least_extent(const Formula *formula, const Schedule *schedule, Ax
 
 // The whole axes of a tile that is too large; none if it fits.
 static AxisSet excess_of_tile(const Formula *formula, const Schedule *schedule, AxisSet axes, int bytes) {
-    int64_t columns = (axes & grid_axes(schedule)) && (axes & schedule->whole & ~schedule->required) &&
-                              runs_down_columns(schedule) && !has_products(schedule)
+    const Node *read = widest_read(schedule);
+    bool has_looped_rows = read && !is_in_grid(formula) && row_axes(read) &&
+                           !(row_axes(read) & ~(axes & ~schedule->whole & ~grid_axes(schedule)));
+    bool has_columns = has_looped_rows || ((axes & grid_axes(schedule)) && runs_down_columns(schedule));
+    int64_t columns = has_columns && (axes & schedule->whole & ~schedule->required) && !has_products(schedule)
                           ? COLUMN_RUN
                           : 1;
     bool fits =

@@ -312,6 +312,11 @@ static int place_to_split(Formula *formula, const Schedule *schedule, const Node
     for (int place = 0; place < bound->count && asks; place++)
         if (assume_at_least(sym_mul(blocks, formula->axes[bound->ids[place]].length), appetite.blocks))
             return place;
+    // A product loops over the axes of a window, so parts of those leave its depth whole.
+    for (int place = 0; place < bound->count && bound->count > 1 && reduction->kind == NODE_PRODUCT; place++)
+        if (has_axis(reduction->slides, bound->ids[place]) &&
+            assume_at_least(formula->axes[bound->ids[place]].length, SHORT + 1))
+            return place;
     int place = 0;
     while (place + 1 < bound->count && assume_at_most(formula->axes[bound->ids[place]].length, SHORT))
         place++;
@@ -398,13 +403,15 @@ static void peel(Formula *formula, const Schedule *schedule, Node *fold, AxisSet
 static bool spread(Formula *formula, const Schedule *schedule, const NodeList *mates, Block *block,
                    Sinks *rest) {
     Node *fold = mates->items[0];
+    int nesting = 0;
+    FOR_EACH(mate, *mates)
+        if (nested_work(formula, *mate).count && !nesting++) fold = *mate;
     NodeList nested = nested_work(formula, fold);
     AxisSet kept = axes_to_peel(formula, schedule, fold, &nested);
     if (!kept)
         return is_long(formula, schedule, bound_axes(fold)) &&
                split_mates(formula, schedule, mates, block, rest);
-    if (mates->count == 1 && fold->kind == NODE_FOLD && !fold->op &&
-        count_axes(fold->free | kept) <= MAX_RANK)
+    if (nesting == 1 && fold->kind == NODE_FOLD && !fold->op && count_axes(fold->free | kept) <= MAX_RANK)
         peel(formula, schedule, fold, kept, block, rest);
     else
         request_cut_near(formula, nested.items[nested.count - 1],

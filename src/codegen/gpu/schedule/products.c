@@ -133,24 +133,39 @@ static void plan_matrix_product(Schedule *s, Op *dot, Product *product, bool by_
     note(s, "product %dx%dx%d: %s", product->m, product->n, product->k, instruction->name);
 }
 
-// Each thread takes a block of the result that is as square as it can be, to load the least.
+// Whether the factor's memory runs along the result's axis, and not along the inner one.
+static bool lies_across_depth(Func *func, const Op *dot, int side) {
+    bool transposed;
+    Value *source = factor_source(dot->operands[side], &transposed);
+    while (defined_by_fn(source, FN_CONVERT)) source = source->op->operands[0];
+    int axis = defined_by(source, OP_LOAD) ? contiguous_axis(func, source->op) : -1;
+    return axis < 0 ? side == 1 : axis != contracted_axis(side, transposed);
+}
+
+// Each thread takes a block of the result that is as square as it can be, to load the least. It holds
+// neighbours where one load gives them. Elsewhere neighbours go to neighbouring lanes, and so to other banks.
 static void plan_scalar_product(Schedule *s, Op *dot, Product *product) {
     int extents[2] = {extent_of(op_result(dot), 0), extent_of(op_result(dot), 1)},
         vector = 16 / dtype_bytes(op_result(dot)->dtype);
     Layout layout = {.rank = 2};
-    layout_add_registers(&layout, 1,
-                         (int)clamp_i64(next_power_of_two((int64_t)extents[0] * extents[1]) / s->threads, 1,
-                                        min_i64(vector, next_power_of_two(extents[1]))));
+    int runs[] = {1, 1};
+    int64_t held = next_power_of_two((int64_t)extents[0] * extents[1]) / s->threads;
+    for (int side = 1; side >= 0; side--) {
+        if (!lies_across_depth(s->func, dot, side)) continue;
+        runs[side] = (int)clamp_i64(held, 1, min_i64(vector, next_power_of_two(extents[side])));
+        layout_add_registers(&layout, side, runs[side]);
+        held /= runs[side];
+    }
     int threads = s->threads;
     for (; threads % 2 == 0; threads /= 2) {
         int64_t rows = ceil_div(extents[0], layout_coverage(&layout, 0)),
                 columns = ceil_div(extents[1], layout_coverage(&layout, 1));
         bool is_early_lane = layout_thread_count(&layout) < 8;
         layout_add_threads(&layout,
-                           columns > 1 && (is_early_lane || columns * vector > rows) ? 1
-                           : rows > 1                                                ? 0
-                           : columns > 1                                             ? 1
-                                                                                     : REPLICATED,
+                           columns > 1 && (is_early_lane || columns * runs[1] > rows * runs[0]) ? 1
+                           : rows > 1                                                           ? 0
+                           : columns > 1                                                        ? 1
+                                                                                                : REPLICATED,
                            2);
     }
     layout_add_threads(&layout, REPLICATED, threads);

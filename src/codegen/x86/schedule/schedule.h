@@ -10,8 +10,6 @@
 #include "ir/prover.h"
 #include "support/integers.h"
 
-#include <stdlib.h>
-#define KNOB(n, d) (getenv(n) ? atol(getenv(n)) : (d))
 enum { NO_AXIS = -1, MAX_LANES = 64, MAX_WINDOW_VECTORS = 8, CACHE_LINE = 64 };
 enum { MAX_ROWS = 8, MAX_COLUMNS = 8 };           // of a register block, in accumulators
 enum { STREAMED_ROWS = 8 };                       // of a product's right side, that are read together
