@@ -145,6 +145,33 @@ def test_a_long_einsum_is_multiplied_in_pairs(write_tile):
     assert explain(path, N=2000)["flops"] == pytest.approx(3 * 2 * 2000**2, rel=0.01)
 
 
+def blocks_of(kernel):
+    return [grid["blocks"] for grid in kernel["grids"]]
+
+
+def test_costly_terms_are_spread_though_a_cheap_sum_is_beside_them(write_tile):
+    path = write_tile(
+        "def f(x: f32[M, N], t: f32[M]) -> f32[()]:\n    return sum(t * t) + sum(log(sum(exp(x), axis=1)))\n"
+    )
+    first, _ = blocks_of(explain(path, *GPU, M=4096, N=16384))
+    assert first >= 1024
+
+
+@pytest.mark.parametrize(
+    ("K", "dtype", "launches"), [(4096, "bf16", 1), (100000, "bf16", 2), (4096, "f32", 2)]
+)
+def test_a_very_deep_product_takes_large_tiles_in_parts(K, dtype, launches):
+    kernel = explain(TOUR / "matmul.tile", "-k", "matmul_formula", *GPU, M=768, N=768, K=K, T=dtype)
+    assert kernel["launches"] == launches
+
+
+@BOTH
+def test_a_grouped_convolution_reads_a_copy_with_its_channels_last(machine):
+    sizes = {"B": 8, "G": 16, "C": 8, "O": 8, "H": 28, "W": 28, "T": "bf16"}
+    kernel = explain(ROOT / "tests/values/product_forms.tile", "-k", "grouped_convolution", *machine, **sizes)
+    assert any("channels last" in remark["message"] for remark in kernel["remarks"])
+
+
 def test_the_workspace_is_reused(write_tile):
     layers = "".join("    y = tanh(y @ w)\n" for _ in range(6))
     path = write_tile(

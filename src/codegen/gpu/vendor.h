@@ -15,8 +15,9 @@ typedef struct ProductModel {
     int k_bytes;          // of a step along the inner axis
     int stages;           // of operands that must fit in shared memory
     int blocks_per_core;
-    bool adds_apart;     // see Product
-    int cycles_per_line; // that an asynchronous copy takes for each cache line that it touches; or 0
+    bool adds_apart;         // see Product
+    int cycles_per_line;     // that an asynchronous copy takes for each cache line that it touches; or 0
+    int fragments_per_cycle; // the factors' elements that scalar multiply-adds get from a buffer; or 0
 } ProductModel;
 
 typedef struct Vendor {

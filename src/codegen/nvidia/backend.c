@@ -19,11 +19,11 @@ static MachineOptions machine_options(Func *func) {
 static ProductModel product_model(Func *func, DType dtype) {
     int bytes = dtype_bytes(dtype);
     bool is_narrow = dtype != dtype_wide(dtype) && dtype != DT_I16 && dtype != DT_U16;
-    if (!is_narrow) return (ProductModel){16, 200, 256 * 64, 16 * bytes, 3, 1, false, 0};
-    if (!is_hopper(func)) return (ProductModel){16, 4096 / bytes, 256 * 112, 64, 3, 1, false, 0};
+    if (!is_narrow) return (ProductModel){16, 200, 256 * 64, 16 * bytes, 3, 1, false, 0, 12};
+    if (!is_hopper(func)) return (ProductModel){16, 4096 / bytes, 256 * 112, 64, 3, 1, false, 0, 0};
     // Each tile of 8-bit floats ends in a wait and an addition, so deep tiles beat many stages.
     bool adds_apart = dtype_is_float(dtype) && bytes == 1;
-    return (ProductModel){64, 8192 / bytes, 256 * 176, 128, adds_apart ? 3 : 4, 1, adds_apart, 4};
+    return (ProductModel){64, 8192 / bytes, 256 * 176, 128, adds_apart ? 3 : 4, 1, adds_apart, 4, 0};
 }
 
 static void refine(Schedule *s) {

@@ -5,17 +5,40 @@
 #include "ir/specialize.h"
 #include "passes/fusion/schedule.h"
 
+static bool counts_in_group(Formula *formula, Sym *index, int axis) {
+    Sym *group, *step, *length = formula->axes[axis].length;
+    if (!index || !sym_split_linear(index, sym_as_atom(formula->axes[axis].variable), &step, &group))
+        return false;
+    return sym_equals(step, 1) && sym_axes(formula, group) && sym_equals(sym_mod(group, length), 0);
+}
+
+// The channels of a grouped convolution also index memory in a sum with another axis, but are no window.
+AxisSet window_axes(Formula *formula, Node *product) {
+    AxisSet windows = bound_axes(product) & product->slides;
+    if (windows != bound_axes(product)) return windows;
+    NodeList inputs = nodes_under(formula, (NodeList){&product, 1, 1}, NULL);
+    FOR_EACH(read, inputs)
+        for (int i = READ_FIRST_INDEX; (*read)->kind == NODE_READ && i < (*read)->operand_count; i++)
+            FOR_EACH_AXIS(axis, windows & (*read)->operands[i]->free)
+                if (((*read)->operands[i]->free & windows) == axis_bit((int)axis) &&
+                    counts_in_group(formula, (*read)->operands[i]->sym, (int)axis))
+                    return windows & ~axis_bit((int)axis);
+    return windows;
+}
+
 // The tensor's axis that should be innermost for this product; or -1.
-static int axis_to_move(Formula *formula, const Node *product, const Node *read) {
-    int few_channels = formula->func->target->kind == TARGET_CPU ? 1 : 15;
-    AxisSet bound = bound_axes(product), windows = bound & product->slides;
+static int axis_to_move(Formula *formula, Node *product, const Node *read) {
+    int few_channels = formula->func->target->kind == TARGET_CPU ? 1 : 7;
+    AxisSet bound = bound_axes(product), windows = window_axes(formula, product);
     if (read->kind != NODE_READ || !is_tensor(read->value) || read->value->shape.rank < 2 ||
         !(read->operands[read->operand_count - 1]->free & windows) || count_axes(bound & ~windows) != 1)
         return -1;
     const Axis *depth = &formula->axes[last_axis(bound & ~windows)];
-    for (int i = 0; i < read->value->shape.rank; i++)
-        if (read->operands[READ_FIRST_INDEX + i]->sym == depth->variable)
+    for (int i = 0; i < read->value->shape.rank; i++) {
+        Sym *index = read->operands[READ_FIRST_INDEX + i]->sym;
+        if (index == depth->variable || counts_in_group(formula, index, last_axis(bound & ~windows)))
             return dtype_bits(read->dtype) >= 8 && !assume_at_most(depth->length, few_channels) ? i : -1;
+    }
     return -1;
 }
 

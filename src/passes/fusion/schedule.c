@@ -291,8 +291,8 @@ static bool can_multiply_out(const Formula *formula, const Schedule *schedule, c
 
 // Where channels lie along memory, a depth that joined them with the window would have to be gathered. Only a
 // GPU gains by that, and only if the channels come last.
-static bool takes_taps_in_turn(const Formula *formula, const Schedule *schedule, const Node *product) {
-    AxisSet windows = bound_axes(product) & product->slides;
+static bool takes_taps_in_turn(Formula *formula, const Schedule *schedule, Node *product) {
+    AxisSet windows = window_axes(formula, product);
     FOR_EACH(node, schedule->nodes)
         if ((*node)->kind == NODE_READ && (*node)->value->shape.rank &&
             ((*node)->operands[(*node)->operand_count - 1]->free & windows))
@@ -303,12 +303,12 @@ static bool takes_taps_in_turn(const Formula *formula, const Schedule *schedule,
 
 static void shape_products(Formula *formula, Schedule *schedule) {
     FOR_EACH(item, schedule->nodes) {
-        const Node *node = *item;
+        Node *node = *item;
         if (node->kind != NODE_PRODUCT || can_multiply_out(formula, schedule, node)) continue;
         schedule->points |= node->free & ~product_side(node, 0) & ~product_side(node, 1);
         for (int side = 0; side < 2; side++)
             choose_product_axis(formula, schedule, product_side(node, side), false);
-        if (takes_taps_in_turn(formula, schedule, node)) schedule->points |= bound_axes(node) & node->slides;
+        if (takes_taps_in_turn(formula, schedule, node)) schedule->points |= window_axes(formula, node);
         choose_product_axis(formula, schedule, bound_axes(node), true);
     }
     schedule->whole &= ~schedule->points;

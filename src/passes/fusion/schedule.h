@@ -49,6 +49,8 @@ bool is_starved(Formula *formula, const Schedule *schedule);
 bool split_reductions(Formula *formula, const Schedule *schedule, Block *block, Sinks *rest);
 bool can_chain_scans(const Schedule *schedule);
 
+AxisSet window_axes(Formula *formula, Node *product); // of those that it sums
+
 // Appends launches that copy operands into a better order, and gives the sinks that read the copies.
 Sinks repack_operands(Formula *formula, const Sinks *sinks, Block *block);
 

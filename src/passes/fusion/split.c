@@ -52,25 +52,43 @@ static Sym *block_count(Formula *formula, const Schedule *schedule, Appetite app
     return sym_mul(tiles, point_count(formula, axes & ~rows & ~columns));
 }
 
-// Whether the only costly work is a product of narrow matrices along one axis.
-static bool is_one_matrix_product(const Schedule *schedule) {
-    int count = 0;
+// The only costly work, if that is a product of matrices along one axis; or NULL.
+static const Node *only_matrix_product(const Schedule *schedule) {
+    const Node *only = NULL;
     FOR_EACH(node, schedule->nodes) {
         if (!(*node)->is_costly || !is_reduction(*node)) continue;
-        if ((*node)->kind != NODE_PRODUCT || count_axes(bound_axes(*node)) != 1 || !product_side(*node, 0) ||
-            !product_side(*node, 1) || dtype_bits((*node)->operands[0]->dtype) > 16)
-            return false;
-        count++;
+        if (only || (*node)->kind != NODE_PRODUCT || count_axes(bound_axes(*node)) != 1 ||
+            !product_side(*node, 0) || !product_side(*node, 1))
+            return NULL;
+        only = *node;
     }
-    return count == 1;
+    return only;
+}
+
+// Small tiles would fill a GPU too, but they read the factors so often that a second launch costs less.
+static bool is_better_in_large_parts(Formula *formula, const Schedule *schedule, const Node *product,
+                                     AxisSet axes) {
+    enum { NARROW_PART = 1024, WIDE_PART = 256, LEAST_PARTS = 8 };
+    int64_t part = dtype_bits(product->operands[0]->dtype) > 16 ? WIDE_PART : NARROW_PART;
+    Appetite large = appetite_of(formula, schedule);
+    large.rows *= 2, large.columns *= 2;
+    Sym *blocks = block_count(formula, schedule, large, axes);
+    Sym *depth = point_count(formula, bound_axes(product));
+    Sym *spare_depth = sym_min(sym_offset(depth, -LEAST_PARTS * part),
+                               sym_offset(sym_mul(blocks, depth), -2 * large.blocks * part));
+    return guard_nonnegative(sym_min(spare_depth, sym_offset(sym_scale(blocks, -1), large.blocks)));
 }
 
 // Without an example, only a grid of one block is taken to be too small.
 static bool fills_machine(Formula *formula, const Schedule *schedule, AxisSet axes) {
     Appetite appetite = appetite_of(formula, schedule);
+    const Target *target = formula->func->target;
+    const Node *product = target->kind == TARGET_CPU ? NULL : only_matrix_product(schedule);
+    if (product && is_better_in_large_parts(formula, schedule, product, axes)) return false;
     // The back end's own split needs no second launch.
-    int parts = formula->func->target->dot_parts;
-    if (parts && is_one_matrix_product(schedule)) appetite.blocks = ceil_div(appetite.blocks, parts);
+    int parts = target->dot_parts;
+    if (parts && product && dtype_bits(product->operands[0]->dtype) <= 16)
+        appetite.blocks = ceil_div(appetite.blocks, parts);
     return !assume_at_most(block_count(formula, schedule, appetite, axes), appetite.blocks - 1);
 }
 

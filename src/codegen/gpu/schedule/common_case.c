@@ -14,15 +14,16 @@ static void assume_small_scalar(Func *func, Value *value) {
         assume_at_most(sym_value(func, value), SMALL_EXTENT);
 }
 
-static void assume_tidy_tensor(Func *func, Value *tensor, bool has_products) {
+// Whether its rows come in whole units of `bytes`.
+static bool assume_tidy_tensor(Func *func, Value *tensor, bool has_products, int bytes) {
     int rank = tensor->shape.rank, inner = rank - 1;
     while (inner >= 0 && !assume_equal(tensor->strides[inner], 1)) inner--;
     for (int axis = 0; axis < rank; axis++) {
         assume_small(tensor->shape.lengths[axis]);
         assume_small(tensor->strides[axis]);
     }
-    if (inner < 0 || !assume_aligned(func, tensor, 16)) return;
-    int vector = 128 / dtype_bits(tensor->dtype);
+    if (inner < 0 || !assume_aligned(func, tensor, bytes)) return false;
+    int vector = 8 * bytes / dtype_bits(tensor->dtype);
     Sym *row = tensor->shape.lengths[inner];
     int64_t length;
     // Short rows that follow one another count as one long row.
@@ -32,8 +33,23 @@ static void assume_tidy_tensor(Func *func, Value *tensor, bool has_products) {
     for (int axis = 0; axis < rank; axis++)
         if (!prove_equal(tensor->strides[axis], sym_int(func, 1)) && axis != inner &&
             !assume_multiple(tensor->strides[axis], vector))
-            return;
-    assume_multiple(row, vector);
+            return false;
+    return assume_multiple(row, vector);
+}
+
+// An asynchronous copy of a factor can also take 4 bytes at a time. That is worth variants for a large tensor
+// of short rows, which is not packed.
+static bool has_many_short_rows(Func *func, const ValueList *captured) {
+    enum { LARGE = 1 << 18, SHORT = 500 };
+    FOR_EACH(value, *captured) {
+        const Shape *shape = &(*value)->shape;
+        if (!is_tensor(*value) || shape->rank < 2 || dtype_bits((*value)->dtype) >= 32) continue;
+        Sym *side = sym_min(shape->lengths[shape->rank - 1], shape->lengths[shape->rank - 2]);
+        if (guard_nonnegative(
+                sym_min(sym_offset(shape_size(func, shape), -LARGE), sym_sub(sym_int(func, SHORT), side))))
+            return true;
+    }
+    return false;
 }
 
 bool has_rows_of(Value *tensor, int64_t bytes) {
@@ -80,7 +96,9 @@ void assume_common_case(Func *func, Op *grid) {
     FOR_EACH(op, ops) has_products |= (*op)->code == OP_DOT;
     ValueList captured = captured_values(func, grid);
     FOR_EACH(value, captured)
-        if (is_tensor(*value)) assume_tidy_tensor(func, *value, has_products);
+        if (is_tensor(*value) && !assume_tidy_tensor(func, *value, has_products, 16) && has_products &&
+            dtype_bits((*value)->dtype) < 32 && has_many_short_rows(func, &captured))
+            assume_tidy_tensor(func, *value, true, 4);
     if (!has_products) assume_common_rows(func, &captured);
     assume_small_domains(grid);
     FOR_EACH(op, ops) {

@@ -80,6 +80,7 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
     // A narrow result leaves the instruction waiting for its left factor.
     int64_t cycles =
         2 * m * max_i64(n + 4, model->rows / 2 + n / 2) * k / model->flops_per_cycle + TRIP_CYCLES;
+    if (model->fragments_per_cycle) cycles += (m + n) * k / model->fragments_per_cycle;
     if (!defined_by(dot->operands[2], OP_DOT))
         price->registers += m * n * (dtype_bytes(op_result(dot)->dtype) / 4 + (model->adds_apart ? 1 : 0));
     if (facts->follows_another && !facts->is_chained[0] && is_zero(dot->operands[2]) && model->rows > 16)
@@ -229,6 +230,8 @@ static void enumerate(Search *search, const DotFacts *facts, int index) {
         if ((roles == ROLE_M || roles == ROLE_N) && ladder[i] < search->least_size &&
             extent >= search->least_size)
             continue;
+        // Threads divide a scalar product by halving it.
+        if (search->model.fragments_per_cycle && !is_power_of_two(ladder[i])) continue;
         if (!is_useful || size == previous || previous >= extent) continue;
         if (!size_is_allowed(domain, size))
             size = max_i64(domain->multiple, domain->max_size / domain->multiple * domain->multiple);
