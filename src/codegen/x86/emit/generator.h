@@ -101,7 +101,7 @@ void look_up_parts(Generator *g, Op *map, const Point *point, Reg staged, Reg *p
 
 // lanes.c: vectors in memory. A NULL mask is all lanes, and other lanes are read as 0.
 Reg stack_space(Generator *g);
-Reg tail_mask(Generator *g, Reg count, int lanes); // lanes_below, of a count that is not negative
+Reg tail_mask(Generator *g, Reg count, int lanes); // lanes_below, of a count that is at least 1
 Reg load_lanes(Generator *g, Type type, Reg address, Reg mask);
 void store_lanes(Generator *g, Reg value, Reg address, Reg mask);
 Reg gather_lanes(Generator *g, Type type, Reg addresses, Reg mask);

@@ -125,10 +125,30 @@ static Reg move_narrow(Generator *g, Reg value, Reg address, Reg mask, bool stor
     return move_each_lane(g, value, address, rest, stores);
 }
 
+// The whole words come under a mask, and the last few lanes are then read again, each by itself.
+static Reg load_first_narrow(Generator *g, Type type, Reg address, Reg count) {
+    Emitter *e = g->e;
+    int per_word = 32 / type->bits;
+    Type words = type_of(e, DT_I32, type->lanes / per_word), integer = type_int(e, type->bits);
+    count = emit_smin(e, count, emit_i64(e, type->lanes));
+    Reg whole = lanes_below(g, emit_udiv(e, count, emit_i64(e, per_word)), words->lanes);
+    Reg value = emit_bitcast(e, masked_load(g, address, whole, emit_bits(e, words, 0)), type);
+    for (int back = 1; back < per_word; back++) {
+        Reg lane = emit_smax(e, emit_add_int(e, count, -back), emit_i64(e, 0));
+        Reg place = emit_offset(e, address, emit_mul_int(e, lane, type->bits / 8));
+        Reg is_here =
+            emit_compare(e, CMP_EQ, lane_numbers(g, integer, type->lanes), emit_trunc(e, lane, integer));
+        value = emit_select(e, is_here, emit_load(e, type->element, place, ALIGNED(1)), value);
+    }
+    return value;
+}
+
 Reg load_lanes(Generator *g, Type type, Reg address, Reg mask) {
     Emitter *e = g->e;
     if (!mask) return emit_load(e, type, address, ALIGNED(1));
     if (has_masked_moves(g, type)) return masked_load(g, address, mask, emit_bits(e, type, 0));
+    Reg count = map_get(&g->tails, mask);
+    if (count && type->lanes * type->bits >= 64) return load_first_narrow(g, type, address, count);
     return move_narrow(g, emit_bits(e, type, 0), address, mask, false);
 }
 
