@@ -18,14 +18,15 @@ from .reads import expand
 from .rounds import Rounds
 from .scans import Scans
 from .smooth import Smooth
+from .stencils import stencil
 from .views import views
 
 KINDS = {"grid": 3, "formula": 3, "mixed": 3, "layer": 1.5, "rounds": 1.5, "scans": 0.7, "convolution": 0.7}
-KINDS |= {"indices": 2, "chain": 1, "views": 1.5, "effects": 2, "control": 1, "extremes": 1}
+KINDS |= {"indices": 2, "chain": 1, "views": 1.5, "effects": 2, "control": 1, "extremes": 1, "stencil": 1}
 # The kinds whose one stage is a `layer`, and those that write all of it themselves.
 LAYERS = {"layer": Exact, "rounds": Rounds, "scans": Scans, "indices": Indices}
 WHOLE_STAGES = {"convolution": convolution, "chain": chain, "views": views, "effects": effects}
-WHOLE_STAGES |= {"control": control, "extremes": extremes}
+WHOLE_STAGES |= {"control": control, "extremes": extremes, "stencil": stencil}
 ROUNDS_SIDES = [[1, 5, 7, 13, 16, 31, 33, 64, 70, 100], [1, 5, 16, 17, 40, 64, 70, 100, 130, 300]]
 HINTS = {
     "warps": [1, 2, 4, 8, 16, 32],
