@@ -77,9 +77,15 @@ def matmul_few_tiles(bench: Bench, M: int, N: int, K: int) -> Contest:
     )
 
 
-@rows(cuda=sweep(size=4096, T=["f32", "tf32"]))
-def matmul_wide(bench: Bench, size: int, T: str) -> Contest:
+@rows(cuda=shapes("M N K", (128, 256, 65536), (768, 768, 16384), (1000, 256, 32000), (1024, 1024, 32768)))
+def matmul_deep_formula(bench: Bench, M: int, N: int, K: int) -> Contest:
+    return product(bench, "matmul_formula", M, N, K, None)
+
+
+@rows(cuda=sweep(size=4096, T=["f32", "tf32"]) + sweep(size=4096, T="f32", transposed=["a", "b"]))
+def matmul_wide(bench: Bench, size: int, T: str, transposed: str = "") -> Contest:
     a, b, c = (bench.randn(size, size, dtype="f32") for _ in range(3))
+    a, b = a.T if "a" in transposed else a, b.T if "b" in transposed else b
     source = f"def matmul(a: f32[M, K], b: f32[K, N]) -> f32[M, N]:\n    return a.to({T}) @ b.to({T})"
 
     def cublas() -> Any:

@@ -1,4 +1,4 @@
-"""Products on a CPU, of every thinness and type, and a cold compile beside torch.compile's."""
+"""Products and convolutions on a CPU, of every thinness and type, and a cold compile beside torch.compile's."""
 
 import os
 import subprocess
@@ -16,6 +16,12 @@ SQUARE = [(n, n, n) for n in (256, 512, 1024, 2048, 4096)]
 RAGGED = [(500, 1100, 700), (1537, 777, 2050), (130, 330, 259)]
 SKINNY = [(1, 4096, 4096), (16, 4096, 4096), (64, 4096, 1024), (4096, 16, 4096), (2048, 2048, 32)]
 NARROW = [(256, 256, 256), (1024, 1024, 1024), (2048, 2048, 2048), (500, 1100, 700), (16, 4096, 4096)]
+AWKWARD = [(8, 3072, 77), (8, 4096, 4096), (100000, 10, 7), (768, 11008, 8), (11008, 128, 1)]
+DEPTHWISE = """
+def depthwise(x: T[B, C, H, W], w: T[C, R, R]) -> T[B, C, H, W]:
+    taps = arange(R) - R // 2
+    return einsum("bchiwj,cij->bchw", x[:, :, arange(H)[:, None] + taps, arange(W)[:, None] + taps], w)
+"""
 INT8_MATMUL = WIDENING_MATMUL.replace("bf16", "i32").replace("f32", "i32")
 
 
@@ -38,6 +44,30 @@ def x86_f32(bench: Bench, M: int, N: int, K: int) -> Contest:
 )
 def x86_f32_transposed(bench: Bench, M: int, N: int, K: int, transposed: str) -> Contest:
     return product(bench, M, N, K, "f32", transposed)
+
+
+@rows(cpu=shapes("M N K", *AWKWARD) + shapes("M N K", (784, 10, 10000), (100000, 8, 8), transposed="a"))
+def x86_f32_awkward(bench: Bench, M: int, N: int, K: int, transposed: str = "") -> Contest:
+    return product(bench, M, N, K, "f32", transposed)
+
+
+@rows(cpu=shapes("H C F R", (64, 3, 16, 3), (64, 8, 24, 3), (64, 32, 3, 3), (64, 1, 32, 5)))
+def x86_conv2d_narrow(bench: Bench, H: int, C: int, F: int, R: int) -> Contest:
+    keep_memory_warm()
+    x, w = bench.randn(4, H, H, C), bench.randn(R, R, C, F)
+    image = x.permute(0, 3, 1, 2)
+    filters = w.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
+    peers = {"onednn": lambda: torch.conv2d(image, filters, padding=R // 2).permute(0, 2, 3, 1)}
+    ours = bench.call(bench.load("tour/conv2d").conv2d, x, w, pad=R // 2)
+    return Contest(ours, peers, flops=2 * x.numel() * R * R * F)
+
+
+@rows(cpu=shapes("C H R", (512, 28, 3), (128, 56, 5), (1024, 14, 7)))
+def x86_depthwise(bench: Bench, C: int, H: int, R: int) -> Contest:
+    keep_memory_warm()
+    x, w = bench.randn(1, C, H, H), bench.randn(C, R, R)
+    peers = {"onednn": lambda: torch.conv2d(x, w[:, None], padding=R // 2, groups=C)}
+    return Contest(bench.call(bench.compile(DEPTHWISE).depthwise, x, w), peers, flops=2 * x.numel() * R * R)
 
 
 @rows(cpu=shapes("M N K", *NARROW) + shapes("M N K", *SKINNY[:2], transposed="b"))
