@@ -34,7 +34,9 @@ def add_taps(p, x, w, batch, starts, shape, dtype, keyword):
     p.emit(f"total = zeros(({', '.join(shape)},), {WIDE_TYPES[dtype]})")
     with contextlib.ExitStack() as loops:
         for tap in taps:
-            count = p.pick(["1", "2", "3", "3", "5", p.new_dimension([1, 3, 4, 7] + [9, 20] * (tap == taps[0]))])
+            count = p.pick(
+                ["1", "2", "3", "3", "5", p.new_dimension([1, 3, 4, 7] + [9, 20] * (tap == taps[0]))]
+            )
             loops.enter_context(p.block(f"for {tap} in {keyword}({p.pick(['', '', '1, 1 + '])}{count}):"))
         p.emit(p.pick([f"total += {term}"] * 3 + [f"total = maximum(total, {term})"]))
 
@@ -71,7 +73,10 @@ def stencil(p):
     dtype, rank = p.pick(["f32", "f32", *WIDE_TYPES]), p.pick([1, 2, 2, 2, 3])
     lengths = {1: [*SIDES, 600, 1500], 2: SIDES, 3: SIDES[:5]}[rank]
     sides = [p.new_dimension(lengths) for _ in range(rank)]
-    dimensions = [p.new_dimension([1, 2]), *(side if p.chance(0.7) else p.new_dimension(lengths) for side in sides)]
+    dimensions = [
+        p.new_dimension([1, 2]),
+        *(side if p.chance(0.7) else p.new_dimension(lengths) for side in sides),
+    ]
     x = Name(p.small_numbers(dtype, dimensions, 0, 9), dtype, tuple(dimensions), 9)
     w = p.small_numbers(dtype, [p.new_dimension([4, 30])], 0, 4)
     name = p.fresh("y")

@@ -122,6 +122,9 @@ static void price_dot(const Search *search, const Op *dot, const DotFacts *facts
     // A tall chain needs a group of warps for each instruction's rows, and those have fewer registers each.
     if (facts->is_chained[0] && m > 2 * (int64_t)model->rows && model->rows > 16)
         price->registers += model->max_accumulators / (k < model->rows ? 1 : 11);
+    // A lone group has only half of the registers for the chained factor and the result that it comes from.
+    if (facts->is_chained[0] && model->rows > 16 && m == model->rows && k > 2 * m && n <= 4 * m)
+        price->registers += model->max_accumulators;
     if (m * n > target->max_dot_outputs ||
         max_i64(k, max_i64(m, n)) > max_i64(target->max_dot_length, target->max_wide_length))
         price->registers += model->max_accumulators;

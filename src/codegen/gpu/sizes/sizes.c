@@ -46,7 +46,31 @@ static bool keeps_cores_busy(const Sizer *z) {
     return !sym_example(surplus, &(int64_t){0}) || assume_at_least(surplus, 0);
 }
 
-// `asks` lets it specialise on a short extent, which pays only if another domain can use the room.
+// The tensor from which a bound is read; or NULL.
+static const Value *table_of_bound(Sym *bound) {
+    const Atom *atom = sym_as_atom(bound);
+    Value *value = atom && atom->kind == ATOM_VALUE ? atom->value : NULL;
+    while (value && defined_by_fn(value, FN_CONVERT)) value = value->op->operands[0];
+    return value && defined_by(value, OP_LOAD) ? access_source(value->op) : NULL;
+}
+
+// Segments between the offsets in a table, as a sparse matrix's rows are, share out the axis that they index.
+static bool has_short_segments(const Sizer *z, const Domain *domain, int64_t size) {
+    const Value *offsets = table_of_bound(domain->low);
+    FOR_EACH(op, z->ops)
+        for (int i = 0; offsets && (*op)->code == OP_LOAD && i < access_source(*op)->shape.rank; i++) {
+            Sym *coordinates[MAX_RANK];
+            shape_coordinates(z->func, &(*op)->access.shape, coordinates);
+            Sym *index = sym_of_element(z->func, access_indices(*op)[i], coordinates);
+            if (!index || !sym_mentions_value(index, domain->position)) continue;
+            return guard_nonnegative(sym_sub(sym_scale(shape_size(z->func, &offsets->shape), size / 2),
+                                             access_source(*op)->shape.lengths[i]));
+        }
+    return false;
+}
+
+// `asks` lets it specialise on a short extent, which pays if another domain can use the room, or if many
+// iterations would each waste it.
 static void grow(const Sizer *z, Domain *domain, int64_t limit, int64_t budget, bool asks) {
     Sym *extent = sym_sub(domain->high, domain->low);
     int64_t exact;
@@ -56,6 +80,7 @@ static void grow(const Sizer *z, Domain *domain, int64_t limit, int64_t budget, 
     for (int64_t size = domain->size; 2 * size <= limit && size_is_allowed(domain, 2 * size); size *= 2) {
         bool is_rung = asks && size >= 4 && (floor_log2(size) % 2 == 0 || (size >= 32 && size <= 512));
         if (is_rung ? assume_at_most(extent, size) : sym_capacity(extent) <= size) return;
+        if (size >= FIRST_RUN && floor_log2(size) % 2 == 0 && has_short_segments(z, domain, size)) return;
         domain_set_size(z->func, domain, 2 * size);
         // A row shorter than a cache line wastes more than idle multiprocessors do.
         bool is_wide_enough = limit > FIRST_RUN || size >= FIRST_RUN / 4;
@@ -109,7 +134,7 @@ static void size_the_rest(Sizer *z) {
         for (int i = count - 1; i >= 0; i--) {
             Domain *domain = z->open.items[i];
             if ((domain->op == z->grid) == (pass >= 2) && contiguous[i] == (pass % 2 == 0))
-                grow(z, domain, TILE_ELEMENTS, budget, count > 1 && (pass < 3 || i > 0 || has_outer_axes));
+                grow(z, domain, TILE_ELEMENTS, budget, has_outer_axes || (count > 1 && (pass < 3 || i > 0)));
         }
     // Dependent reductions down columns meet in shared memory on every trip, so a trip takes twice as much.
     for (int i = 0; i < count; i++)
