@@ -147,13 +147,18 @@ static Reg wide_f32_fn(const Elementwise *math, const FnCall *call) {
     return NULL;
 }
 
+// AVX2 cannot convert an i64, but one below 2^51 can be added to the fraction of 1.5 * 2^52.
+static Reg small_to_double(Emitter *e, Reg x, bool is_signed) {
+    if (x->type->bits == 32) return emit_int_to_float(e, x, type_float(e, 64), is_signed);
+    return add_real(e, real_of(e, emit_add_int(e, x, 0x4338000000000000)), -0x1.8p52);
+}
+
 // Below 2^53, a rounded quotient never crosses an integer.
 static Reg divide_as_doubles(Emitter *e, const FnCall *call) {
     Reg a = call->arguments[0], b = call->arguments[1];
     bool is_signed = call->operand != DT_U32;
     Reg by_zero = emit_compare_int(e, CMP_EQ, b, 0), zero = emit_int(e, a->type, 0);
-    Reg real = emit_fdiv(e, emit_int_to_float(e, a, type_float(e, 64), is_signed),
-                         emit_int_to_float(e, b, type_float(e, 64), is_signed));
+    Reg real = emit_fdiv(e, small_to_double(e, a, is_signed), small_to_double(e, b, is_signed));
     real = emit_intrinsic(e, call->fn == FN_CEIL_DIV ? "llvm.ceil" : "llvm.floor", real->type, REGS(real));
     // The sum's low bits are the quotient, wrapped.
     Reg quotient = emit_trunc(

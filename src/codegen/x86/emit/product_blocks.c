@@ -127,6 +127,23 @@ static void multiply_steps(Generator *g, const Multiplication *m, RegisterBlock 
     emit_end_loop(e, loop, block->carried);
 }
 
+// False unless the round is so short that it is written out.
+static bool multiply_few_steps(Generator *g, const Multiplication *m, RegisterBlock *block) {
+    const Buffer *packed = buffer_of(g, m->dot->operands[RIGHT]);
+    int count = m->product->rows * block->columns;
+    int64_t steps;
+    if (m->product->group > 1 || !sym_constant(m->dot->operands[LEFT]->shape.lengths[1], &steps) ||
+        steps < 1 || steps > TINY_AXIS)
+        return false;
+    for (int k = 0; k < steps; k++) {
+        if (k) finish_sums(g, count, block->carried);
+        multiply_step(g, m, block, emit_i64(g->e, k), false);
+    }
+    block->carried[count] = emit_offset_int(g->e, block->carried[count],
+                                            steps * packed->panel * dtype_bytes(packed->value->dtype));
+    return true;
+}
+
 static void multiply_round(Generator *g, const Multiplication *m, RegisterBlock *block, Reg round) {
     Emitter *e = g->e;
     const Product *product = m->product;
@@ -136,6 +153,7 @@ static void multiply_round(Generator *g, const Multiplication *m, RegisterBlock 
     Reg *carried = block->carried, fetched[MAX_ROWS], group = emit_i64(e, product->group);
     for (int i = 0; i < product->rows; i++)
         block->lefts[i] = round ? queued_row(g, round, emit_add_int(e, m->rows[0], i)) : m->row_addresses[i];
+    if (multiply_few_steps(g, m, block)) return;
     rows_to_fetch(g, m, round, block->column, fetched);
     Reg depth = round ? queued_depth(g, round) : m->depth;
     Reg whole = product->ends_in_half ? emit_and_int(e, depth, -2) : depth;

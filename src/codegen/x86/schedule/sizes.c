@@ -266,6 +266,12 @@ static bool queues_narrow_rounds(Picker *picker, Op *dot) {
            assume_at_most(extent_of(picker, dot->operands[LEFT]->shape.lengths[1]), 2L * SHALLOW_DEPTH);
 }
 
+// An image's few channels make a round that is better written out. Rows known to have one would be copied.
+static void fix_few_channels(Sym *depth) {
+    if (guard_nonnegative(sym_min(sym_offset(depth, -2), sym_offset(sym_scale(depth, -1), TINY_AXIS))))
+        assume_exact(depth, &(int64_t){0});
+}
+
 static void size_product(Picker *picker, Op *dot) {
     Sym *rows = dot->operands[0]->shape.lengths[0], *depth = dot->operands[0]->shape.lengths[1];
     Sym *columns = dot->operands[1]->shape.lengths[1];
@@ -280,6 +286,7 @@ static void size_product(Picker *picker, Op *dot) {
         limit_size(picker, depth, TINY_AXIS);
         return;
     }
+    if (has_outer_rounds(picker, dot)) fix_few_channels(extent_of(picker, depth));
     if (bits < 32) assume_multiple(extent_of(picker, depth), bits == 16 ? 2 : 4);
     if (has_few_rows || has_few_columns) assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
     // A register block is then as wide as the whole.
