@@ -48,49 +48,42 @@ static Value *add_in_dot(const Rewriter *rewriter, Builder *b, Op *op) {
 
 void accumulate_in_dots(Func *func) { rewrite_maps(func, add_in_dot); }
 
-// Scores from a matrix product are of a natural size, or -inf. Fusion moves their scale into the exponential.
-static bool holds_scores(Value *value) {
-    if (value->origin != ORIGIN_RESULT) return false;
+// Adding -0 changes nothing, and leaves no product for a later step to absorb.
+static Value *minus_zero(Builder *b, DType dtype) { return build_float(b, dtype, -0.0); }
+
+// `value` reaches whoever picks from it unchanged, but for its sign and its place.
+static void round_if_shared(Func *func, Value *value, const int *uses, bool is_shared, int depth) {
+    if (!depth || value->origin != ORIGIN_RESULT || !dtype_is_float(value->dtype)) return;
     Op *op = value->op;
-    Scalar fill;
-    for (int i = 0; i < 2 && op->code == OP_MAP; i++) {
-        if (op->map.fn == FN_SELECT && value_constant(op->operands[2 - i], &fill) &&
-            scalar_to_double(value->dtype, fill) == -INFINITY)
-            return holds_scores(op->operands[1 + i]);
-        if ((op->map.fn == FN_MUL || op->map.fn == FN_DIV) && !is_tile(op->operands[1 - i]))
-            return holds_scores(op->operands[i]);
+    is_shared |= uses[value->id] > 1;
+    if (defined_by_fn(value, FN_MUL) && is_shared) {
+        Builder b = builder_before(func, op);
+        op->map.fn = FN_FMA;
+        op_add_operand(func, op, minus_zero(&b, value->dtype));
     }
-    if (op->code == OP_REMAP || op->code == OP_RESHAPE) return holds_scores(op->operands[0]);
-    return op->code == OP_DOT || op->code == OP_CONTRACT;
+    bool passes_on = op->code == OP_REMAP || op->code == OP_RESHAPE || op->code == OP_GATHER ||
+                     defined_by_fn(value, FN_NEG) || defined_by_fn(value, FN_SELECT);
+    for (int i = 0; passes_on && i < op->operand_count; i++)
+        round_if_shared(func, op->operands[i], uses, is_shared, depth - 1);
 }
 
-// Adding -0 changes nothing, and leaves no product for a later step to absorb.
-static void round_if_shared(Func *func, Value *value, const int *uses) {
-    bool is_shared = uses[value->id] > 1;
-    while (defined_by(value, OP_REMAP) || defined_by(value, OP_RESHAPE) || defined_by_fn(value, FN_NEG)) {
-        value = value->op->operands[0];
-        is_shared |= uses[value->id] > 1;
-    }
-    Op *product = defined_by_fn(value, FN_MUL);
-    if (!product || !is_shared || !dtype_is_float(value->dtype) || holds_scores(value)) return;
-    Builder b = builder_before(func, product);
-    product->map.fn = FN_FMA;
-    op_add_operand(func, product, build_float(&b, value->dtype, -0.0));
+static bool is_extreme(Fn fn) { return fn == FN_MAX || fn == FN_MIN; }
+
+static bool picks_elements(const Op *op) {
+    if (op->code == OP_MAP) return is_extreme(op->map.fn);
+    if (op->code != OP_REDUCE && op->code != OP_SCAN) return op->code == OP_SORT || op->code == OP_GATHER;
+    return op->fold.combine == COMBINE_CUSTOM || is_extreme(combine_fn(op->fold.combine));
 }
 
 // In `s - max(s)`, a product `s` that the subtraction absorbed would miss its own maximum by a rounding
 // error. Beside a mask of -1e9 that is enough to overflow an exponential.
 void round_compared_products(Func *func) {
+    enum { MOST_DEPTH = 6 };
     const int *uses = count_uses(func, func->body);
     OpList ops = collect_ops(func, func->body);
-    FOR_EACH(item, ops) {
-        Op *op = *item;
-        Fn fn = op->code == OP_REDUCE && op->fold.combine != COMBINE_CUSTOM ? combine_fn(op->fold.combine)
-                : op->code == OP_MAP                                        ? op->map.fn
-                                                                            : FN_ADD;
-        for (int i = 0; (fn == FN_MAX || fn == FN_MIN) && i < op->operand_count; i++)
-            round_if_shared(func, op->operands[i], uses);
-    }
+    FOR_EACH(op, ops)
+        for (int i = 0; picks_elements(*op) && i < (*op)->operand_count; i++)
+            round_if_shared(func, (*op)->operands[i], uses, false, MOST_DEPTH);
 }
 
 static bool comes_from_sum(Value *value, int depth) {
@@ -113,8 +106,9 @@ static Value *divide_by_reciprocal(const Rewriter *rewriter, Builder *b, Op *op)
     if (prove_same_shape(&divisor->shape, &op_result(op)->shape) || !comes_from_sum(divisor, SEARCH_DEPTH))
         return NULL;
     Value *operands[] = {build_float(b, divisor->dtype, 1), divisor};
-    return build_binary(b, FN_MUL, op->operands[0],
-                        build_map(b, FN_DIV, divisor->dtype, operands, op->map.approximate));
+    Value *factors[] = {op->operands[0], build_map(b, FN_DIV, divisor->dtype, operands, op->map.approximate),
+                        minus_zero(b, divisor->dtype)};
+    return build_map(b, FN_FMA, divisor->dtype, factors, false);
 }
 
 static Value *fuse_multiply_add(const Rewriter *rewriter, Builder *b, Op *op) {

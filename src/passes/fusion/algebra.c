@@ -47,6 +47,9 @@ typedef struct Scores {
 
 static Scores strip_scale(Formula *formula, Node *x) {
     if (x->kind == NODE_PRODUCT) return (Scores){x, node_float(formula, x->dtype, 1)};
+    // As round_compared_products left it.
+    if (is_map(x, FN_FMA) && node_is_float(x->operands[2], 0))
+        x = node_binary(formula, FN_MUL, x->operands[0], x->operands[1]);
     for (int i = 0; i < 2 && x->kind == NODE_MAP; i++) {
         if (x->fn == FN_SELECT && node_is_float(x->operands[2 - i], -INFINITY)) {
             Scores scores = strip_scale(formula, x->operands[1 + i]);

@@ -65,6 +65,26 @@ static void refuse_folds_in_factors(Formula *formula) {
     }
 }
 
+// A sum that is made twice may be added up in two orders, so `y > y.at[label]` could count the label itself.
+static void refuse_two_sums_compared(Formula *formula) {
+    NodeList nodes = sink_nodes(formula, &formula->sinks);
+    FOR_EACH(comparison, nodes) {
+        if ((*comparison)->kind != NODE_MAP || !fn_is_comparison((*comparison)->fn) ||
+            !(*comparison)->has_fold)
+            continue;
+        NodeList inputs = nodes_under(formula, (NodeList){comparison, 1, 1}, NULL);
+        Map seen = {0};
+        FOR_EACH(input, inputs) {
+            Node *sum = *input;
+            if (!is_sum(sum) || !dtype_is_float(sum->dtype) || !sum->source) continue;
+            const Node *other = map_get(&seen, sum->source);
+            if (other && count_axes(other->free) != count_axes(sum->free))
+                request_cut(formula, sum->source, "it is compared with its own elements");
+            map_put(formula->func->context, &seen, sum->source, sum);
+        }
+    }
+}
+
 Launches emit_launches(Formula *formula, const Sinks *sinks, Block *block) {
     Launches launches = {.sinks = *sinks};
     bool makes_grid = !formula->group->long_lengths;
@@ -86,6 +106,7 @@ Compiled *compile_group(Func *func, Group group) {
     Formula *formula = compiled->formula;
     if (!formula->cut.value) refuse_repeated_work(formula);
     if (!formula->cut.value && !group.long_lengths) refuse_folds_in_factors(formula);
+    if (!formula->cut.value && !group.long_lengths) refuse_two_sums_compared(formula);
     if (formula->cut.value) return compiled;
     if (!group.long_lengths) flatten_folds(formula);
     Sinks sinks = apply_algebra(formula, &formula->sinks);

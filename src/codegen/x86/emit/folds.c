@@ -141,6 +141,14 @@ static Point result_point(Generator *g, const Fold *fold, const Point *point) {
     return result;
 }
 
+static bool is_long_sum(const Op *reduce) {
+    enum { LONG = 8192 };
+    int64_t terms = 1;
+    for (int axis = 0; axis < loop_shape(reduce)->rank; axis++)
+        if (has_axis(reduce->fold.axes, axis)) terms *= capacity_of(reduce->operands[0], axis);
+    return reduce->fold.combine == COMBINE_SUM && op_result(reduce)->dtype == DT_F32 && terms > LONG;
+}
+
 // A vector of partial results for each input.
 static Reg *reduce_to_vectors(Generator *g, Fold *fold, Point point, int unroll) {
     int count = unroll * fold->count;
@@ -148,7 +156,8 @@ static Reg *reduce_to_vectors(Generator *g, Fold *fold, Point point, int unroll)
     for (int i = 0; i < count; i++) partial[i] = identity(g, fold, i % fold->count, point.lanes);
     Nest folded = open_loops(g, loop_shape(fold->op), fold->op->fold.axes & axes_but(point.axis), &point,
                              count, partial);
-    sweep_inputs(g, fold, &point, &(Sweep){accumulate, fold, unroll, count, partial, false});
+    sweep_inputs(g, fold, &point,
+                 &(Sweep){accumulate, fold, unroll, count, partial, .adds_in_runs = is_long_sum(fold->op)});
     close_loops(g, &folded, partial);
     for (int half = count / 2; half >= fold->count; half /= 2)
         for (int i = 0; i < half; i += fold->count)
@@ -335,7 +344,7 @@ void emit_scan(Generator *g, Op *scan) {
     Nest nest = open_loops(g, loop_shape(scan), axes_but(point.axis), &point, 0, NULL);
     Sweep sweep = {.body = scan_from_previous_row, .data = &fold};
     if (has_axis(scan->fold.axes, point.axis)) {
-        sweep = (Sweep){scan_vector, &fold, 1, fold.count, new_regs(g, fold.count), false};
+        sweep = (Sweep){scan_vector, &fold, 1, fold.count, new_regs(g, fold.count), false, false};
         for (int i = 0; i < fold.count; i++)
             sweep.carried[i] = emit_bits(g->e, type_of(g->e, scan->results[i]->dtype, point.lanes), 0);
         if (scan->fold.combine != COMBINE_CUSTOM) sweep.carried[0] = scan_identity(g, &fold, point.lanes);

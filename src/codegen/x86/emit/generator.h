@@ -164,7 +164,8 @@ typedef struct Sweep {
     void *data;
     int unroll, count;
     Reg *carried;
-    bool widens; // the unrolled vectors come as one, with as many times the lanes
+    bool adds_in_runs; // what it carries are float sums, too long to take one term after another
+    bool widens;       // the unrolled vectors come as one, with as many times the lanes
 } Sweep;
 
 void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll,

@@ -105,8 +105,9 @@ void emit_inner_products(Generator *g, Multiplication *m) {
         hoist_elements(g, m->dot->operands[i < rows ? LEFT : RIGHT], &point);
     }
     clear_sums(g, m, count, sums);
-    sweep_axis(g, m->dot->operands[LEFT]->shape.lengths[1], along,
-               &(Sweep){multiply_vectors, m, step_of(g->schedule, m->dot)->unroll, count, sums, false});
+    sweep_axis(
+        g, m->dot->operands[LEFT]->shape.lengths[1], along,
+        &(Sweep){multiply_vectors, m, step_of(g->schedule, m->dot)->unroll, count, sums, false, false});
     for (int i = count - 1; i >= rows * columns; i--)
         sums[i - rows * columns] = emit_add(e, sums[i - rows * columns], sums[i]);
     write_inner_products(g, m, sums);

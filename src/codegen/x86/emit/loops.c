@@ -43,6 +43,20 @@ void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *swee
     g->known.count = known;
 }
 
+// Each run starts from 0, so that no term meets a sum far larger than itself.
+static void add_in_runs(Generator *g, Reg end, Point point, const Sweep *sweep, int unroll) {
+    enum { RUN = 2048 };
+    Emitter *e = g->e;
+    Loop *runs = emit_for(e, emit_i64(e, 0), end, emit_i64(e, RUN), sweep->count, sweep->carried);
+    Sweep run = *sweep;
+    run.carried = NEW_ARRAY(g->func->context, Reg, sweep->count);
+    for (int i = 0; i < sweep->count; i++) run.carried[i] = emit_bits(e, sweep->carried[i]->type, 0);
+    sweep_range(g, loop_index(runs), emit_smin(e, emit_add_int(e, loop_index(runs), RUN), end), point, &run,
+                unroll, false);
+    for (int i = 0; i < sweep->count; i++) sweep->carried[i] = emit_add(e, sweep->carried[i], run.carried[i]);
+    emit_end_loop(e, runs, sweep->carried);
+}
+
 void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep) {
     if (point.axis == NO_AXIS) {
         sweep->body(g, &point, 0, sweep->carried, sweep->data);
@@ -54,7 +68,10 @@ void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep) {
     bool is_exact = prove_multiple(length, step);
     if (is_exact || sym_capacity(length) > step) {
         whole = is_exact ? end : emit_and_int(g->e, end, -step);
-        sweep_range(g, emit_i64(g->e, 0), whole, point, sweep, unroll, false);
+        if (sweep->adds_in_runs)
+            add_in_runs(g, whole, point, sweep, unroll);
+        else
+            sweep_range(g, emit_i64(g->e, 0), whole, point, sweep, unroll, false);
     }
     if (!is_exact) sweep_range(g, whole, end, point, sweep, 1, !prove_multiple(length, point.lanes));
 }
