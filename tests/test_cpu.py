@@ -72,6 +72,14 @@ def test_the_tail_of_a_row_takes_no_masked_store_on_avx2():
     assert not re.search(r"maskmov\w+\t%ymm", assembly)
 
 
+def test_a_long_sum_is_accurate_enough_to_centre_a_variance(write_tile):
+    source = write_tile(
+        "@check(N=200000, T=[f32, u16], x=65000 + arange(N) * 7 % 10, tol=1e-3)\n"
+        "def f(x: T[N]) -> f32[()]:\n    return var(x)\n"
+    )
+    assert "2 passed" in tilecc("test", source, "--variants", "1").stdout
+
+
 def test_softmax_computes_each_exponential_once():
     schedule = emit("schedule", "softmax", "softmax_tiled", "avx512", "-D", "T=f32")
     assert len(re.findall(r"; buffer .* filled by its first reader", schedule)) == 1

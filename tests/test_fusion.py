@@ -145,6 +145,13 @@ def test_a_long_einsum_is_multiplied_in_pairs(write_tile):
     assert explain(path, N=2000)["flops"] == pytest.approx(3 * 2 * 2000**2, rel=0.01)
 
 
+def test_a_product_that_two_spread_reductions_need_is_made_once(write_tile):
+    path = write_tile(
+        "def f(x: f32[M, K], w: f32[K, N]) -> i32[()]:\n    y = x @ w\n    return sum(y == max(y))\n"
+    )
+    assert explain(path, "--set", "cores=8", M=300, K=700, N=700)["matrix_flops"] == 2 * 300 * 700 * 700
+
+
 def blocks_of(kernel):
     return [grid["blocks"] for grid in kernel["grids"]]
 

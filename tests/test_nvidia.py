@@ -1,5 +1,6 @@
 """Each mechanism of the NVIDIA back end is chosen where it should be, and gives right results."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -178,3 +179,40 @@ def test_an_occupancy_leaves_a_product_its_registers(write_tile):
 def test_too_few_warps_for_a_tile_are_raised(write_tile):
     schedule = tilecc(write_tile(HINTED), "-t", "sm_90a", "--set", "warps=1", "--emit", "schedule").stdout
     assert "# 128 threads" in schedule
+
+
+def test_a_named_target_runs_on_a_card_with_fewer_multiprocessors(write_tile):
+    source = write_tile(
+        "@check(M=1024, K=64, N=512)\ndef f(a: bf16[M, K], b: bf16[K, N]) -> f32[M, N]:\n    return a @ b\n"
+    )
+    smaller = os.environ | {"TILE_SIM_MULTIPROCESSORS": "114"}
+    assert (
+        "1 passed"
+        in tilecc("test", source, "-t", "sm_90a", "--simulate", "--variants", "1", env=smaller).stdout
+    )
+
+
+@pytest.mark.parametrize("formula", ["a @ b", "a @ b.T", "a.T @ b", "a.T @ b.T"])
+def test_scalar_products_load_whole_vectors_of_either_factor(formula, write_tile):
+    source = write_tile(f"def f(a: f32[N, N], b: f32[N, N]) -> f32[N, N]:\n    return {formula}\n")
+    assembly = tilecc(source, "-t", "sm_90a", "-DN=4096", "--emit", "asm").stdout
+    assert set(re.findall(r"ld\.shared\.(\w+)", assembly)) == {"v4"}
+
+
+def test_short_rows_and_segments_get_small_tiles(write_tile):
+    source = write_tile(
+        "def rows(x: f32[M, D], ids: i32[M]) -> f32[M, D]:\n"
+        "    y = empty((M, D), f32)\n"
+        "    for m, d in grid(M, tiles(D)):\n"
+        "        y[m, d] = x[ids[m], d]\n"
+        "    return y\n"
+        "def segments(x: f32[D], starts: i32[M + 1]) -> f32[M]:\n"
+        "    y = zeros((M,), f32)\n"
+        "    for m in grid(M):\n"
+        "        for k in tiles(starts[m], starts[m + 1]):\n"
+        "            y[m] += sum(x[k])\n"
+        "    return y\n"
+    )
+    for kernel, length in (("rows", 64), ("segments", 500000)):
+        text = tilecc("explain", source, "-k", kernel, "-t", "sm_90a", "-DM=50000", f"-DD={length}").stdout
+        assert "in tiles of 64" in text

@@ -6,6 +6,7 @@
 #include "libtile/kernel.h"
 #include "libtile/plan/build.h"
 #include "libtile/targets.h"
+#include "runtime/device.h"
 #include "runtime/tensor.h"
 
 #include <stdlib.h>
@@ -45,6 +46,8 @@ static tile_status check_against(const Plan *plan, const Request *request) {
 }
 
 static tile_status choose_target(const KernelRecipe *recipe, tile_device device, Target *target) {
+    bool is_on_named_gpu =
+        recipe->target && device.device_type != TILE_CPU && recipe->device_type == device.device_type;
     // Tensors on another kind of device than the one asked for are refused later, by name.
     if (recipe->device_type && recipe->device_type != device.device_type)
         device = tile_device_of(recipe->device_type, 0);
@@ -53,7 +56,8 @@ static tile_status choose_target(const KernelRecipe *recipe, tile_device device,
     else
         TRY(target_of_device(device, target));
     if (recipe->options.cores) target->cores = recipe->options.cores;
-    return NULL;
+    // A launch checks the guards against its own GPU, which need not be the one that a name stands for.
+    return is_on_named_gpu && !recipe->options.cores ? device_cores(device, &target->cores) : NULL;
 }
 
 static void give_result_examples(Func *func, const tile_call *call) {

@@ -418,6 +418,12 @@ static void peel(Formula *formula, const Schedule *schedule, Node *fold, AxisSet
     *rest = sinks_rewrite(formula, &schedule->sinks, &splitter.merged, NULL);
 }
 
+static bool is_used_beside(Formula *formula, const Schedule *schedule, const Node *fold, const Node *node) {
+    NodeList around =
+        nodes_under(formula, sink_roots(formula, schedule->sinks.items, schedule->sinks.count), fold);
+    return node_list_has(&around, node);
+}
+
 static bool spread(Formula *formula, const Schedule *schedule, const NodeList *mates, Block *block,
                    Sinks *rest) {
     Node *fold = mates->items[0];
@@ -429,6 +435,9 @@ static bool spread(Formula *formula, const Schedule *schedule, const NodeList *m
     if (!kept)
         return is_long(formula, schedule, bound_axes(fold)) &&
                split_mates(formula, schedule, mates, block, rest);
+    // A product that the rest needs too would be made again, and perhaps added up in another order.
+    FOR_EACH(node, nested)
+        nesting += (*node)->kind == NODE_PRODUCT && is_used_beside(formula, schedule, fold, *node);
     if (nesting == 1 && fold->kind == NODE_FOLD && !fold->op && count_axes(fold->free | kept) <= MAX_RANK)
         peel(formula, schedule, fold, kept, block, rest);
     else
