@@ -51,14 +51,51 @@ void accumulate_in_dots(Func *func) { rewrite_maps(func, add_in_dot); }
 // Adding -0 changes nothing, and leaves no product for a later step to absorb.
 static Value *minus_zero(Builder *b, DType dtype) { return build_float(b, dtype, -0.0); }
 
+static bool comes_from_sum(Value *value, int depth) {
+    if (depth == 0 || value->origin != ORIGIN_RESULT) return false;
+    Op *op = value->op;
+    if (op->code == OP_REDUCE) return op->fold.combine == COMBINE_SUM;
+    if (op->code == OP_LOOP)
+        return comes_from_sum(block_yield(op_body(op))->operands[value->index], depth - 1);
+    if (op->code != OP_MAP && op->code != OP_REMAP) return false;
+    for (int i = 0; i < op->operand_count; i++)
+        if (dtype_is_float(op->operands[i]->dtype) && comes_from_sum(op->operands[i], depth - 1)) return true;
+    return false;
+}
+
+static bool can_use_reciprocal(const Op *op) {
+    enum { SEARCH_DEPTH = 10 };
+    return op->code == OP_MAP && op->map.fn == FN_DIV &&
+           !prove_same_shape(&op->operands[1]->shape, &op_result(op)->shape) &&
+           comes_from_sum(op->operands[1], SEARCH_DEPTH);
+}
+
+static Value *build_reciprocal(Builder *b, const Op *division) {
+    Value *divisor = division->operands[1], *operands[] = {build_float(b, divisor->dtype, 1), divisor};
+    return build_map(b, FN_DIV, divisor->dtype, operands, division->map.approximate);
+}
+
+static Value *divide_by_reciprocal(const Rewriter *rewriter, Builder *b, Op *op) {
+    (void)rewriter;
+    if (!can_use_reciprocal(op)) return NULL;
+    DType dtype = op_result(op)->dtype;
+    Value *factors[3] = {op->operands[0], build_reciprocal(b, op)};
+    factors[2] = minus_zero(b, dtype);
+    return build_map(b, FN_FMA, dtype, factors, false);
+}
+
 // `value` reaches whoever picks from it unchanged, but for its sign and its place.
 static void round_if_shared(Func *func, Value *value, const int *uses, bool is_shared, int depth) {
     if (!depth || value->origin != ORIGIN_RESULT || !dtype_is_float(value->dtype)) return;
     Op *op = value->op;
     is_shared |= uses[value->id] > 1;
-    if (defined_by_fn(value, FN_MUL) && is_shared) {
+    // Later, a launch that reads the divisor from memory could not tell that it is a sum.
+    bool divides = is_shared && !func->options->strict && can_use_reciprocal(op);
+    if (divides || (is_shared && defined_by_fn(value, FN_MUL))) {
         Builder b = builder_before(func, op);
+        if (divides) op->operands[1] = build_reciprocal(&b, op);
         op->map.fn = FN_FMA;
+        op->map.approximate = false;
         op_add_operand(func, op, minus_zero(&b, value->dtype));
     }
     bool passes_on = op->code == OP_REMAP || op->code == OP_RESHAPE || op->code == OP_GATHER ||
@@ -84,31 +121,6 @@ void round_compared_products(Func *func) {
     FOR_EACH(op, ops)
         for (int i = 0; picks_elements(*op) && i < (*op)->operand_count; i++)
             round_if_shared(func, (*op)->operands[i], uses, false, MOST_DEPTH);
-}
-
-static bool comes_from_sum(Value *value, int depth) {
-    if (depth == 0 || value->origin != ORIGIN_RESULT) return false;
-    Op *op = value->op;
-    if (op->code == OP_REDUCE) return op->fold.combine == COMBINE_SUM;
-    if (op->code == OP_LOOP)
-        return comes_from_sum(block_yield(op_body(op))->operands[value->index], depth - 1);
-    if (op->code != OP_MAP && op->code != OP_REMAP) return false;
-    for (int i = 0; i < op->operand_count; i++)
-        if (dtype_is_float(op->operands[i]->dtype) && comes_from_sum(op->operands[i], depth - 1)) return true;
-    return false;
-}
-
-static Value *divide_by_reciprocal(const Rewriter *rewriter, Builder *b, Op *op) {
-    enum { SEARCH_DEPTH = 10 };
-    (void)rewriter;
-    if (op->map.fn != FN_DIV) return NULL;
-    Value *divisor = op->operands[1];
-    if (prove_same_shape(&divisor->shape, &op_result(op)->shape) || !comes_from_sum(divisor, SEARCH_DEPTH))
-        return NULL;
-    Value *operands[] = {build_float(b, divisor->dtype, 1), divisor};
-    Value *factors[] = {op->operands[0], build_map(b, FN_DIV, divisor->dtype, operands, op->map.approximate),
-                        minus_zero(b, divisor->dtype)};
-    return build_map(b, FN_FMA, divisor->dtype, factors, false);
 }
 
 static Value *fuse_multiply_add(const Rewriter *rewriter, Builder *b, Op *op) {
