@@ -436,9 +436,10 @@ static bool spread(Formula *formula, const Schedule *schedule, const NodeList *m
         return is_long(formula, schedule, bound_axes(fold)) &&
                split_mates(formula, schedule, mates, block, rest);
     // A product that the rest needs too would be made again, and perhaps added up in another order.
+    bool is_private = nesting == 1;
     FOR_EACH(node, nested)
-        nesting += (*node)->kind == NODE_PRODUCT && is_used_beside(formula, schedule, fold, *node);
-    if (nesting == 1 && fold->kind == NODE_FOLD && !fold->op && count_axes(fold->free | kept) <= MAX_RANK)
+        is_private &= (*node)->kind != NODE_PRODUCT || !is_used_beside(formula, schedule, fold, *node);
+    if (is_private && fold->kind == NODE_FOLD && !fold->op && count_axes(fold->free | kept) <= MAX_RANK)
         peel(formula, schedule, fold, kept, block, rest);
     else
         request_cut_near(formula, nested.items[nested.count - 1],
