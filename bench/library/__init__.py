@@ -29,6 +29,7 @@ class Problem:
     expected: Work | None = None  # where the reference draws other random numbers, or breaks ties another way
     tolerance: float | None = None
     flops: float = 0
+    unread_bytes: int = 0  # of the arguments
 
 
 @dataclass

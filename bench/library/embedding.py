@@ -47,4 +47,7 @@ def rope_backward(t: Inputs, B: int, S: int, H: int, D: int, R: int, interleaved
 @op("M V D", tests=[(37, 150000, 5)], cpu=[(4096, 32000, 1024)], cuda=[(16384, 150000, 4096)])
 def embedding(t: Inputs, M: int, V: int, D: int) -> Problem:
     tokens, table = t.integers(0, V, 1, M), t.normal(V, D)
-    return Problem((tokens, table), lambda: functional.embedding(tokens, table), tolerance=0)
+    unread = (V - len(tokens.unique())) * D * table.element_size()
+    return Problem(
+        (tokens, table), lambda: functional.embedding(tokens, table), tolerance=0, unread_bytes=unread
+    )

@@ -36,7 +36,7 @@ def contest(op: Op, bench: Bench, **sizes: Any) -> Contest:
         expected,
         problem.tolerance,
         problem.flops,
-        0 if problem.flops else nbytes(*tensors),
+        0 if problem.flops else nbytes(*tensors) - problem.unread_bytes,
     )
 
 

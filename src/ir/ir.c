@@ -199,11 +199,32 @@ Fn combine_fn(Combine combine) {
     return steps[combine];
 }
 
+static bool has_no_bound(Atom *leaf, void *func) { return !sym_is_moderate(sym_atom(func, leaf)); }
+
+// As from the `min` of nothing to its `max`, whose difference is 1.
+static bool may_wrap_around(Sym *low, Sym *high) {
+    Sym *difference = sym_sub(high, low);
+    return sym_any_leaf(difference, has_no_bound, low->func) && sym_interval(difference).low == INT64_MIN &&
+           sym_interval(high).low < 0 && sym_interval(low).high > 0;
+}
+
+Sym *distance_up(Sym *low, Sym *high) {
+    return sym_sub(may_wrap_around(low, high) ? sym_max(high, low) : high, low);
+}
+
+// Not above 0 if the stride leads away from the end.
+static Sym *strides_across(const Domain *domain, Sym *stride) {
+    Interval step = sym_interval(stride);
+    Sym *up = sym_ceil_div(distance_up(domain->low, domain->high), stride),
+        *down = sym_ceil_div(sym_scale(distance_up(domain->high, domain->low), -1), stride);
+    return step.low >= 0 || up == down ? up : step.high <= 0 ? down : sym_max(up, down);
+}
+
 Sym *domain_trips(const Domain *domain) {
     Func *func = domain->low->func;
     REQUIRE(func->context, domain->step || domain->size);
     Sym *stride = domain->step ? domain->step : sym_int(func, domain->size);
-    Sym *trips = sym_ceil_div(sym_sub(domain->high, domain->low), stride);
+    Sym *trips = strides_across(domain, stride);
     Interval step = sym_interval(stride);
     // (n * step) / step folds to n, but a step of 0 runs nothing.
     if (step.low <= 0 && step.high >= 0 && !sym_is_int(stride) &&

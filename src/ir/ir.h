@@ -263,6 +263,7 @@ Fn combine_fn(Combine combine);
 
 // The number of iterations; never negative. Tiles need their size.
 Sym *domain_trips(const Domain *domain);
+Sym *distance_up(Sym *low, Sym *high); // high - low, or anything up to 0 if `high` is the lower
 
 // Blocks
 

@@ -57,7 +57,7 @@ static Object *run_span(const Call *call) {
     Sym *low = to_bound(e, call->arguments[0], "a span's start"),
         *high = to_bound(e, call->arguments[1], "a span's end");
     Sym *size = sym_int(e->func, size_argument(call, 2, "a span's size"));
-    Sym *length = sym_max(sym_min(sym_sub(high, low), size), sym_int(e->func, 0));
+    Sym *length = sym_max(sym_min(distance_up(low, high), size), sym_int(e->func, 0));
     if (sym_as_atom(length)) map_put(e->context, &e->span_lengths, sym_as_atom(length), length);
     Object *start = call->arguments[0];
     return span_object(e, start->kind == OBJECT_INT ? size_object(e, low) : convert(e, start, DT_I64),

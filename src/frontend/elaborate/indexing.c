@@ -135,11 +135,34 @@ static int spare_axes(Elaborator *e, Indices indices, const Object *source) {
     return rank_of(source) - named;
 }
 
+// The loop whose span the vector is made from, if that is plain to see.
+static const Domain *span_under(const Value *vector) {
+    enum { DEEPEST = 16 };
+    for (int depth = 0; depth < DEEPEST && vector->origin == ORIGIN_RESULT; depth++) {
+        const Op *op = vector->op;
+        const Value *tile = NULL;
+        for (int i = 0; i < op->operand_count; i++) {
+            const Value *operand = op->operands[i];
+            if (operand->origin == ORIGIN_POSITION && operand->domain->length) return operand->domain;
+            if (!tile && is_tile(operand)) tile = operand;
+        }
+        if (!tile) return NULL;
+        vector = tile;
+    }
+    return NULL;
+}
+
+// Tiles of size 1 all have one length, but a program must mean the same for every size.
+static bool come_from_two_spans(const Selection *a, const Selection *b) {
+    const Domain *first = span_under(a->value), *second = span_under(b->value);
+    return first && second && first != second;
+}
+
 static void refuse_paired_vectors(Elaborator *e, const Selection *selections, int count) {
     for (const Selection *a = selections; a < selections + count; a++)
         for (const Selection *b = a + 1; b < selections + count; b++) {
             if (!a->is_vector || !b->is_vector || (a->is_span && b->is_span)) continue;
-            if (!prove_same_shape(&a->value->shape, &b->value->shape)) continue;
+            if (!prove_same_shape(&a->value->shape, &b->value->shape) || come_from_two_spans(a, b)) continue;
             const char *i = excerpt(e, a->expr->location), *j = excerpt(e, b->expr->location);
             bool binds_loosely = a->expr->kind >= EXPR_UNARY && a->expr->kind <= EXPR_CONDITIONAL;
             reject(e,
