@@ -158,14 +158,13 @@ static Reg divide_as_doubles(Emitter *e, const FnCall *call) {
     Reg a = call->arguments[0], b = call->arguments[1];
     bool is_signed = call->operand != DT_U32;
     Reg by_zero = emit_compare_int(e, CMP_EQ, b, 0), zero = emit_int(e, a->type, 0);
-    Reg real = emit_fdiv(e, small_to_double(e, a, is_signed), small_to_double(e, b, is_signed));
-    real = emit_intrinsic(e, call->fn == FN_CEIL_DIV ? "llvm.ceil" : "llvm.floor", real->type, REGS(real));
-    // The sum's low bits are the quotient, wrapped.
-    Reg quotient = emit_trunc(
-        e, emit_sub(e, bits_of(e, add_real(e, real, 0x1.8p52)), bits_of(e, real_like(e, real, 0x1.8p52))),
-        a->type);
-    return emit_select(e, by_zero, zero,
-                       call->fn == FN_MOD ? emit_sub(e, a, emit_mul(e, quotient, b)) : quotient);
+    Reg dividend = small_to_double(e, a, is_signed), divisor = small_to_double(e, b, is_signed);
+    Reg real = emit_intrinsic(e, call->fn == FN_CEIL_DIV ? "llvm.ceil" : "llvm.floor", dividend->type,
+                              REGS(emit_fdiv(e, dividend, divisor)));
+    if (call->fn == FN_MOD) real = emit_fma(e, real, emit_neg(e, divisor), dividend);
+    // The sum's low bits are the result, wrapped.
+    Reg bits = emit_sub(e, bits_of(e, add_real(e, real, 0x1.8p52)), bits_of(e, real_like(e, real, 0x1.8p52)));
+    return emit_select(e, by_zero, zero, emit_trunc(e, bits, a->type));
 }
 
 static Reg divide_each_lane(const Elementwise *math, const FnCall *call) {

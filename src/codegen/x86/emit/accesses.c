@@ -155,7 +155,8 @@ static void add_index(Generator *g, Op *access, int i, const Point *point, bool 
     Value *source = access_source(access), *index = access_indices(access)[i];
     const Pattern *pattern = &place->pattern->indices[i];
     Point first_lane = scalar_point(point);
-    bool is_in_range = index_is_in_range(g->func, access, i) || is_in_interior(g, access, i, point);
+    bool is_in_range = index_is_in_range(g->func, access, i) || is_in_interior(g, access, i, point) ||
+                       (i == 0 && step_of(g->schedule, access)->has_flat_rows);
     if (is_in_range && pattern->is_known && point->at[point->axis] == g->follower.at &&
         follow_first_vector(g, access, i, point, place))
         first_lane.at[point->axis] = g->follower.first;

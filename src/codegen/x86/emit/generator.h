@@ -187,6 +187,7 @@ void hoist_operands(Generator *g, Op *op, const Point *point);
 
 // stores.c
 void emit_tile_store(Generator *g, Op *store);
+void emit_vector_store(Generator *g, Op *store, const Point *point);
 void emit_block_store(Generator *g, Op *store, Reg first_row, Reg end_row, Reg column, int64_t width);
 
 // folds.c
@@ -229,7 +230,7 @@ void emit_assert(Generator *g, Op *assertion);
 
 // held_loops.c
 typedef struct VectorBlock {
-    int count;
+    int count, columns; // in all, and in each row
     Point *points;
 } VectorBlock;
 

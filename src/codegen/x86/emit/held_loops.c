@@ -3,7 +3,8 @@
 #include "codegen/x86/emit/generator.h"
 
 VectorBlock vector_block(Generator *g, Point point, Reg start, int count, Reg end) {
-    VectorBlock block = {count, NEW_ARRAY(g->func->context, Point, count)};
+    VectorBlock block = {
+        .count = count, .columns = count, .points = NEW_ARRAY(g->func->context, Point, count)};
     for (int slot = 0; slot < count; slot++) {
         point.at[point.axis] = place_after(g, start, (int64_t)slot * point.lanes);
         if (end && slot == count - 1)
@@ -15,9 +16,10 @@ VectorBlock vector_block(Generator *g, Point point, Reg start, int count, Reg en
 
 const Point *enter_slot(Generator *g, const VectorBlock *block, int slot) {
     const Point *point = &block->points[slot];
-    g->follower = slot ? (Follower){point->at[point->axis], block->points->at[point->axis],
-                                    (int64_t)slot * point->lanes}
-                       : (Follower){0};
+    int column = slot % block->columns;
+    g->follower = column ? (Follower){point->at[point->axis], block->points->at[point->axis],
+                                      (int64_t)column * point->lanes}
+                         : (Follower){0};
     return point;
 }
 
@@ -102,9 +104,27 @@ static void run_loop(Generator *g, Op *loop, const VectorBlock *block, Reg *regs
     g->known.count = known;
 }
 
-static void run_block(Generator *g, Op *loop, Point point, Reg start, int count, Reg end) {
-    VectorBlock block = vector_block(g, point, start, count, end);
-    int known = g->known.count;
+// Past the tile's last row, that row is repeated.
+static void add_rows(Generator *g, Op *loop, VectorBlock *block) {
+    Emitter *e = g->e;
+    const HeldLoop *held = &step_of(g->schedule, loop)->held;
+    Reg last = emit_add_int(e, emit_length(g, op_result(loop)->shape.lengths[held->across]), -1);
+    Point *points = NEW_ARRAY(g->func->context, Point, held->rows * block->columns);
+    for (int i = 0; i < held->rows; i++) {
+        Reg row = emit_smin(e, emit_add_int(e, block->points->at[held->across], i), last);
+        for (int j = 0; j < block->columns; j++) {
+            points[i * block->columns + j] = block->points[j];
+            points[i * block->columns + j].at[held->across] = row;
+        }
+    }
+    block->points = points;
+    block->count = held->rows * block->columns;
+}
+
+static void run_block(Generator *g, Op *loop, Point point, Reg start, int columns, Reg end) {
+    VectorBlock block = vector_block(g, point, start, columns, end);
+    if (step_of(g->schedule, loop)->held.rows > 1) add_rows(g, loop, &block);
+    int known = g->known.count, count = block.count;
     Reg *regs = evaluate_tiles(g, &block, loop->result_count,
                                step_of(g->schedule, loop)->skips_start ? loop->operands : loop->results);
     run_loop(g, loop, &block, regs);
@@ -126,7 +146,14 @@ void emit_held_loop(Generator *g, Op *loop) {
     Point point = origin(g, step->axis);
     g->known.count = 0;
     g->held = loop;
-    Nest nest = open_loops(g, shape, axes_but(step->axis), &point, 0, NULL);
+    int across = step->held.rows > 1 ? step->held.across : step->axis;
+    Nest nest = open_loops(g, shape, axes_but(step->axis) & axes_but(across), &point, 0, NULL);
+    Loop *rows = NULL;
+    if (step->held.rows > 1) {
+        rows = emit_for(e, emit_i64(e, 0), emit_length(g, shape->lengths[across]),
+                        emit_i64(e, step->held.rows), 0, NULL);
+        point.at[across] = loop_index(rows);
+    }
     Sym *length = shape->lengths[step->axis];
     Reg end = emit_length(g, length), edge = prove_multiple(length, point.lanes) ? NULL : end;
     for (int first = 0; first < step->held.vectors; first += step->unroll) {
@@ -143,6 +170,7 @@ void emit_held_loop(Generator *g, Op *loop) {
             run_blocks(g, loop, &point, emit_i64(e, 0), whole, step->unroll, NULL);
         if (!prove_multiple(length, width)) run_blocks(g, loop, &point, whole, end, 1, edge);
     }
+    if (rows) emit_end_loop(e, rows, NULL);
     close_loops(g, &nest, NULL);
     g->held = NULL;
 }

@@ -25,7 +25,7 @@ Reg row_of_zeros(Generator *g, const Multiplication *m) {
 
 static Reg row_in_place(Generator *g, const Multiplication *m, Value *left, Point point) {
     int axis = 1, unproved;
-    Op *load = rows_in_place(g->schedule, left, &axis, &unproved);
+    Op *load = m->product->left_stride ? left->op : rows_in_place(g->schedule, left, &axis, &unproved);
     for (Op *op = left->op; op != load; op = op->operands[0]->op) point = remap_point(op, &point);
     if (point.axis == NO_AXIS) point = scalar_point(&point);
     return addresses_of_lanes(g, load, &point, row_of_zeros(g, m));
@@ -101,8 +101,10 @@ static void multiply_step(Generator *g, const Multiplication *m, RegisterBlock *
     for (int j = 0; j < block->columns; j++)
         rights[j] =
             emit_load(e, type, emit_offset_int(e, right, j * vector_bytes), ALIGNED((int)vector_bytes));
+    Reg along =
+        emit_mul_int(e, product->left_stride ? emit_mul(e, k, sym_reg(g, product->left_stride)) : k, bytes);
     for (int i = 0; i < product->rows; i++) {
-        Reg address = emit_offset(e, block->lefts[i], emit_mul_int(e, k, bytes));
+        Reg address = emit_offset(e, block->lefts[i], along);
         Reg left = emit_splat(e, emit_load(e, is_half ? type_int(e, 16) : type->element, address, ALIGNED(1)),
                               product->lanes * (1 + is_half));
         if (is_half) left = emit_and_int(e, emit_bitcast(e, left, type), UINT16_MAX);
@@ -191,10 +193,16 @@ static void multiply_block(Generator *g, const Multiplication *m, Reg column, in
         m->rounds ? emit_for(e, emit_i64(e, 0), m->rounds, emit_i64(e, 1), count + 1, block.carried) : NULL;
     multiply_round(g, m, &block, rounds ? queued_round(g, m->dot, loop_index(rounds)) : NULL);
     if (rounds) emit_end_loop(e, rounds, block.carried);
-    for (int i = 0; i < count; i++) {
-        Point point = point_at(rows[i / columns], places[i % columns], 1, product->lanes);
-        write_with_addend(g, m->dot, 1, &point, &block.carried[i]);
+    Point points[MAX_ROWS * MAX_COLUMNS];
+    for (int i = 0; i < count; i++)
+        points[i] = point_at(rows[i / columns], places[i % columns], 1, product->lanes);
+    Branch *skips = m->skips_buffer && columns == product->columns ? emit_if(e, m->skips_buffer) : NULL;
+    if (skips) {
+        store_sums(g, m, count, points, block.carried);
+        emit_else(e, skips, 0, NULL);
     }
+    for (int i = 0; i < count; i++) write_with_addend(g, m->dot, 1, &points[i], &block.carried[i]);
+    if (skips) emit_end_if(e, skips, NULL);
 }
 
 static bool fills_its_panels(const Multiplication *m) {
@@ -231,6 +239,7 @@ static void multiply_blocks(Generator *g, Multiplication *m) {
     int64_t width = (int64_t)m->product->columns * m->product->lanes;
     Loop *panels = emit_for(e, emit_i64(e, 0), m->column_count, emit_i64(e, width), 0, NULL);
     enter_block(g, m, m->rows[0], loop_index(panels));
+    m->skips_buffer = can_skip_buffer(g, m, loop_index(panels));
     multiply_panel(g, m, loop_index(panels));
     store_finished(g, m, m->rows[0],
                    emit_smin(e, emit_add_int(e, m->rows[0], m->product->rows), m->row_count),

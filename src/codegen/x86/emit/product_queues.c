@@ -69,7 +69,8 @@ Reg enqueue_round(Generator *g, Multiplication *m) {
     if (queue->holds_left) shift_to_queue_end(g, dot, LEFT);
     Point point = origin(g, 0);
     // AVX2 would pack the masks of two registers of addresses into one, and unpack them again.
-    if (!g->is_wide) point.lanes /= 2;
+    Op *load = defined_by(dot->operands[LEFT], OP_LOAD);
+    if (!g->is_wide && !(load && step_of(g->schedule, load)->has_flat_rows)) point.lanes /= 2;
     sweep_axis(g, op_result(dot)->shape.lengths[0], point,
                &(Sweep){.body = list_rows, .data = &(Listing){m, round}});
     emit_store(e, emit_splat(e, row_of_zeros(g, m), ROWS_PAST_QUEUE),

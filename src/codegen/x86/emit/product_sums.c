@@ -25,7 +25,7 @@ void enter_block(Generator *g, const Multiplication *m, Reg row, Reg column) {
 
 void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column, int rows, int vectors) {
     const Accumulation *accumulation = accumulation_of(g, m);
-    if (accumulation->stored_alone && reg_equals(g->is_fresh, 1)) return;
+    if (accumulation->stored_alone && (reg_equals(g->is_fresh, 1) || m->skips_buffer)) return;
     Reg address = buffer_address(g, m->result, (Reg[]){row, column});
     if (accumulation->stored_alone && accumulation->loops.count) {
         Buffer *earlier = buffer_of(g, op_body(accumulation->loops.items[0])->arguments[0]);
@@ -37,11 +37,37 @@ void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column, int 
             emit_prefetch(g, emit_offset_int(g->e, address, i * row_bytes + byte), false);
 }
 
+Reg can_skip_buffer(Generator *g, const Multiplication *m, Reg column) {
+    Emitter *e = g->e;
+    const Product *product = m->product;
+    if (!accumulation_of(g, m)->skips_buffer) return NULL;
+    Reg is_whole =
+        emit_and(e, emit_compare(e, CMP_LE, emit_add_int(e, m->rows[0], product->rows), m->row_count),
+                 emit_compare(e, CMP_LE, emit_add_int(e, column, (int64_t)product->columns * product->lanes),
+                              m->column_count));
+    return emit_and(e, is_whole, emit_and(e, g->is_fresh, is_last_round(g, accumulation_of(g, m)->loops)));
+}
+
+void store_sums(Generator *g, const Multiplication *m, int count, const Point *points, const Reg *sums) {
+    const Accumulation *accumulation = accumulation_of(g, m);
+    int known = g->known.count;
+    Reg is_fresh = g->is_fresh;
+    g->is_fresh = emit_bool(g->e, true);
+    for (int i = 0; i < count; i++) {
+        give_element(g, accumulation->stored_alone, &points[i], with_addend(g, m->dot, &points[i], sums[i]));
+        emit_vector_store(g, accumulation->store, &points[i]);
+    }
+    g->is_fresh = is_fresh;
+    g->known.count = known;
+}
+
 void store_finished(Generator *g, const Multiplication *m, Reg first_row, Reg end_row, Reg column) {
     Emitter *e = g->e;
     const Accumulation *accumulation = accumulation_of(g, m);
     if (!accumulation->store) return;
-    Branch *branch = emit_if(e, is_last_round(g, accumulation->loops));
+    Reg is_last = is_last_round(g, accumulation->loops);
+    Branch *branch =
+        emit_if(e, m->skips_buffer ? emit_and(e, is_last, emit_not(e, m->skips_buffer)) : is_last);
     emit_block_store(g, accumulation->store, first_row, end_row, column,
                      (int64_t)m->product->columns * m->product->lanes);
     emit_end_if(e, branch, NULL);

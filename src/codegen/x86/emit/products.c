@@ -37,14 +37,16 @@ void clear_sums(Generator *g, const Multiplication *m, int count, Reg *sums) {
     for (int i = 0; i < count; i++) sums[i] = emit_bits(g->e, m->sum_type, 0);
 }
 
+Reg with_addend(Generator *g, Op *dot, const Point *point, Reg sum) {
+    Reg addend = element(g, dot->operands[ADDEND], point);
+    if (addend->is_constant && !addend->bits) return sum;
+    return emit_binary(&g->math, FN_ADD, op_result(dot)->dtype, addend, sum);
+}
+
 // Every addend is read before any result is written, since they may share a buffer and rows may repeat.
 void write_with_addend(Generator *g, Op *dot, int count, const Point *points, Reg *sums) {
     int known = g->known.count;
-    for (int i = 0; i < count; i++) {
-        Reg addend = element(g, dot->operands[ADDEND], &points[i]);
-        if (!addend->is_constant || addend->bits)
-            sums[i] = emit_binary(&g->math, FN_ADD, op_result(dot)->dtype, addend, sums[i]);
-    }
+    for (int i = 0; i < count; i++) sums[i] = with_addend(g, dot, &points[i], sums[i]);
     for (int i = 0; i < count; i++) write_buffer(g, buffer_of(g, op_result(dot)), &points[i], sums[i]);
     g->known.count = known;
 }

@@ -13,6 +13,7 @@ typedef struct Multiplication {
     Reg row_addresses[MAX_ROWS]; // blocks
     Reg rounds;                  // blocks that run through a queue
     Reg rows_are_inside;         // blocks whose left side is copied only if they are not
+    Reg skips_buffer;            // blocks that may: whether this one does
     Reg columns[MAX_COLUMNS];    // inner products
     Reg tables[MAX_COLUMNS];     // inner products that stage them
     Reg first_step, last_step;   // streams
@@ -34,12 +35,15 @@ static inline void finish_sums(Generator *g, int count, Reg *sums) {
 }
 
 Reg multiply_add(Generator *g, const Multiplication *m, Reg left, Reg right, Reg sum);
+Reg with_addend(Generator *g, Op *dot, const Point *point, Reg sum);
 void clamp_indices(Emitter *e, Reg first, Reg end, int count, Reg *indices);
 void clear_sums(Generator *g, const Multiplication *m, int count, Reg *sums);
 
 // product_sums.c
 void enter_block(Generator *g, const Multiplication *m, Reg row, Reg column); // before its sums are written
 void fetch_sums(Generator *g, const Multiplication *m, Reg row, Reg column, int rows, int vectors);
+Reg can_skip_buffer(Generator *g, const Multiplication *m, Reg column); // NULL if no block can
+void store_sums(Generator *g, const Multiplication *m, int count, const Point *points, const Reg *sums);
 void store_finished(Generator *g, const Multiplication *m, Reg first_row, Reg end_row, Reg column);
 
 // product_queues.c

@@ -111,6 +111,13 @@ static void store_rows(Generator *g, Op *store, const Reg *firsts, const Reg *en
     g->known.count = known;
 }
 
+void emit_vector_store(Generator *g, Op *store, const Point *point) {
+    Op *root = g->root;
+    g->root = store;
+    store_vector(g, point, 0, NULL, store);
+    g->root = root;
+}
+
 void emit_block_store(Generator *g, Op *store, Reg first_row, Reg end_row, Reg column, int64_t width) {
     Emitter *e = g->e;
     Op *root = g->root;

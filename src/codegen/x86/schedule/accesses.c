@@ -286,6 +286,7 @@ Op *rows_in_place(Schedule *schedule, Value *value, int *axis, int *unproved) {
     if (!load || *axis < 0 || !is_inline(schedule, value) || varies_along(access_mask(load), *axis))
         return NULL;
     if (!value_constant(access_value(load), &fill) || fill != 0) return NULL;
+    if (capacity_of(value, *axis) == 1) return load;
     Sym *step = sym_int(schedule->func, 0);
     for (int i = 0; i < access_source(load)->shape.rank; i++) {
         int64_t slope;

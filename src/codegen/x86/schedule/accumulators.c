@@ -8,6 +8,8 @@
 #include "ir/rewrite.h"
 #include "ir/specialize.h"
 
+enum { SHALLOW = 128, CHEAP_STORE = 8 };
+
 bool has_one_round(const Op *loop) {
     Sym *trips = domain_trips(loop->loop.domains[0]);
     return prove_le(trips, sym_int(trips->func, 1));
@@ -67,7 +69,7 @@ static bool is_own_copy(Schedule *schedule, Op *dot, Value *value, const int *us
 }
 
 static void plan_queue(Schedule *schedule, Op *dot, const int *uses) {
-    enum { SHALLOW = 128, FEW_ROUNDS = 8, MOST_DEPTH = 2048 };
+    enum { FEW_ROUNDS = 8, MOST_DEPTH = 2048 };
     Step *step = step_of(schedule, dot);
     Accumulation *accumulation = &step->accumulation;
     Op *loop = outermost(accumulation);
@@ -77,7 +79,7 @@ static void plan_queue(Schedule *schedule, Op *dot, const int *uses) {
     bool is_shallow =
         accumulation->loops.count > 1 || capacity_of(left, 1) <= min_i64(SHALLOW, depth / FEW_ROUNDS);
     if (accumulation->loops.count == 1 && has_one_round(loop)) return;
-    if (step->product.form != PRODUCT_BLOCKS || !is_shallow || !depth ||
+    if (step->product.form != PRODUCT_BLOCKS || !is_shallow || !depth || step->product.left_stride ||
         dot->operands[ADDEND] != op_body(accumulation->loops.items[0])->arguments[0] ||
         !is_own_copy(schedule, dot, right, uses))
         return;
@@ -140,6 +142,17 @@ static void plan_epilogue(Schedule *schedule, Op *dot, Op *last) {
         step_of(schedule, dot)->accumulation.stored_alone = op_result(last);
 }
 
+// A shallow block would spend as long on its way through L1 as on multiplying.
+static bool can_skip_buffer(Schedule *schedule, Op *dot) {
+    const Step *step = step_of(schedule, dot);
+    const Accumulation *accumulation = &step->accumulation;
+    bool is_shallow = capacity_of(dot->operands[LEFT], 1) <= SHALLOW;
+    FOR_EACH(loop, accumulation->loops) is_shallow &= has_one_round(*loop);
+    return accumulation->stored_alone && (is_shallow || accumulation->queue.depth) &&
+           step->product.lanes == schedule->lanes &&
+           step_of(schedule, accumulation->store)->cost <= CHEAP_STORE;
+}
+
 // The last register block may overhang the tile, and with it every buffer that it reads or writes.
 static void pad_for_overhang(Value *stored, bool is_pointwise, void *data) {
     (void)is_pointwise;
@@ -167,6 +180,7 @@ void plan_accumulators(Schedule *schedule) {
         }
         plan_epilogue(schedule, *dot, last);
         if (step->product.form != PRODUCT_BLOCKS) continue;
+        step->accumulation.skips_buffer = can_skip_buffer(schedule, *dot);
         Reads reads = {.schedule = schedule, .last = *dot};
         visit_reads(schedule, *dot, pad_for_overhang, &reads);
         pad_for_overhang(op_result(*dot), true, &reads);

@@ -193,6 +193,11 @@ static bool try_to_hold(Schedule *schedule, Op *loop) {
         if (row > MOST_VECTORS) step->unroll = (int)min_i64(2L * SWEPT_VECTORS, 1 << floor_log2(room));
         step->unroll = (int)gcd_i64(step->unroll, row);
         step->held.overruns = true;
+        int across = step->held.across = last_axis(long_axes_of(survey.shape) & ~(1u << axis));
+        int64_t chains = min_i64(min_i64(2L * SWEPT_VECTORS, room), MOST_CODE / max_i64(survey.cost, 1));
+        if (across != NO_AXIS)
+            step->held.rows =
+                (int)min_i64(chains / step->unroll, sym_capacity(survey.shape->lengths[across]));
     }
     step->skips_start = true;
     for (int i = 0; i < loop->result_count; i++)

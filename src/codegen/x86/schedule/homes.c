@@ -49,7 +49,8 @@ static void store_always(Schedule *schedule, Value *value) {
 }
 
 static bool must_be_stored(Schedule *schedule, Op *op) {
-    return !can_be_inline(op) || (op->code == OP_LOAD && op_writes_tensor(schedule->grid, access_source(op)));
+    return !can_be_inline(op) || step_of(schedule, op)->is_kept ||
+           (op->code == OP_LOAD && op_writes_tensor(schedule->grid, access_source(op)));
 }
 
 static bool is_read_in_inner_loop(const Value *value, const Op *reader) {
@@ -68,7 +69,7 @@ static void note_reads(Schedule *schedule, Op *op) {
     if (op->result_count == 1 && is_inline(schedule, op_result(op))) {
         Plan *plan = plan_of(schedule, op_result(op));
         if (!plan->reader) return;
-        plan->is_stored = is_worth_storing(plan, op_result(op));
+        plan->is_stored = !step_of(schedule, op)->is_remade && is_worth_storing(plan, op_result(op));
         if (!plan->is_stored) own = *plan;
     }
     int axes = can_be_inline(op) || op->code == OP_STORE ? count_axes(long_axes_of(loop_shape(op))) : 0;

@@ -29,6 +29,13 @@ static int fit_rows(int64_t rows, int most) {
     return best;
 }
 
+// Then a block should write whole lines, in few rows.
+static bool is_mostly_stores(Op *dot) {
+    for (Op *loop = op_parent(dot); loop->code != OP_GRID; loop = op_parent(loop))
+        if (loop->code != OP_LOOP || !loop->loop.domain_count || !has_one_round(loop)) return false;
+    return capacity_of(dot->operands[LEFT], 1) <= TINY_AXIS;
+}
+
 static void choose_block(const Func *func, Op *dot, Product *product) {
     bool is_wide = has_feature(func, FEATURE_AVX512);
     int registers = (is_wide ? 32 : 16) - 1 - (product->multiplier == MULTIPLY_I16_PAIRS);
@@ -36,6 +43,7 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
     product->columns = (int)(vectors <= (is_wide ? 5 : 3) ? vectors : !is_wide ? 2 : vectors == 6 ? 3 : 4);
     // Few rows are often a multiple of eight, and would waste much of a block of six.
     if (is_wide && capacity_of(op_result(dot), 0) <= THIN_ROWS && vectors > 16) product->columns = 3;
+    if (!is_wide && vectors >= 8 && is_mostly_stores(dot)) product->columns = 4;
     product->rows =
         fit_rows(capacity_of(op_result(dot), 0), (int)min_i64(registers / product->columns - 1, MAX_ROWS));
     // AVX2's steps are half as long, so a loop's own instructions count for more.
@@ -43,8 +51,25 @@ static void choose_block(const Func *func, Op *dot, Product *product) {
     product->unroll = !is_wide && is_deep ? UNROLLED_STEPS : 1;
 }
 
-void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
-    choose_block(schedule->func, dot, product);
+// A shallow transposed left side beside one panel is read once, and its few rows each from end to end.
+static Sym *stride_of_columns(Schedule *schedule, Op *dot, const Product *product) {
+    Value *left = dot->operands[LEFT];
+    Op *load = defined_by(left, OP_LOAD);
+    if (!load || !is_inline(schedule, left) || product->group > 1 || capacity_of(left, 1) > FEW_STREAMS ||
+        capacity_of(op_result(dot), 1) > (int64_t)product->columns * product->lanes ||
+        !access_is_whole(schedule->func, load))
+        return NULL;
+    Sym *steps[2] = {sym_int(schedule->func, 0), sym_int(schedule->func, 0)};
+    for (int i = 0; i < 2 * access_source(load)->shape.rank; i++) {
+        int64_t slope;
+        if (!index_slope(schedule->func, load, i / 2, i % 2, &slope)) return NULL;
+        steps[i % 2] =
+            sym_add(steps[i % 2], sym_scale(source_stride(schedule, access_source(load), i / 2), slope));
+    }
+    return sym_equals(steps[0], 1) && !sym_equals(steps[1], 1) ? steps[1] : NULL;
+}
+
+static void prepare_rows(Schedule *schedule, Op *dot, Product *product) {
     Value **operands = dot->operands;
     bool is_ragged = !prove_multiple(operands[LEFT]->shape.lengths[1], product->group);
     const Buffer *stored = plan_of(schedule, operands[LEFT])->buffer;
@@ -65,10 +90,16 @@ void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
     // Beside a narrow panel the loop has no loads to spare, and the rows are long enough for the hardware.
     if (is_in_memory && panels * product->columns > 2)
         product->fetched_rows = (int)min_i64(ceil_div(product->rows, panels), MAX_FETCHED_ROWS);
-    operands[RIGHT] = insert_copy(schedule, dot, operands[RIGHT], 1);
-    Buffer *packed = plan_of(schedule, operands[RIGHT])->buffer;
+}
+
+void prepare_blocks(Schedule *schedule, Op *dot, Product *product) {
+    choose_block(schedule->func, dot, product);
+    product->left_stride = stride_of_columns(schedule, dot, product);
+    if (!product->left_stride) prepare_rows(schedule, dot, product);
+    Value *right = dot->operands[RIGHT] = insert_copy(schedule, dot, dot->operands[RIGHT], 1);
+    Buffer *packed = plan_of(schedule, right)->buffer;
     pack_buffer(packed, product->columns * product->lanes, product->group, product->lanes);
-    packed->depth_unit = is_ragged ? product->group : 0;
+    packed->depth_unit = prove_multiple(right->shape.lengths[0], product->group) ? 0 : product->group;
 }
 
 // Rows that are made beside the product are made by it, a block at a time, and so are still in L1.

@@ -10,6 +10,7 @@ enum {
     SOME_ROWS = 32,        // nor, if it lies along k, worth transposing
     THIN_ROWS = 96,        // so few that reading the right side takes as long as multiplying
     TURNED_ROWS = 256,     // so few that turning the result is cheaper than turning the right side
+    FEW_STREAMS = 32,      // rows that hardware can prefetch at once
     DEEP = 512,            // enough steps of k to hide the sums across lanes
     SHORTEST_GROUPED = 16, // steps of k that are worth an instruction that takes several
 };
@@ -20,6 +21,7 @@ static inline bool has_feature(const Func *func, unsigned features) {
 static inline bool is_byte(DType dtype) { return dtype == DT_I8 || dtype == DT_U8; }
 static inline bool is_small_float(DType dtype) { return dtype_is_float(dtype) && dtype_bits(dtype) <= 8; }
 bool depends_on_data(Op *grid, Sym *length);
+bool is_packed_as_it_is(const Func *func, DType dtype); // so a left side can be read where it lies
 bool can_turn(Func *func, Op *dot); // whether its right side could be read in place, as a left side
 bool can_use_quads(const Func *func, Op *dot);
 bool can_stream_in_passes(const Func *func, Op *dot, int side);

@@ -9,7 +9,7 @@ static bool is_better_turned(Func *func, Op *dot) {
     int64_t rows = capacity_of(op_result(dot), 0);
     return long_axes_of(&op_result(dot)->shape) == 1u << 0 ||
            (rows >= PASSED_COLUMNS && capacity_of(op_result(dot), 1) <= PASSED_ROWS &&
-            can_stream_left(func, dot)) ||
+            capacity_of(dot->operands[LEFT], 1) > FEW_STREAMS && can_stream_left(func, dot)) ||
            (rows > SOME_ROWS && rows <= TURNED_ROWS && capacity_of(op_result(dot), 1) >= rows &&
             capacity_of(dot->operands[LEFT], 1) >= DEEP && can_turn(func, dot));
 }
@@ -194,6 +194,7 @@ void rewrite_grid(Schedule *schedule) {
             continue;
         }
         widen_small_floats(func, op);
+        flatten_rows(schedule, op);
         leave_fields_in_place(schedule, op);
         if (may_be_thin(schedule, op)) op = add_thin_form(schedule, op);
         if (!can_use_tiles(func, op) && can_use_quads(func, op) && capacity_of(op_result(op), 0) > FEW_ROWS &&

@@ -77,6 +77,7 @@ typedef struct Product {
     int lanes;          // of an accumulator
     int rows, columns;  // of a register block, in accumulators
     int unroll;         // steps of k in each trip of a whole block's loop
+    Sym *left_stride;   // along k, of a transposed left side that blocks read where it lies; else NULL
     int fetched_rows;   // of the left side's next block, during each panel
     int stride;         // steps of k in each round of an inner product
     bool has_fields;    // the rows of the right side are bit fields, masked where they lie
@@ -124,6 +125,7 @@ typedef struct Accumulation {
     Scalar start;
     Op *store;           // of each block in the last round, or NULL
     Value *stored_alone; // the final sums, if nothing but that store reads them
+    bool skips_buffer;   // a whole block that is finished at once goes from its registers to that store
     Queue queue;
 } Accumulation;
 
@@ -132,6 +134,8 @@ typedef struct HeldLoop {
     bool is_held;
     int vectors;    // in its one row, if that is known
     bool overruns;  // it reads only buffers, so its last block need not stop at the row's end
+    int rows;       // that it then takes at once, since a short row has too few sums to hide their latency
+    int across;     // the axis of those
     OpList fetched; // loads for a later trip, which are only prefetched
 } HeldLoop;
 
@@ -155,6 +159,9 @@ typedef struct Step {
     Op *scan;           // that this store hosts, along its vectors
     bool is_replaced;   // a load that a wider one serves
     bool is_tap;        // a gather from a window
+    bool is_kept;       // a tile that is stored, whatever it costs
+    bool is_remade;     // or that is not
+    bool has_flat_rows; // a load whose mask alone bounds its first index
     Value *padding;     // a fill of a window: the constant that it has outside its tensor
     bool is_tallied;    // an atomic that counts in a private table
     bool is_fallback;   // a copy of a left side, for when its rows cannot be read in place
@@ -300,6 +307,9 @@ void merge_columns(Schedule *schedule, Op *load); // with the later loads of oth
 // windows.c
 void copy_window(Schedule *schedule, Op *load); // for it and its neighbours, if they overlap
 bool is_free_tap(Schedule *schedule, Op *access, int axis, int lanes); // so it needs no mask
+
+// flat_rows.c
+void flatten_rows(Schedule *schedule, Op *dot); // of its left side, if loops move them
 
 // rewrites.c
 void rewrite_grid(Schedule *schedule);

@@ -164,13 +164,15 @@ static BlockSizes streaming_sizes(Op *dot, bool has_few_rows, bool has_few_colum
                         runs_across ? COLUMN_UNIT : STREAMED_SIZE};
 }
 
+bool is_packed_as_it_is(const Func *func, DType dtype) {
+    return packed_bytes(func->target, dtype) == dtype_bytes(dtype) && !has_tiles_for(func, dtype);
+}
+
 bool can_turn(Func *func, Op *dot) {
     Value *right = dot->operands[RIGHT];
     while (defined_by(right, OP_REMAP)) right = right->op->operands[0];
     return defined_by(right, OP_LOAD) && lies_along(dot->operands[RIGHT], 0) &&
-           dtype_is_float(right->dtype) &&
-           packed_bytes(func->target, right->dtype) == dtype_bytes(right->dtype) &&
-           !has_tiles_for(func, right->dtype);
+           dtype_is_float(right->dtype) && is_packed_as_it_is(func, right->dtype);
 }
 
 bool can_stream_left(const Func *func, Op *dot) {
@@ -243,7 +245,10 @@ static BlockSizes blocked_sizes(Picker *picker, Op *dot) {
     int64_t turned = columns ? turned_rows(picker, dot) : 0;
     if (turned)
         return (BlockSizes){turned, MOST_ROWS / 2, min_i64(packed / next_power_of_two(turned), 4096) / bytes};
-    if (columns && can_stream_left(picker->func, dot) && assume_at_most(columns->extent, PASSED_ROWS) &&
+    bool has_few_streams =
+        lies_along(dot->operands[LEFT], 0) && assume_at_most(extent_of(picker, lengths[1]), FEW_STREAMS);
+    if (columns && !has_few_streams && can_stream_left(picker->func, dot) &&
+        assume_at_most(columns->extent, PASSED_ROWS) &&
         assume_at_least(extent_of(picker, lengths[0]), PASSED_COLUMNS))
         return (BlockSizes){STREAMED_SIZE, PASSED_ROWS, COLUMN_UNIT};
     if (!axis_of(picker, lengths[1]) || !assume_at_most(extent_of(picker, lengths[0]), THIN_ROWS))
@@ -266,9 +271,9 @@ static bool queues_narrow_rounds(Picker *picker, Op *dot) {
            assume_at_most(extent_of(picker, dot->operands[LEFT]->shape.lengths[1]), 2L * SHALLOW_DEPTH);
 }
 
-// An image's few channels make a round that is better written out. Rows known to have one would be copied.
+// So shallow a round, as an image's few channels make, is better written out.
 static void fix_few_channels(Sym *depth) {
-    if (guard_nonnegative(sym_min(sym_offset(depth, -2), sym_offset(sym_scale(depth, -1), TINY_AXIS))))
+    if (guard_nonnegative(sym_min(sym_offset(depth, -1), sym_offset(sym_scale(depth, -1), TINY_AXIS))))
         assume_exact(depth, &(int64_t){0});
 }
 
@@ -286,14 +291,18 @@ static void size_product(Picker *picker, Op *dot) {
         limit_size(picker, depth, TINY_AXIS);
         return;
     }
-    if (has_outer_rounds(picker, dot)) fix_few_channels(extent_of(picker, depth));
+    if (has_outer_rounds(picker, dot) || !(has_few_rows || has_few_columns))
+        fix_few_channels(extent_of(picker, depth));
     if (bits < 32) assume_multiple(extent_of(picker, depth), bits == 16 ? 2 : 4);
     if (has_few_rows || has_few_columns) assume_multiple(extent_of(picker, depth), STREAMED_ROWS);
     // A register block is then as wide as the whole.
     int64_t lanes = picker->func->target->lanes, widths[] = {3 * lanes, 4 * lanes, 5 * lanes, 6 * lanes};
     if (!has_few_rows && !has_few_columns && axis_of(picker, columns) &&
-        axis_of(picker, columns)->domain->op == picker->grid)
+        axis_of(picker, columns)->domain->op == picker->grid) {
         assume_class(extent_of(picker, columns), COUNT_OF(widths), widths);
+        if (guard_nonnegative(sym_offset(extent_of(picker, columns), -FEW_ROWS - 1)))
+            assume_at_most(extent_of(picker, columns), lanes);
+    }
     BlockSizes sizes = has_few_rows || has_few_columns ? streaming_sizes(dot, has_few_rows, has_few_columns)
                                                        : blocked_sizes(picker, dot);
     limit_size(picker, rows, sizes.rows);
