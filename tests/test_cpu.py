@@ -58,6 +58,13 @@ def test_shallow_rounds_are_multiplied_together(file, entry, sizes):
     assert "several rounds at a time" in emit("schedule", file, entry, "avx512", *sizes, "-D", "T=f32")
 
 
+@pytest.mark.parametrize("entry", ["conv2d", "conv2d_formula"])
+def test_a_convolution_finds_its_rows_once_and_stores_from_registers(entry):
+    schedule = emit("schedule", "conv2d", entry, "avx2", *FIRST_LAYER, "-D", "T=f32")
+    assert "load x[" not in schedule
+    assert "from registers" in schedule
+
+
 @pytest.mark.parametrize(("M", "N"), [(12, 4096), (4096, 12)])
 def test_a_large_side_beside_a_thin_one_is_not_packed(M, N, write_tile):
     path = write_tile("def f(a: f32[K, M], b: f32[K, N]) -> f32[M, N]:\n    return a.T @ b\n")

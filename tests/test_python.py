@@ -258,6 +258,17 @@ def f(x: f32[N]):
         f(-values(3))
 
 
+@pytest.mark.parametrize(
+    "formula",
+    ["concat((x[0, 3:], x[0]))", "x[3:, 3:].reshape(-1)", "sort(x[3:, 3:], axis=None)"],
+)
+def test_a_negative_length_that_would_change_the_count_of_elements_is_refused(formula):
+    f = tilecc.compile(f"def f(x: f32[N, N]):\n    return {formula}\n").f
+    assert len(f(values(4, 4))) in (1, 5)
+    with pytest.raises(tilecc.TileError, match="negative"):
+        f(values(2, 2))
+
+
 HOST_CODE = """
 def rounds(x: f32[N], count: int, limit: f32) -> f32[N]:
     y = empty((N,), f32)

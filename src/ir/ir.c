@@ -201,10 +201,15 @@ Fn combine_fn(Combine combine) {
 
 static bool has_no_bound(Atom *leaf, void *func) { return !sym_is_moderate(sym_atom(func, leaf)); }
 
+bool may_be_far_apart(Sym *low, Sym *high) {
+    Sym *difference = sym_sub(high, low);
+    return !sym_is_moderate(sym_int(low->func, difference->constant)) ||
+           (sym_any_leaf(difference, has_no_bound, low->func) && !sym_is_moderate(difference));
+}
+
 // As from the `min` of nothing to its `max`, whose difference is 1.
 static bool may_wrap_around(Sym *low, Sym *high) {
-    Sym *difference = sym_sub(high, low);
-    return sym_any_leaf(difference, has_no_bound, low->func) && sym_interval(difference).low == INT64_MIN &&
+    return may_be_far_apart(low, high) && sym_interval(sym_sub(high, low)).low == INT64_MIN &&
            sym_interval(high).low < 0 && sym_interval(low).high > 0;
 }
 

@@ -263,7 +263,8 @@ Fn combine_fn(Combine combine);
 
 // The number of iterations; never negative. Tiles need their size.
 Sym *domain_trips(const Domain *domain);
-Sym *distance_up(Sym *low, Sym *high); // high - low, or anything up to 0 if `high` is the lower
+bool may_be_far_apart(Sym *low, Sym *high); // by about 2^63, through data, a parameter or a constant
+Sym *distance_up(Sym *low, Sym *high);      // high - low, or anything up to 0 if `high` is the lower
 
 // Blocks
 

@@ -205,7 +205,7 @@ static Op *sort_along(const Call *call, int axis_place, bool descending) {
     Object *axis = call->arguments[axis_place];
     Value *x = to_wide(e, call->arguments[0]);
     if (call->nones >> axis_place & 1)
-        x = build_reshape(&e->builder, x, shape_1d(shape_size(e->func, &x->shape)));
+        x = reshape_to_equal_size(e, x, shape_1d(shape_size(e->func, &x->shape)));
     return build_sort(&e->builder, x, to_axis(e, axis ? axis : int_object(e, -1), x->shape.rank), descending);
 }
 

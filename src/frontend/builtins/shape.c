@@ -42,6 +42,22 @@ static Object *element_count(Elaborator *e, const Shape *shape) {
     return size_object(e, count);
 }
 
+static int count_doubtful_lengths(const Shape *shape) {
+    int count = 0;
+    for (int axis = 0; axis < shape->rank; axis++) count += !prove_nonnegative(shape->lengths[axis]);
+    return count;
+}
+
+// Two negative lengths each count as 0, though their product does not.
+Value *reshape_to_equal_size(Elaborator *e, Value *x, Shape shape) {
+    if (count_doubtful_lengths(&x->shape) > 1)
+        require_at_launch(
+            e, apply_pair(e, FN_LE, element_count(e, &shape), element_count(e, &x->shape)),
+            context_format(e->context, "cannot reshape %s to %s: it has negative lengths, and so no elements",
+                           shape_string(e->context, &x->shape), shape_string(e->context, &shape)));
+    return build_reshape(&e->builder, x, shape);
+}
+
 static Object *run_reshape(const Call *call) {
     Elaborator *e = call->e;
     Value *x = to_value(e, call->arguments[0]);
@@ -55,14 +71,13 @@ static Object *run_reshape(const Call *call) {
     }
     if (missing >= 0) shape.lengths[missing] = missing_length(e, &x->shape, &shape, missing);
     Sym *before = shape_size(e->func, &x->shape), *after = shape_size(e->func, &shape);
-    if (!prove_equal(before, after)) {
-        const char *message =
-            context_format(e->context, "cannot reshape %s to %s: the numbers of elements differ",
-                           shape_string(e->context, &x->shape), shape_string(e->context, &shape));
-        if (!require_at_launch(e, apply_pair(e, FN_EQ, element_count(e, &x->shape), element_count(e, &shape)),
-                               message))
-            reject(e, "%s", message);
-    }
+    if (prove_equal(before, after)) return value_object(e, reshape_to_equal_size(e, x, shape));
+    const char *message =
+        context_format(e->context, "cannot reshape %s to %s: the numbers of elements differ",
+                       shape_string(e->context, &x->shape), shape_string(e->context, &shape));
+    if (!require_at_launch(e, apply_pair(e, FN_EQ, element_count(e, &x->shape), element_count(e, &shape)),
+                           message))
+        reject(e, "%s", message);
     return value_object(e, build_reshape(&e->builder, x, shape));
 }
 
@@ -137,6 +152,18 @@ static void expect_joinable(Elaborator *e, const Value *first, const Value *othe
     e->depth--;
 }
 
+// A negative length makes the total too short for the other parts. That is just what a shift or a padding
+// wants, where it cancels. Anywhere else it would lose elements.
+static Sym *room_for_part(Elaborator *e, Sym *length, Sym *total) {
+    if (prove_nonnegative(length)) return length;
+    if (!prove_nonnegative(total))
+        require_at_launch(
+            e, apply_pair(e, FN_LE, int_object(e, 0), size_object(e, sym_max(length, sym_scale(total, -1)))),
+            context_format(e->context, "cannot join a part whose length, %s, is negative",
+                           sym_string(length)));
+    return sym_max(length, sym_int(e->func, 0));
+}
+
 static Object *run_concat(const Call *call) {
     Elaborator *e = call->e;
     Builder *b = &e->builder;
@@ -155,7 +182,7 @@ static Object *run_concat(const Call *call) {
         result = result ? build_select(b, build_place(b, build_binary(b, FN_LT, places, start), rank, axis),
                                        result, own)
                         : own;
-        offset = sym_add(offset, (*part)->shape.lengths[axis]);
+        offset = sym_add(offset, room_for_part(e, (*part)->shape.lengths[axis], total));
     }
     return value_object(e, result);
 }

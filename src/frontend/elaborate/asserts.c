@@ -106,7 +106,8 @@ static const char *assert_message(Elaborator *e, const Stmt *statement) {
 void run_assert(Elaborator *e, const Stmt *statement) {
     if (statement->value->kind == EXPR_TUPLE)
         reject_with_fix(e, "drop the brackets", "an assert of a tuple is always true");
-    Object *condition = evaluate_expr(e, statement->value);
+    Object *condition = statement->value->kind == EXPR_LOGICAL ? evaluate_truth(e, statement->value, NULL)
+                                                               : evaluate_expr(e, statement->value);
     if (rank_of(condition))
         condition = value_object(e, reduce_all(e, COMBINE_AND, to_dtype(e, condition, DT_BOOL)));
     condition = truth_of(e, condition, NULL);

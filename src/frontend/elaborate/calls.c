@@ -122,11 +122,17 @@ static Argument *fill_slots(Elaborator *e, const Definition *definition, Argumen
     return slots;
 }
 
-static void bind_parameters(Elaborator *e, const Definition *definition, Argument *slots) {
-    for (int i = 0; i < definition->formals.count; i++)
+static void bind_parameters(Elaborator *e, const Object *function, Argument *slots) {
+    const Definition *definition = function->definition;
+    for (int i = 0, place = 0; i < definition->formals.count; i++) {
+        const Expr *fallback = definition->formals.items[i].default_value;
         if (!slots[i].object)
-            slots[i] = (Argument){NULL, evaluate_expr(e, definition->formals.items[i].default_value),
+            slots[i] = (Argument){NULL,
+                                  function->defaults ? function->defaults->items.items[place]
+                                                     : evaluate_expr(e, fallback),
                                   e->builder.location};
+        place += fallback != NULL;
+    }
     for (int i = 0; i < definition->formals.count; i++) {
         const char *name = definition->formals.items[i].name;
         bind_name(e, name, give_storage(e, slots[i].object));
@@ -163,7 +169,7 @@ static Object *inline_call(Elaborator *e, const Object *function, Arguments argu
                             definition->name);
     Argument *slots = fill_slots(e, definition, arguments);
     Frame *frame = push_frame(e, definition->file, definition, function->closure);
-    bind_parameters(e, definition, slots);
+    bind_parameters(e, function, slots);
     declare_results(e);
     blame(e, call);
     run_body(e);

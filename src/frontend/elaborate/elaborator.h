@@ -188,6 +188,7 @@ Object *find_builtin_object(Elaborator *e, const char *name, bool sees_private);
 
 // expressions.c
 
+Object *evaluate_truth(Elaborator *e, const Expr *expr, const char *fix);
 Object *evaluate_expr(Elaborator *e, const Expr *expr);
 Objects evaluate_items(Elaborator *e, Exprs items);
 

@@ -17,34 +17,48 @@ Objects evaluate_items(Elaborator *e, Exprs items) {
     return objects;
 }
 
-static Object *evaluate_truth(Elaborator *e, const Expr *expr, const char *fix) {
-    Object *x = evaluate_expr(e, expr);
+static Object *truth_arm(Elaborator *e, bool side, const void *data) {
+    const Expr *expr = data;
+    return side == (expr->op == OPERATOR_OR) ? bool_object(e, side)
+                                             : evaluate_truth(e, expr->right, LOGICAL_FIX);
+}
+
+// Only the truth of each operand of `and` and `or` counts here, so their types need not agree.
+Object *evaluate_truth(Elaborator *e, const Expr *expr, const char *fix) {
     Location whole = blame(e, expr->location);
-    Object *truth = truth_of(e, x, fix);
+    descend(e);
+    Object *truth = expr->kind == EXPR_LOGICAL
+                        ? branch(e, evaluate_truth(e, expr->left, LOGICAL_FIX), truth_arm, expr)
+                        : truth_of(e, evaluate_expr(e, expr), fix);
+    e->depth--;
     blame(e, whole);
     return truth;
 }
 
 typedef struct Logical {
     const Expr *expr;
-    Object *left;
-    bool gives_bool;
+    Object *decided; // the result where the left operand decides
 } Logical;
 
-// As in Python, the result is the operand that decides.
+// As in Python, the result is the operand that decides, and a bool beside a number is 0 or 1.
 static Object *logical_arm(Elaborator *e, bool side, const void *data) {
     const Logical *logical = data;
-    if (side == (logical->expr->op == OPERATOR_OR))
-        return logical->gives_bool ? bool_object(e, side) : logical->left;
+    Object *decided = logical->decided;
+    if (side == (logical->expr->op == OPERATOR_OR)) return decided;
     Object *right = evaluate_expr(e, logical->expr->right);
-    if (is_numeric(right) && (logical->gives_bool || rank_of(right))) return truth_of(e, right, LOGICAL_FIX);
-    return right;
+    if (!is_numeric(right)) return right;
+    if (rank_of(right)) return truth_of(e, right, LOGICAL_FIX);
+    if (decided->kind == OBJECT_BOOL && dtype_of(right) != DT_BOOL)
+        *decided = *int_object(e, decided->integer);
+    bool is_number = is_numeric(decided) && !is_constant(decided);
+    return is_number && dtype_of(right) == DT_BOOL ? convert(e, right, dtype_of(decided)) : right;
 }
 
 static Object *evaluate_logical(Elaborator *e, const Expr *expr) {
     Object *left = snapshot(e, evaluate_expr(e, expr->left));
-    bool gives_bool = left->kind == OBJECT_VALUE && dtype_of(left) == DT_BOOL;
-    return branch(e, truth_of(e, left, LOGICAL_FIX), logical_arm, &(Logical){expr, left, gives_bool});
+    bool is_bool = left->kind == OBJECT_BOOL || (left->kind == OBJECT_VALUE && dtype_of(left) == DT_BOOL);
+    Object *decided = is_bool ? bool_object(e, expr->op == OPERATOR_OR) : left;
+    return branch(e, truth_of(e, left, LOGICAL_FIX), logical_arm, &(Logical){expr, decided});
 }
 
 typedef struct Comparison {
@@ -136,7 +150,10 @@ static Object *evaluate_kind(Elaborator *e, const Expr *expr) {
     case EXPR_ELLIPSIS: return make_object(e, (Object){.kind = OBJECT_ELLIPSIS});
     case EXPR_TUPLE:
     case EXPR_LIST: return evaluate_sequence(e, expr);
-    case EXPR_UNARY: return apply_unary(e, expr->op, evaluate_expr(e, expr->left));
+    case EXPR_UNARY:
+        return apply_unary(e, expr->op,
+                           expr->op == OPERATOR_NOT ? evaluate_truth(e, expr->left, "use `~` on a tile")
+                                                    : evaluate_expr(e, expr->left));
     case EXPR_BINARY: return evaluate_binary(e, expr);
     case EXPR_LOGICAL: return evaluate_logical(e, expr);
     case EXPR_COMPARE:

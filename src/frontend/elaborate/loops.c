@@ -168,7 +168,7 @@ static void run_loop_body(Loop *loop, const Domain *domain) {
         assign(e, statement->target, domain_object(e, domain));
         run_statements(e, statement->body);
     } else {
-        Object *condition = truth_of(e, evaluate_expr(e, statement->value), "reduce it with `any` or `all`");
+        Object *condition = evaluate_truth(e, statement->value, "reduce it with `any` or `all`");
         branch(e, condition, while_arm, statement);
     }
 }

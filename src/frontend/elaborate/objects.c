@@ -139,7 +139,9 @@ bool same_object(const Object *a, const Object *b) {
     case OBJECT_TENSOR: return a->value == b->value && a->adapts == b->adapts;
     case OBJECT_STRING: return strcmp(a->string, b->string) == 0;
     case OBJECT_DTYPE: return a->dtype == b->dtype;
-    case OBJECT_FUNCTION: return a->definition == b->definition && a->closure == b->closure;
+    case OBJECT_FUNCTION:
+        return a->definition == b->definition && a->closure == b->closure &&
+               (!a->defaults || same_object(a->defaults, b->defaults));
     case OBJECT_BUILTIN: return a->builtin == b->builtin;
     case OBJECT_TUPLE:
         for (int i = 0; i < a->items.count && a->items.count == b->items.count; i++)
@@ -195,5 +197,11 @@ const char *describe(Elaborator *e, const Object *x) {
 }
 
 Object *function_object(Elaborator *e, const Definition *definition) {
-    return make_object(e, (Object){.kind = OBJECT_FUNCTION, .definition = definition, .closure = e->frame});
+    Objects defaults = {0};
+    FOR_EACH(formal, definition->formals)
+        if (formal->default_value) PUSH(e->context, defaults, evaluate_expr(e, formal->default_value));
+    return make_object(e, (Object){.kind = OBJECT_FUNCTION,
+                                   .definition = definition,
+                                   .closure = e->frame,
+                                   .defaults = tuple_object(e, defaults)});
 }

@@ -107,8 +107,9 @@ static Object *if_arm(Elaborator *e, bool side, const void *data) {
 }
 
 static void run_if(Elaborator *e, const Stmt *statement) {
-    Object *condition = evaluate_expr(e, statement->value);
-    branch(e, truth_of(e, condition, "choose between elements with `where`, or reduce with `any` or `all`"),
+    branch(e,
+           evaluate_truth(e, statement->value,
+                          "choose between elements with `where`, or reduce with `any` or `all`"),
            if_arm, statement);
 }
 

@@ -128,5 +128,8 @@ Object *convert(Elaborator *e, Object *x, DType dtype) {
         return x;
     Object *result = value_object(e, to_dtype(e, x, dtype));
     if (dtype == DT_I64 && !x->start) result->sym = x->sym;
+    if (dtype == DT_I64 && !x->sym && x->kind == OBJECT_VALUE && is_scalar(x->value) && is_integral(x) &&
+        dtype_bits(dtype_of(x)) < 64)
+        result->sym = sym_value(e->func, x->value);
     return result;
 }

@@ -16,12 +16,27 @@ void enter_domain(Generator *g, Domain *domain, Reg trip) {
                 conceal(g, emit_smin(e, emit_sub(e, sym_reg(g, domain->high), position), stride)));
 }
 
+// Data or a constant may put the bounds so far apart that only unsigned arithmetic has room.
+Reg emit_trips(Generator *g, const Domain *domain) {
+    Emitter *e = g->e;
+    if (!may_be_far_apart(domain->low, domain->high)) return sym_reg(g, domain_trips(domain));
+    Reg low = sym_reg(g, domain->low), high = sym_reg(g, domain->high);
+    Reg stride = domain->step ? sym_reg(g, domain->step) : emit_i64(e, domain->size);
+    Reg rises = emit_compare_int(e, CMP_GT, stride, 0), is_still = emit_compare_int(e, CMP_EQ, stride, 0);
+    Reg from = emit_select(e, rises, low, high), to = emit_select(e, rises, high, low);
+    Reg size = emit_select(e, rises, stride, emit_select(e, is_still, emit_i64(e, 1), emit_neg(e, stride)));
+    Reg trips = emit_add_int(e, emit_udiv(e, emit_add_int(e, emit_sub(e, to, from), -1), size), 1);
+    trips = emit_select(e, emit_compare_int(e, CMP_LT, trips, 0), emit_i64(e, INT64_MAX), trips);
+    return emit_select(e, emit_and(e, emit_compare(e, CMP_LT, from, to), emit_not(e, is_still)), trips,
+                       emit_i64(e, 0));
+}
+
 static Reg is_round(Generator *g, OpList loops, bool last) {
     Reg all = emit_bool(g->e, true);
     FOR_EACH(loop, loops) {
         Domain *domain = (*loop)->loop.domains[0];
         if (has_one_round(*loop)) continue;
-        Reg wanted = last ? emit_add_int(g->e, sym_reg(g, domain_trips(domain)), -1) : emit_i64(g->e, 0);
+        Reg wanted = last ? emit_add_int(g->e, emit_trips(g, domain), -1) : emit_i64(g->e, 0);
         all = emit_and(g->e, all, emit_compare(g->e, CMP_EQ, map_get(&g->regs, domain), wanted));
     }
     return all;
@@ -59,9 +74,8 @@ static void emit_ir_loop(Generator *g, Op *op) {
         emit_held_loop(g, op);
         return;
     }
-    Loop *loop =
-        domain ? emit_for(e, emit_i64(e, 0), sym_reg(g, domain_trips(domain)), emit_i64(e, 1), count, carried)
-               : emit_loop(e, count, carried);
+    Loop *loop = domain ? emit_for(e, emit_i64(e, 0), emit_trips(g, domain), emit_i64(e, 1), count, carried)
+                        : emit_loop(e, count, carried);
     if (domain) enter_domain(g, domain, loop_index(loop));
     bind_scalars(g, op->result_count, op_body(op)->arguments, carried);
     emit_block(g, op_body(op));

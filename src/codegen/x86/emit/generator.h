@@ -240,6 +240,7 @@ const Point *enter_slot(Generator *g, const VectorBlock *block, int slot); // ma
 void emit_held_loop(Generator *g, Op *loop); // from its results' buffers, and back into them
 
 // control.c
+Reg emit_trips(Generator *g, const Domain *domain);
 Reg is_first_round(Generator *g, OpList loops);
 Reg is_last_round(Generator *g, OpList loops);
 void enter_domain(Generator *g, Domain *domain, Reg trip);

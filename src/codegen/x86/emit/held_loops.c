@@ -84,7 +84,7 @@ static void run_loop(Generator *g, Op *loop, const VectorBlock *block, Reg *regs
     Emitter *e = g->e;
     Domain *domain = loop->loop.domains[0];
     int known = g->known.count, count = loop->result_count * block->count;
-    Loop *trips = emit_for(e, emit_i64(e, 0), sym_reg(g, domain_trips(domain)), emit_i64(e, 1), count, regs);
+    Loop *trips = emit_for(e, emit_i64(e, 0), emit_trips(g, domain), emit_i64(e, 1), count, regs);
     enter_domain(g, domain, loop_index(trips));
     bind_tiles(g, block, loop->result_count, op_body(loop)->arguments, regs);
     Point scalar = origin(g, NO_AXIS);

@@ -128,8 +128,10 @@ void print_schedule(Text *text, Schedule *schedule) {
             text_printf(text, "%s%s\n", describe_product(text->context, &step->product),
                         step->accumulation.queue.depth ? ", several rounds at a time" : "");
         else if (step->product_before)
-            text_printf(text, "block by block, in the last round of dot %%%d\n",
-                        op_result(step->product_before)->id);
+            text_printf(
+                text, "block by block, in the last round of dot %%%d%s\n",
+                op_result(step->product_before)->id,
+                step_of(schedule, step->product_before)->accumulation.skips_buffer ? ", from registers" : "");
         else if (step->followers.count)
             text_printf(text, "vectors along axis %d, in one loop of %d stores\n", step->axis,
                         step->followers.count + 1);
