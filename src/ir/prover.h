@@ -47,6 +47,8 @@ bool prove_same_shape(const Shape *a, const Shape *b);
 
 // The bound on a length, at least 1; INT64_MAX if it has none.
 int64_t sym_capacity(Sym *length);
+// A bound that is known at launch, and at least 0; NULL if it has none.
+Sym *sym_room(Sym *length);
 
 // An integer scalar as a Sym, looking through its arithmetic wherever wrapping cannot tell the difference.
 Sym *sym_of(Func *func, Value *value);

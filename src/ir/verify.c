@@ -162,7 +162,7 @@ static void expect_bounded(const Verifier *v, const Shape *shape, bool may_be_un
     for (int axis = 0; axis < shape->rank; axis++)
         expect(v,
                sym_capacity(shape->lengths[axis]) < MAX_LENGTH ||
-                   (may_be_uniform && sym_is_uniform(sym_simplify(shape->lengths[axis]))),
+                   (may_be_uniform && sym_room(shape->lengths[axis])),
                "a length has no bound");
 }
 

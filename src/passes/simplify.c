@@ -105,12 +105,20 @@ static bool same_attributes(const Op *a, const Op *b) {
     }
 }
 
+// Only the constant 1 broadcasts, and not a length that can be proved to be 1.
+static bool are_interchangeable(const Shape *a, const Shape *b) {
+    bool same = prove_same_shape(a, b);
+    for (int axis = 0; same && axis < a->rank; axis++)
+        same = sym_equals(a->lengths[axis], 1) == sym_equals(b->lengths[axis], 1);
+    return same;
+}
+
 static bool same_operation(const Op *a, const Op *b) {
     return a->code == b->code && a->operand_count == b->operand_count &&
            (!a->operand_count ||
             !memcmp((void *)a->operands, (void *)b->operands, sizeof(Value *) * (size_t)a->operand_count)) &&
            op_result(a)->dtype == op_result(b)->dtype &&
-           prove_same_shape(&op_result(a)->shape, &op_result(b)->shape) && same_attributes(a, b);
+           are_interchangeable(&op_result(a)->shape, &op_result(b)->shape) && same_attributes(a, b);
 }
 
 static bool is_available(Func *func, Op *earlier, Op *op) {

@@ -167,16 +167,24 @@ static Reg divide_as_doubles(Emitter *e, const FnCall *call) {
     return emit_select(e, by_zero, zero, emit_trunc(e, bits, a->type));
 }
 
+// Through memory, since a vector that is rewritten for each lane would wait for its own store.
 static Reg divide_each_lane(const Elementwise *math, const FnCall *call) {
+    enum { WORD = sizeof(int64_t) };
     Emitter *e = math->emitter;
-    Reg result = call->arguments[0];
-    Loop *loop = emit_for(e, emit_i32(e, 0), emit_i32(e, result->type->lanes), emit_i32(e, 1), 1, &result);
+    Type type = call->arguments[0]->type;
+    int64_t bytes = (int64_t)type->lanes * WORD;
+    Reg room = emit_alloca(e, 2 * bytes, WORD, 0);
+    for (int i = 0; i < 2; i++)
+        emit_store(e, call->arguments[i], emit_offset_int(e, room, i * bytes), ALIGNED(WORD));
+    Loop *loop = emit_for(e, emit_i64(e, 0), emit_i64(e, bytes), emit_i64(e, WORD), 0, NULL);
+    Reg place = emit_offset(e, room, loop_index(loop));
     FnCall scalar = *call;
     for (int i = 0; i < 2; i++)
-        scalar.arguments[i] = emit_extract_at(e, call->arguments[i], loop_index(loop));
-    result = emit_insert_at(e, result, loop_index(loop), emit_shared_fn(math, &scalar));
-    emit_end_loop(e, loop, &result);
-    return result;
+        scalar.arguments[i] =
+            emit_load(e, type->element, emit_offset_int(e, place, i * bytes), ALIGNED(WORD));
+    emit_store(e, emit_shared_fn(math, &scalar), place, ALIGNED(WORD));
+    emit_end_loop(e, loop, NULL);
+    return emit_load(e, type, room, ALIGNED(WORD));
 }
 
 // There is no vector integer division, and no 64-bit high product for dividing by a constant.

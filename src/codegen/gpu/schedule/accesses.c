@@ -318,9 +318,9 @@ static Value *lower_alloc(Builder *b, const OpList *ops, Value *tensor, int64_t 
     Shape room = tensor->shape;
     for (int axis = 0; axis < room.rank; axis++) {
         Sym *length = sym_simplify(room.lengths[axis]);
-        bool is_exact = sym_is_uniform(length) && sym_capacity(length) > MAX_PRIVATE_LENGTH;
-        room.lengths[axis] =
-            is_exact ? sym_max(length, sym_int(func, 0)) : sym_int(func, sym_capacity(length));
+        room.lengths[axis] = sym_capacity(length) > MAX_PRIVATE_LENGTH ? sym_room(length)
+                                                                       : sym_int(func, sym_capacity(length));
+        REQUIRE(func->context, room.lengths[axis]);
     }
     // A row that fills the banks evenly would put a whole column in one of them.
     Sym **row = &room.lengths[room.rank > 0 ? room.rank - 1 : 0];

@@ -194,9 +194,9 @@ static int64_t first_fit(Schedule *schedule, int placed, Buffer *buffer) {
 static Sym *room_for(Func *func, const Shape *shape) {
     Sym *count = sym_int(func, 1);
     for (int axis = 0; axis < shape->rank; axis++) {
-        Sym *length = sym_simplify(shape->lengths[axis]);
-        count = sym_mul(count, sym_is_uniform(length) ? sym_max(length, sym_int(func, 0))
-                                                      : sym_int(func, sym_capacity(length)));
+        Sym *room = sym_room(shape->lengths[axis]);
+        REQUIRE(func->context, room);
+        count = sym_mul(count, room);
     }
     return count;
 }
