@@ -78,6 +78,16 @@ static bool same_terms(const Sym *sym, const Term *terms, int count) {
     return true;
 }
 
+static int weigh(const Term *terms, int count) {
+    int64_t weight = 0;
+    for (const Term *term = terms; term < terms + count; term++)
+        for (int i = 0; i < term->degree; i++) {
+            const Atom *atom = term->factors[i];
+            weight += atom_is_leaf(atom) ? 1 : 1L + atom->left->weight + atom->right->weight;
+        }
+    return (int)min_i64(weight, INT32_MAX);
+}
+
 // Sorts and merges `terms` in place. A term of degree 0 joins the constant.
 static Sym *intern(Func *func, int64_t constant, Term *terms, int count) {
     // They are nearly always a few, and in runs that are sorted already.
@@ -108,8 +118,12 @@ static Sym *intern(Func *func, int64_t constant, Term *terms, int count) {
         if (entry->hash == hash && entry->sym.constant == constant && same_terms(&entry->sym, terms, kept))
             return &entry->sym;
     Interned *entry = add_entry(func->context, &table->syms, hash);
-    entry->sym = (Sym){func, table->next_id++, constant, kept,
-                       context_copy(func->context, terms, (size_t)kept * sizeof *terms)};
+    entry->sym = (Sym){func,
+                       table->next_id++,
+                       constant,
+                       kept,
+                       context_copy(func->context, terms, (size_t)kept * sizeof *terms),
+                       weigh(terms, kept)};
     return &entry->sym;
 }
 
@@ -199,8 +213,7 @@ Sym *sym_mul(Sym *a, Sym *b) {
     if (sym_is_int(b)) return sym_scale(a, b->constant);
     Context *context = a->func->context;
     enum { MAX_TERMS = 1 << 12, MAX_DEGREE = 256 };
-    if ((int64_t)a->term_count * b->term_count > MAX_TERMS ||
-        a->terms[a->term_count - 1].degree + b->terms[b->term_count - 1].degree > MAX_DEGREE)
+    if ((int64_t)a->term_count * b->term_count > MAX_TERMS || sym_degree(a) + sym_degree(b) > MAX_DEGREE)
         report_fatal(context, context->current, "this integer expression is too large to reason about");
     TERM_BUFFER(terms, a->func, (a->term_count + 1) * (b->term_count + 1));
     int count = 0;

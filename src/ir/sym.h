@@ -43,7 +43,11 @@ struct Sym {
     int64_t constant;
     int term_count;
     Term *terms;
+    int weight; // its atoms, at every depth and each time that they occur; it saturates
 };
+
+// Most work on a Sym takes time with its weight, which a chain of operations can double at each step.
+enum { HEAVY_SYM = 1024 };
 
 Sym *sym_int(Func *func, int64_t value);
 Sym *sym_value(Func *func, Value *value); // opaque: see sym_of in prover.h for the one that looks inside
@@ -71,6 +75,7 @@ Sym *sym_divide(Sym *a, Sym *b, Sym **remainder);
 
 static inline bool sym_is_int(const Sym *a) { return a->term_count == 0; }
 static inline bool sym_equals(const Sym *a, int64_t value) { return sym_is_int(a) && a->constant == value; }
+static inline int sym_degree(const Sym *a) { return sym_is_int(a) ? 0 : a->terms[a->term_count - 1].degree; }
 Atom *sym_as_atom(const Sym *a); // NULL unless it is exactly one atom
 
 // Replaces each atom for which `replace` gives a Sym, outermost first.

@@ -92,8 +92,7 @@ static Sym *pin(Sym *a) {
     return interval.low == interval.high ? sym_int(a->func, interval.low) : a;
 }
 
-static Sym *simplify_atom(Atom *atom, void *data) {
-    Func *func = data;
+static Sym *simplify_atom(Atom *atom, Func *func) {
     Sym *replacement = map_get(&facts_of(func)->replacements, atom);
     if (replacement) return sym_simplify(replacement);
     if (atom->kind == ATOM_VALUE) return pin(simplify_value(func, atom));
@@ -126,12 +125,32 @@ static Sym *undo_divisions(Sym *a) {
     return a;
 }
 
+// Looking inside values may make a Sym far heavier, and it then stays as it is.
+static Sym *simplify_atoms(Sym *a) {
+    enum { MOST_DEGREE = 64, MOST_PAIRS = 1 << 10 };
+    int64_t most = max_i64(HEAVY_SYM, 4L * a->weight);
+    Sym *sum = sym_int(a->func, a->constant);
+    for (const Term *term = a->terms; term < a->terms + a->term_count; term++) {
+        Sym *product = simplify_atom(term->factors[0], a->func);
+        for (int i = 1; i < term->degree; i++) {
+            Sym *factor = simplify_atom(term->factors[i], a->func);
+            if (product->term_count * factor->term_count > MOST_PAIRS ||
+                sym_degree(product) + sym_degree(factor) > MOST_DEGREE)
+                return a;
+            product = sym_mul(product, factor);
+        }
+        sum = sym_add(sum, sym_scale(product, term->coefficient));
+        if (sum->weight > most) return a;
+    }
+    return sum;
+}
+
 Sym *sym_simplify(Sym *a) {
     if (sym_is_int(a)) return a;
     Memo *memo = memo_of(a->func, a);
     if (memo->simplified) return memo->simplified;
     memo->simplified = a; // ends any cycle among the rules
-    return memo->simplified = pin(undo_divisions(sym_rewrite(a, simplify_atom, a->func)));
+    return memo->simplified = pin(undo_divisions(simplify_atoms(a)));
 }
 
 Interval sym_interval(Sym *a) { return bounds_of(sym_simplify(a)); }

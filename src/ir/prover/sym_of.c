@@ -35,8 +35,6 @@ bool sym_may_overflow(Sym *a) {
     return !sym_is_int(a) && (is_huge || sym_any_leaf(a, is_parameter, NULL)) && !cannot_wrap(a);
 }
 
-static int degree_of(const Sym *a) { return sym_is_int(a) ? 0 : a->terms[a->term_count - 1].degree; }
-
 static Sym *read_division(AtomKind kind, Sym *x, Sym *y) {
     if (!cannot_wrap(y) ||
         !(kind == ATOM_CEIL_DIV ? sym_is_moderate(x) && sym_is_moderate(y) : cannot_wrap(x)))
@@ -51,7 +49,11 @@ static Sym *read_binary(Fn fn, Sym *x, Sym *y) {
     switch (fn) {
     case FN_ADD: return sym_add(x, y);
     case FN_SUB: return sym_sub(x, y);
-    case FN_MUL: return degree_of(x) + degree_of(y) <= MAX_DEGREE ? sym_mul(x, y) : NULL;
+    case FN_MUL:
+        return sym_degree(x) + sym_degree(y) <= MAX_DEGREE &&
+                       x->term_count * y->term_count <= MAX_TERMS * MAX_TERMS
+                   ? sym_mul(x, y)
+                   : NULL;
     case FN_FLOOR_DIV: return read_division(ATOM_FLOOR_DIV, x, y);
     case FN_CEIL_DIV: return read_division(ATOM_CEIL_DIV, x, y);
     case FN_MOD: return read_division(ATOM_MOD, x, y);
@@ -82,7 +84,7 @@ static Sym *read_map(Reader *reader, Op *op, Sym *const *coordinates) {
         Sym *y = read_value(reader, op->operands[1], coordinates);
         result = y ? read_binary(fn, x, y) : NULL;
     }
-    if (!result || result->term_count > MAX_TERMS) return NULL;
+    if (!result || result->term_count > MAX_TERMS || result->weight > HEAVY_SYM) return NULL;
     return to == DT_I64 || fits(result, dtype_interval(to)) ? result : NULL;
 }
 

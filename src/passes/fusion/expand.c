@@ -9,6 +9,8 @@
 
 // Past this many different indices, recomputing a value costs more than storing it.
 enum { MAX_REQUESTS = 12 };
+// And past this many nodes, recomputing a tile costs more than moving its elements.
+enum { MOST_REPEATED = 128 };
 
 typedef struct Request {
     Sym *indices[MAX_RANK];
@@ -433,8 +435,9 @@ static Node *expand_kept(Expander *x, Value *value, Sym *const *indices) {
     if (defined_by(value, OP_REMAP)) return expand_remap(x, value->op, indices);
     Node *read = node_read(x->formula, value, indices);
     if (!read->gathers || !can_repeat(x, value)) return read;
+    int earlier = x->formula->node_count;
     Node *repeated = expand_operation(x, value, indices);
-    return repeated->gathers ? read : repeated;
+    return repeated->gathers || x->formula->node_count - earlier > MOST_REPEATED ? read : repeated;
 }
 
 static Node *expand_anew(Expander *x, Value *value, Sym *const *indices) {
@@ -452,6 +455,14 @@ static Node *expand_anew(Expander *x, Value *value, Sym *const *indices) {
     return node;
 }
 
+// Each request of such a value makes several more.
+static bool branches_out(Value *value) {
+    Op *gather = defined_by(value, OP_GATHER);
+    for (int i = 0; gather && i < access_source(gather)->shape.rank; i++)
+        if (!is_index_only(access_indices(gather)[i])) return true;
+    return defined_by(value, OP_MAP) && value->op->operand_count > 1 && !is_index_only(value);
+}
+
 static Node *expand(Expander *x, Value *value, Sym *const *indices) {
     if (x->formula->cut.value) return node_const(x->formula, value->dtype, 0);
     Request request = {0};
@@ -463,9 +474,13 @@ static Node *expand(Expander *x, Value *value, Sym *const *indices) {
     FOR_EACH(known, *requests)
         if (!memcmp((void *)known->indices, (void *)request.indices, sizeof request.indices))
             return known->node;
-    if (requests->count >= MAX_REQUESTS && defined_by(value, OP_MAP) && value->op->operand_count > 1 &&
-        !is_index_only(value))
-        return is_deferred(x, value) ? give_up(x, value, "it is used at many different places")
+    int64_t weight = 0;
+    for (int axis = 0; axis < value->shape.rank; axis++) weight += request.indices[axis]->weight;
+    bool is_tangled = weight > HEAVY_SYM && (defined_by(value, OP_RESHAPE) || defined_by(value, OP_GATHER));
+    if (is_tangled || (requests->count >= MAX_REQUESTS && branches_out(value)))
+        return is_deferred(x, value) ? give_up(x, value,
+                                               is_tangled ? "its index has grown too long"
+                                                          : "it is used at many different places")
                                      : node_read(x->formula, value, request.indices);
     request.node = expand_anew(x, value, request.indices);
     PUSH(x->func->context, *requests, request);
