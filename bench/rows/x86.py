@@ -1,4 +1,4 @@
-"""Products and convolutions on a CPU, of every thinness and type, and a cold compile beside torch.compile's."""
+"""Products and convolutions on a CPU, of every shape and type, and a cold compile beside torch.compile's."""
 
 import os
 import subprocess
