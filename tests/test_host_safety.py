@@ -4,9 +4,11 @@ import ctypes
 import mmap
 import os
 import resource
+import subprocess
 import sys
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -278,6 +280,32 @@ def test_out_of_memory_while_compiling_is_a_status():
         assert 1 < statuses < 32
 
     in_child(run_out_at_each_step)
+
+
+LONG_CHAIN = """
+def chain(x: i32[N]) -> i32[N]:
+    h = x
+    for s in unroll(2500):
+        h = h * 3 + s
+    return h
+"""
+
+
+def test_a_long_chain_compiles_on_a_thread_with_a_small_stack(tmp_path):
+    x = expected = np.arange(100, dtype=np.int32)
+    for step in range(2500):
+        expected = expected * 3 + step
+
+    def compile_on_a_thread():
+        threading.stack_size(2**17)
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(lambda: tilecc.compile(LONG_CHAIN, settings={"cache": 0}).chain(x))
+        assert np.array_equal(result.result(), expected)
+
+    in_child(compile_on_a_thread)
+    (tmp_path / "chain.tile").write_text(LONG_CHAIN)
+    command = [BUILD / "bin/tilecc", tmp_path / "chain.tile", "--emit", "asm"]
+    assert "chain" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
 @pytest.mark.parametrize("hint", ["warps=-1", "stages=10**6", "warps=2.5", "colour=1"])

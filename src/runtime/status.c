@@ -2,6 +2,7 @@
 // it must not need any.
 #include "runtime/status.h"
 
+#include "support/deep_stack.h"
 #include "support/diagnostics.h"
 
 #include <stdio.h>
@@ -92,7 +93,7 @@ tile_status fail_with_diagnostics(tile_code code, const Context *context) {
 
 tile_status run_for_status(Context *context, tile_code code, void (*work)(void *), void *data) {
     if (!context) return fail_out_of_memory();
-    return context_run(context, work, data) ? NULL : fail_with_diagnostics(code, context);
+    return context_run_deep(context, work, data) ? NULL : fail_with_diagnostics(code, context);
 }
 
 tile_code tile_status_code(tile_status status) { return status ? status->code : TILE_OK; }

@@ -19,5 +19,5 @@ COLD tile_status fail_out_of_memory(void); // allocates nothing
 // A failure with copies of the context's diagnostics.
 tile_status fail_with_diagnostics(tile_code code, const Context *context);
 
-// Runs `work` under context_run. Any error that it reports makes a failure with `code`.
+// Runs `work` under context_run_deep. Any error that it reports makes a failure with `code`.
 tile_status run_for_status(Context *context, tile_code code, void (*work)(void *), void *data);

@@ -1,6 +1,7 @@
 // The tilecc command: reads the command line, runs one subcommand, and reports.
 #include "libtile/bindings.h"
 #include "libtile/tuning/job.h"
+#include "support/deep_stack.h"
 #include "support/utf8.h"
 #include "tilecc/command.h"
 #include "tilecc/crashes.h"
@@ -270,7 +271,7 @@ int main(int count, char **words) {
         return 1;
     }
     if (count == 2 && strcmp(words[1], TUNING_JOB_FLAG) == 0) return run_tuning_job(command);
-    if (!context_run(command->context, invoke, &invocation)) command->failed = true;
+    if (!context_run_deep(command->context, invoke, &invocation)) command->failed = true;
     if (!context_run(command->context, conclude, command)) command->failed = true;
     bool flushed = fflush(stdout) == 0 && !ferror(stdout);
     if (!flushed && errno != EPIPE) perror("error: cannot write to standard output");

@@ -104,8 +104,18 @@ typedef struct Factoring {
     int budget;
 } Factoring;
 
+// Dividing by a maximum is how a program keeps its terms in range, as m * sqrt(sum((x / m) ** 2)) does.
+static bool comes_from_extreme(const Node *node, int *budget) {
+    if (!node->has_fold) return false;
+    if (--*budget < 0) return true;
+    if (is_reduction(node)) return node->combine == COMBINE_MAX || node->combine == COMBINE_MIN;
+    for (int i = is_map(node, FN_SELECT); node->kind == NODE_MAP && i < node->operand_count; i++)
+        if (comes_from_extreme(node->operands[i], budget)) return true;
+    return false;
+}
+
 static bool is_movable(const Factoring *factoring, const Node *factor) {
-    return factor->has_fold && !(factor->free & factoring->bound);
+    return factor->has_fold && !(factor->free & factoring->bound) && !comes_from_extreme(factor, &(int){64});
 }
 
 // exp(x - max - log(total)), however it is bracketed, as exp(x - max) / total. Anything else is left as it

@@ -1,6 +1,7 @@
 // The search behind tile_kernel_tune: on a caller's own tensors, against the default's results.
 #include "libtile/tuning/job.h"
 
+#include "support/deep_stack.h"
 #include "tilecc/tune/search.h"
 
 #include <signal.h>
@@ -94,7 +95,7 @@ int run_tuning_job(Command *command) {
     }
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     signal(SIGCHLD, SIG_DFL);
-    context_run(command->context, serve_job, &(Service){command, job});
+    context_run_deep(command->context, serve_job, &(Service){command, job});
     for (const Diagnostic *each = command->context->diagnostics; each && !job->text[0]; each = each->next)
         if (each->severity == SEVERITY_ERROR) snprintf(job->text, sizeof job->text, "%s", each->message);
     context_destroy(command->context);
