@@ -107,7 +107,7 @@ static int64_t group_size(const Builder *b, const Value *packed, int axis, int64
     return size;
 }
 
-Value *largest_distinct(Builder *b, Value *packed, int axis, int64_t count) {
+Value *largest_distinct(Builder *b, Value *packed, int axis, int64_t count, int64_t place_mask) {
     int64_t size = group_size(b, packed, axis, count);
     if (!size) return largest_directly(b, packed, axis, count);
     unsigned within = 2U << axis;
@@ -121,7 +121,7 @@ Value *largest_distinct(Builder *b, Value *packed, int axis, int64_t count) {
     shape.lengths[axis] = sym_int(b->func, count * size);
     place = build_coordinate(b, &shape, axis);
     Value *leader = take(b, leaders, &shape, axis, with_constant(b, FN_FLOOR_DIV, place, size));
-    Value *start = with_constant(b, FN_AND, place_of_packed(b, leader), -size);
+    Value *start = with_constant(b, FN_AND, place_of_packed(b, leader, place_mask), -size);
     Value *candidates =
         take(b, packed, &shape, axis, build_binary(b, FN_ADD, start, with_constant(b, FN_MOD, place, size)));
     return largest_directly(b, candidates, axis, count);

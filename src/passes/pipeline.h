@@ -42,6 +42,10 @@ bool sorts_bare_integers(Func *func, const Op *sort);
 
 // For tiles of i64 that sorts.c has packed, which all differ along the axis. The largest comes first.
 Value *sort_distinct(Builder *b, Value *packed, int axis);
-Value *largest_distinct(Builder *b, Value *packed, int axis,
-                        int64_t count); // at least that many, if it has them
-Value *place_of_packed(Builder *b, Value *packed);
+// At least `count` of them, if it has that many. Their places were packed under `place_mask`.
+Value *largest_distinct(Builder *b, Value *packed, int axis, int64_t count, int64_t place_mask);
+Value *packed_place(Builder *b, const Shape *shape, int axis, int64_t place_mask);
+Value *place_of_packed(Builder *b, Value *packed, int64_t place_mask);
+
+// How many leading elements the sort's users can reach; INT64_MAX if many, or if any is not a gather.
+int64_t head_needed(Func *func, const Op *sort, OpList *gathers);

@@ -7,8 +7,7 @@
 #include "passes/stages.h"
 enum { PLACE_MASK = INT32_MAX, LONGEST_HEAD = 1024 };
 
-// How many leading elements the sort's users can reach; INT64_MAX if many, or if any is not a gather.
-static int64_t head_needed(Func *func, const Op *sort, OpList *gathers) {
+int64_t head_needed(Func *func, const Op *sort, OpList *gathers) {
     int64_t head = 1;
     OpList ops = collect_ops(func, sort->parent);
     FOR_EACH(item, ops)
@@ -37,11 +36,15 @@ static Value *in_direction(Builder *b, const Op *sort, Value *key) {
     return sort->sort.descending ? key : build_unary(b, FN_NOT, key);
 }
 
+Value *packed_place(Builder *b, const Shape *shape, int axis, int64_t place_mask) {
+    return with_constant(b, FN_SHL, with_constant(b, FN_XOR, build_coordinate(b, shape, axis), place_mask),
+                         1);
+}
+
 // The lowest bit remembers a negative zero, which must tie with the positive one.
 static Value *pack(Builder *b, const Op *sort) {
     Value *x = sort->operands[0], *key = build_convert(b, x, dtype_wide(x->dtype));
-    Value *place = with_constant(b, FN_XOR, build_coordinate(b, &x->shape, sort->sort.axis), PLACE_MASK);
-    Value *low = with_constant(b, FN_SHL, place, 1);
+    Value *low = packed_place(b, &x->shape, sort->sort.axis, PLACE_MASK);
     if (dtype_is_float(x->dtype)) {
         Value *bits = build_bitcast(b, key, DT_I32),
               *is_negative_zero = with_constant(b, FN_EQ, bits, INT32_MIN);
@@ -62,9 +65,9 @@ static Value *unpack_key(Builder *b, const Op *sort, Value *packed) {
                          dtype);
 }
 
-Value *place_of_packed(Builder *b, Value *packed) {
-    return with_constant(b, FN_XOR, with_constant(b, FN_AND, with_constant(b, FN_SHR, packed, 1), PLACE_MASK),
-                         PLACE_MASK);
+Value *place_of_packed(Builder *b, Value *packed, int64_t place_mask) {
+    return with_constant(b, FN_XOR, with_constant(b, FN_AND, with_constant(b, FN_SHR, packed, 1), place_mask),
+                         place_mask);
 }
 
 static void simplify_sort(Func *func, Op *sort) {
@@ -77,9 +80,10 @@ static void simplify_sort(Func *func, Op *sort) {
     int64_t head = head_needed(func, sort, &gathers);
     Builder b = builder_before(func, sort);
     Value *packed = pack(&b, sort);
-    packed = head == INT64_MAX ? sort_distinct(&b, packed, axis) : largest_distinct(&b, packed, axis, head);
+    packed = head == INT64_MAX ? sort_distinct(&b, packed, axis)
+                               : largest_distinct(&b, packed, axis, head, PLACE_MASK);
     replace_uses(func, sort->results[0], unpack_key(&b, sort, packed));
-    replace_uses(func, sort->results[1], place_of_packed(&b, packed));
+    replace_uses(func, sort->results[1], place_of_packed(&b, packed, PLACE_MASK));
     for (int i = 0; i < gathers.count && head != INT64_MAX; i++) {
         Op *gather = gathers.items[i];
         b = builder_before(func, gather);
