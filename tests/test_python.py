@@ -265,8 +265,9 @@ def f(x: f32[N]):
 def test_a_negative_length_that_would_change_the_count_of_elements_is_refused(formula):
     f = tilecc.compile(f"def f(x: f32[N, N]):\n    return {formula}\n").f
     assert len(f(values(4, 4))) in (1, 5)
-    with pytest.raises(tilecc.TileError, match="negative"):
-        f(values(2, 2))
+    for size in (1, 2):
+        with pytest.raises(tilecc.TileError, match="negative"):
+            f(values(size, size))
 
 
 HOST_CODE = """

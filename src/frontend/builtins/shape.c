@@ -154,11 +154,12 @@ static void expect_joinable(Elaborator *e, const Value *first, const Value *othe
 
 // A negative length makes the total too short for the other parts. That is just what a shift or a padding
 // wants, where it cancels. Anywhere else it would lose elements.
-static Sym *room_for_part(Elaborator *e, Sym *length, Sym *total) {
+static Sym *room_for_part(Elaborator *e, Sym *length, Sym *total, Sym *longest) {
     if (prove_nonnegative(length)) return length;
     if (!prove_nonnegative(total))
         require_at_launch(
-            e, apply_pair(e, FN_LE, int_object(e, 0), size_object(e, sym_max(length, sym_scale(total, -1)))),
+            e,
+            apply_pair(e, FN_LE, int_object(e, 0), size_object(e, sym_max(length, sym_scale(longest, -1)))),
             context_format(e->context, "cannot join a part whose length, %s, is negative",
                            sym_string(length)));
     return sym_max(length, sym_int(e->func, 0));
@@ -170,10 +171,11 @@ static Object *run_concat(const Call *call) {
     ValueList parts = common_values(e, tiles_argument(call));
     int rank = parts.items[0]->shape.rank,
         axis = to_axis(e, call->arguments[1] ? call->arguments[1] : int_object(e, 0), rank);
-    Sym *total = sym_int(e->func, 0), *offset = total;
+    Sym *total = sym_int(e->func, 0), *offset = total, *longest = total;
     FOR_EACH(part, parts) {
         expect_joinable(e, parts.items[0], *part, axis);
         total = sym_add(total, (*part)->shape.lengths[axis]);
+        longest = sym_max(longest, (*part)->shape.lengths[axis]);
     }
     Value *places = build_iota(b, total), *result = NULL;
     FOR_EACH(part, parts) {
@@ -182,7 +184,7 @@ static Object *run_concat(const Call *call) {
         result = result ? build_select(b, build_place(b, build_binary(b, FN_LT, places, start), rank, axis),
                                        result, own)
                         : own;
-        offset = sym_add(offset, room_for_part(e, (*part)->shape.lengths[axis], total));
+        offset = sym_add(offset, room_for_part(e, (*part)->shape.lengths[axis], total, longest));
     }
     return value_object(e, result);
 }

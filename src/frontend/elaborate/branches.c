@@ -16,7 +16,7 @@ bool flag_is(const Variable *flag, bool value) {
 
 bool adapts_to(const Object *literal, const Object *other) {
     if (!is_numeric(other)) return false;
-    if (literal->kind == OBJECT_BOOL) return dtype_of(other) == DT_BOOL;
+    if (literal->kind == OBJECT_BOOL) return true;
     return adapts(literal) && dtype_of(other) != DT_BOOL &&
            (dtype_is_float(dtype_of(other)) || !dtype_is_float(dtype_of(literal)));
 }

@@ -111,7 +111,7 @@ static Object *settled(Loop *loop, Object *initial, Object *final, bool firmly) 
     if (!is_numeric(initial) || !is_numeric(final)) return same_object(initial, final) ? initial : NULL;
     if (adapts(initial) && adapts(final))
         return firmly ? shaped_like(loop, initial, adapts_to(initial, final) ? final : initial) : initial;
-    if (adapts_to(initial, final) && (adapts(initial) || rank_of(final)))
+    if (adapts_to(initial, final) && (adapts(initial) || rank_of(final) || dtype_of(final) != DT_BOOL))
         return shaped_like(loop, initial, final);
     if (adapts_to(final, initial)) return initial;
     Shape before = shape_of(initial), after = shape_of(final);

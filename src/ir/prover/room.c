@@ -21,6 +21,11 @@ static Ends ends_of_atom(Func *func, Atom *atom) {
                prove_nonnegative(atom->right)) {
         Ends left = ends_of(atom->left);
         ends = (Ends){apply(atom->kind, left.low, atom->right), apply(atom->kind, left.high, atom->right)};
+    } else if (!atom_is_leaf(atom)) {
+        // A quotient is no larger than its dividend, nor a remainder than its divisor.
+        Ends limit = ends_of(atom->kind == ATOM_MOD ? atom->right : atom->left);
+        ends.high = apply(ATOM_MAX, limit.high, limit.low ? sym_scale(limit.low, -1) : NULL);
+        ends.low = ends.high ? sym_scale(ends.high, -1) : NULL;
     }
     if (known.low > -MAX_LENGTH) ends.low = either(ATOM_MAX, ends.low, sym_int(func, known.low));
     if (known.high < MAX_LENGTH) ends.high = either(ATOM_MIN, ends.high, sym_int(func, known.high));

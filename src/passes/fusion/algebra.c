@@ -102,21 +102,9 @@ typedef struct Factoring {
     AxisSet bound;
     VEC(Factor) factors;
     int budget;
+    bool moves_norms;
+    int norm_count;
 } Factoring;
-
-// Dividing by a maximum is how a program keeps its terms in range, as m * sqrt(sum((x / m) ** 2)) does.
-static bool comes_from_extreme(const Node *node, int *budget) {
-    if (!node->has_fold) return false;
-    if (--*budget < 0) return true;
-    if (is_reduction(node)) return node->combine == COMBINE_MAX || node->combine == COMBINE_MIN;
-    for (int i = is_map(node, FN_SELECT); node->kind == NODE_MAP && i < node->operand_count; i++)
-        if (comes_from_extreme(node->operands[i], budget)) return true;
-    return false;
-}
-
-static bool is_movable(const Factoring *factoring, const Node *factor) {
-    return factor->has_fold && !(factor->free & factoring->bound) && !comes_from_extreme(factor, &(int){64});
-}
 
 // exp(x - max - log(total)), however it is bracketed, as exp(x - max) / total. Anything else is left as it
 // is.
@@ -147,6 +135,31 @@ static bool holds_weight(Formula *formula, Node *node) {
     return match_weight(formula, node, &(Follow){0});
 }
 
+static bool is_square(const Node *node) {
+    return is_map(node, FN_MUL) && node->operands[0] == node->operands[1];
+}
+
+// Whether each reduction that it comes from is a sum of squares.
+static bool is_norm(Factoring *factoring, const Node *node) {
+    if (!node->has_fold) return true;
+    if (--factoring->budget < 0) return false;
+    if (node->kind != NODE_MAP)
+        return is_sum(node) && node->kind == NODE_FOLD && is_square(node->operands[0]);
+    for (int i = 0; i < node->operand_count; i++)
+        if (!is_norm(factoring, node->operands[i])) return false;
+    return true;
+}
+
+// A factor is often what keeps the terms in range, as in m * sqrt(sum((x / m) ** 2)). Softmax weights are in
+// range without it. So is a product of two terms whose squares the program has summed already.
+static bool may_move(Factoring *factoring, const Node *factor, Node *scaled) {
+    if (!factor->has_fold || factor->free & factoring->bound) return false;
+    if (holds_weight(factoring->formula, scaled)) return true;
+    if (!factoring->moves_norms || !is_norm(factoring, factor)) return false;
+    factoring->norm_count++;
+    return true;
+}
+
 static Node *pull_factors(Factoring *factoring, Node *term) {
     Formula *formula = factoring->formula;
     if (term->kind != NODE_MAP || !term->has_fold || --factoring->budget < 0) return term;
@@ -154,7 +167,7 @@ static Node *pull_factors(Factoring *factoring, Node *term) {
     Node *operands[3] = {0};
     for (int i = 0; i < term->operand_count; i++) operands[i] = term->operands[i];
     for (int i = term->fn == FN_MUL ? 0 : 1; i < 2 && (term->fn == FN_MUL || term->fn == FN_DIV); i++) {
-        if (!is_movable(factoring, operands[i])) continue;
+        if (!may_move(factoring, operands[i], operands[1 - i])) continue;
         PUSH(formula->func->context, factoring->factors, (Factor){term->fn, operands[i]});
         return pull_factors(factoring, operands[1 - i]);
     }
@@ -169,11 +182,18 @@ static Node *pull_factors(Factoring *factoring, Node *term) {
     return node_rebuild(formula, term, operands);
 }
 
+static Factoring factor_terms(Formula *formula, const Node *sum, bool moves_norms, Node **terms) {
+    Factoring factoring = {
+        .formula = formula, .bound = bound_axes(sum), .budget = 128, .moves_norms = moves_norms};
+    for (int i = 0; i < sum->operand_count; i++) terms[i] = pull_factors(&factoring, sum->operands[i]);
+    return factoring;
+}
+
 static Node *move_factors_out(Formula *formula, Node *sum) {
     if (!is_sum(sum) || !dtype_is_float(sum->dtype)) return sum;
-    Factoring factoring = {.formula = formula, .bound = bound_axes(sum), .budget = 64};
     Node *terms[2];
-    for (int i = 0; i < sum->operand_count; i++) terms[i] = pull_factors(&factoring, sum->operands[i]);
+    Factoring factoring = factor_terms(formula, sum, true, terms);
+    if (factoring.norm_count > 2) factoring = factor_terms(formula, sum, false, terms);
     if (!factoring.factors.count) return sum;
     Node *result = node_rebuild(formula, sum, terms);
     FOR_EACH(factor, factoring.factors)
