@@ -57,6 +57,12 @@ def test_attention_keeps_no_scores_and_skips_masked_blocks(machine):
     assert causal["matrix_flops"] == by_hand["matrix_flops"] < 0.6 * full["matrix_flops"]
 
 
+def test_dropout_in_f16_keeps_no_scores_and_skips_masked_blocks():
+    kernel = explain(ROOT / "tests/values/careful_softmax.tile", "-k", "causal_dropout", *GPU, M=32768)
+    assert kernel["workspace_bytes"] == 0
+    assert kernel["matrix_flops"] < 0.6 * 4 * 32768 * 32768 * 64
+
+
 def test_strict_attention_takes_its_scores_through_memory():
     kernel = explain(TOUR / "attention.tile", "-k", "attention", *GPU, "--set", "strict=1")
     assert kernel["workspace_bytes"] >= 4 * 16 * 4096 * 4096 * 4

@@ -31,7 +31,7 @@ static void run_errand(void) {
 
 // Where the host's addresses are rationed, most of them are left for the heap.
 static size_t allowed_bytes(void) {
-    enum { SHARE = 64 };
+    enum { SHARE = 16 };
     size_t bytes = MOST_BYTES;
     for (int i = 0; i < 2; i++) {
         struct rlimit limit;

@@ -84,6 +84,7 @@ double scalar_to_double(DType dtype, Scalar value);
 // The extreme values of a type: the infinities, where it has them.
 Scalar scalar_lowest(DType dtype);
 Scalar scalar_highest(DType dtype);
+double float_largest(DType dtype); // finite
 
 // `index` counts elements and may be negative. 4-bit elements are packed, low bits first. Any alignment.
 Scalar scalar_load(DType dtype, const void *data, int64_t index);

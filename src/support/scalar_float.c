@@ -92,3 +92,8 @@ double float_decode(DType dtype, Scalar bits) {
     default: return decode_narrow(&formats[dtype], bits);
     }
 }
+
+double float_largest(DType dtype) {
+    Scalar highest = scalar_highest(dtype);
+    return scalar_to_double(dtype, isinf(scalar_to_double(dtype, highest)) ? highest - 1 : highest);
+}

@@ -6,6 +6,8 @@
 // Moves factors out of sums, and scales into exp, so that dependent reductions can share a loop.
 Sinks apply_algebra(Formula *formula, const Sinks *sinks);
 
+Node *move_factors_out(Formula *formula, Node *sum);
+
 typedef enum FollowRule {
     FOLLOWS_NOTHING,
     FOLLOWS_MAXIMUM, // each term is linear in exp(x - max(x))
@@ -17,11 +19,12 @@ typedef enum FollowRule {
 typedef struct Follow {
     FollowRule rule;
     Node *leader;
-    Node *shift;    // what is subtracted from x: the leader, perhaps floored or guarded; or the mean
-    Node *weight;   // the exp
-    Node *scale;    // of the difference inside it, or NULL
-    bool divides;   // by the scale
-    bool is_masked; // a `where` can make a term 0 whatever its weight
+    Node *shift;       // what is subtracted from x: the leader, perhaps floored or guarded; or the mean
+    Node *weight;      // the exp
+    Node *scale;       // of the difference inside it, or NULL
+    bool divides;      // by the scale
+    bool is_masked;    // a `where` can make a term 0 whatever its weight
+    bool may_overflow; // the weight multiplies data of its own shape, which may hold the same mask
 } Follow;
 
 Follow find_follow(Formula *formula, Node *sum);
@@ -31,8 +34,8 @@ Sym *reduced_count(Formula *formula, const Node *reduction);
 
 // The shift, made finite, when the leader is `top`.
 Node *running_shift(Formula *formula, const Follow *follow, Node *top);
-// The factor that takes a sum from when the leader was `old` to when it is `top`.
-Node *rescale_factor(Formula *formula, const Follow *follow, Node *old, Node *top);
+// Takes a sum from when the leader was `old` to when it is `top`.
+Node *rescaled(Formula *formula, const Follow *follow, Node *sum, Node *old, Node *top);
 // Gives back the NaN of -inf - -inf, which running_shift avoids.
 Node *restore_nan(Formula *formula, const Follow *follow, Node *sum, Node *top);
 

@@ -179,12 +179,9 @@ static Piece count_as(Builder *b, Value *count, DType dtype) {
     return scalar_piece(build_convert(b, count, dtype));
 }
 
-// One division serves every column.
+// Not through the reciprocal, which would give equal terms a spread.
 static Piece mean_of(Builder *b, Piece sum, Value *count) {
-    DType dtype = sum.value->dtype;
-    return combine_pieces(
-        b, FN_MUL, sum,
-        combine_pieces(b, FN_DIV, scalar_piece(build_float(b, dtype, 1)), count_as(b, count, dtype)));
+    return combine_pieces(b, FN_DIV, sum, count_as(b, count, sum.value->dtype));
 }
 
 static void count_terms(Loop *loop) {
@@ -227,10 +224,8 @@ static Piece repaired(Loop *loop, const Member *member, const Member *leader) {
     Piece sum = member->carried->current;
     if (member->follow.rule == FOLLOWS_MEAN)
         return combine_pieces(b, FN_ADD, sum, spread_between(loop, leader));
-    Formula *formula = loop->e->formula;
-    Node *factor = rescale_factor(formula, &member->follow, leader->before, leader->after);
-    return combine_pieces(b, FN_MUL, sum,
-                          emit(loop->e, node_unary(formula, FN_CONVERT, member->node->dtype, factor)));
+    return emit(loop->e, rescaled(loop->e->formula, &member->follow, running_node(loop, member, sum),
+                                  leader->before, leader->after));
 }
 
 static void accumulate(Loop *loop, Member *member, Piece *partials) {

@@ -11,14 +11,22 @@ static bool is_maximum(const Node *node) {
     return node->kind == NODE_FOLD && node->combine == COMBINE_MAX && dtype_is_float(node->dtype);
 }
 
-// Whether the select only replaces an `inner` of -inf.
-static bool passes_finite_values(Formula *formula, Node *select, Node *inner) {
-    static const double samples[] = {-1e30, -1, 0, 1, 1e30};
-    for (int i = 0; i < COUNT_OF(samples); i++) {
-        Node *sample = node_float(formula, inner->dtype, samples[i]);
+static bool passes(Formula *formula, Node *select, Node *inner, double value) {
+    for (int sign = -1; sign <= 1 && isfinite(value); sign += 2) {
+        Node *sample = node_float(formula, inner->dtype, sign * value);
         if (node_replace(formula, select, inner, sample) != sample) return false;
     }
     return true;
+}
+
+// Whether the select only replaces an `inner` of -inf. A condition can change only at its own constants.
+static bool passes_finite_values(Formula *formula, Node *select, Node *inner) {
+    NodeList nodes = nodes_under(formula, (NodeList){select->operands, 1, 1}, inner);
+    FOR_EACH(node, nodes)
+        if ((*node)->kind == NODE_CONST && (*node)->dtype == inner->dtype &&
+            !passes(formula, select, inner, scalar_to_double(inner->dtype, (*node)->constant)))
+            return false;
+    return passes(formula, select, inner, 0) && passes(formula, select, inner, float_largest(inner->dtype));
 }
 
 // The maximum of `x` that `shift` is never below; or NULL.
@@ -69,8 +77,11 @@ static bool is_linear(Formula *formula, Node *term, Follow *follow, int depth) {
     Node *const *operands = term->operands;
     for (int i = 0; i < 2; i++) {
         if ((term->fn == FN_MUL || (term->fn == FN_DIV && i == 0)) &&
-            !node_reaches(formula, operands[1 - i], follow->leader))
+            !node_reaches(formula, operands[1 - i], follow->leader)) {
+            AxisSet varies = operands[1 - i]->free;
+            follow->may_overflow |= varies && !(varies & ~follow->weight->free);
             return is_linear(formula, operands[i], follow, depth - 1);
+        }
         if (term->fn == FN_SELECT && node_is_float(operands[2 - i], 0)) {
             follow->is_masked = true;
             return !node_reaches(formula, operands[0], follow->leader) &&
@@ -159,7 +170,7 @@ Node *running_shift(Formula *formula, const Follow *follow, Node *top) {
                        shift);
 }
 
-Node *rescale_factor(Formula *formula, const Follow *follow, Node *old, Node *top) {
+static Node *rescale_factor(Formula *formula, const Follow *follow, Node *old, Node *top) {
     Node *drop = node_binary(formula, FN_SUB, node_replace(formula, follow->shift, follow->leader, old),
                              running_shift(formula, follow, top));
     if (follow->scale) drop = node_binary(formula, follow->divides ? FN_DIV : FN_MUL, drop, follow->scale);
@@ -170,6 +181,16 @@ Node *rescale_factor(Formula *formula, const Follow *follow, Node *old, Node *to
     // Until the first finite term the sum is 0, and its factor must not be infinite.
     return node_select(formula, is_minus_infinity(formula, old), node_const(formula, factor->dtype, 0),
                        factor);
+}
+
+// Terms such as weight * x, with x the lowest float as a mask, overflow while the mask is the maximum.
+Node *rescaled(Formula *formula, const Follow *follow, Node *sum, Node *old, Node *top) {
+    Node *factor = node_unary(formula, FN_CONVERT, sum->dtype, rescale_factor(formula, follow, old, top));
+    Node *product = node_binary(formula, FN_MUL, sum, factor), *zero = node_const(formula, sum->dtype, 0);
+    if (!follow->may_overflow) return product;
+    Node *vanishes = node_binary(formula, FN_AND, node_binary(formula, FN_EQ, factor, zero),
+                                 node_binary(formula, FN_EQ, sum, sum));
+    return node_select(formula, vanishes, zero, product);
 }
 
 Node *restore_nan(Formula *formula, const Follow *follow, Node *sum, Node *top) {

@@ -81,9 +81,9 @@ static bool same_node(const Node *a, const Node *b) {
     return a->kind == b->kind && a->dtype == b->dtype && a->constant == b->constant && a->value == b->value &&
            a->op == b->op && a->sym == b->sym && a->fn == b->fn && a->combine == b->combine &&
            a->approximate == b->approximate && a->reverse == b->reverse &&
-           a->merges_parts == b->merges_parts && bound_axes(a) == bound_axes(b) && a->number == b->number &&
-           a->low == b->low && a->high == b->high && a->piece == b->piece && a->varies == b->varies &&
-           a->operand_count == b->operand_count &&
+           a->merges_parts == b->merges_parts && a->counted == b->counted && bound_axes(a) == bound_axes(b) &&
+           a->number == b->number && a->low == b->low && a->high == b->high && a->piece == b->piece &&
+           a->varies == b->varies && a->operand_count == b->operand_count &&
            (!a->operand_count ||
             !memcmp((void *)a->operands, (void *)b->operands, sizeof(Node *) * (size_t)a->operand_count));
 }

@@ -53,7 +53,8 @@ struct Node {
     Fn fn;
     Combine combine;
     bool approximate, reverse;
-    bool merges_parts; // a fold over the parts of a split one, which is cheap enough to repeat
+    bool merges_parts;    // a fold over the parts of a split one, which is cheap enough to repeat
+    const Value *counted; // the source of a sum whose terms this fold counts; it may skip what that one skips
     AxisList bound;
     int number;
     Sym *low, *high; // if not NULL, a fold covers only this part of axis `number`

@@ -74,13 +74,22 @@ static bool has_condition(const Conditions *conditions, const Sym *wanted) {
     return false;
 }
 
+static bool counts_a_mate(const Node *fold, const NodeList *mates) {
+    FOR_EACH(mate, *mates)
+        if (fold->counted && !(*mate)->counted && (*mate)->source == fold->counted) return true;
+    return false;
+}
+
 Conditions live_conditions(Formula *formula, const NodeList *reductions) {
     if (formula->func->options->strict) return (Conditions){0};
     NodeList nodes = nodes_under(formula, *reductions, NULL);
     FOR_EACH(node, nodes)
         if ((*node)->kind == NODE_SCAN) return (Conditions){0}; // its carry needs every block
-    Conditions common = conditions_of(formula, reductions->items[0]);
-    for (int i = 1; i < reductions->count; i++) {
+    int first = 0;
+    while (counts_a_mate(reductions->items[first], reductions)) first++;
+    Conditions common = conditions_of(formula, reductions->items[first]);
+    for (int i = first + 1; i < reductions->count; i++) {
+        if (counts_a_mate(reductions->items[i], reductions)) continue;
         Conditions own = conditions_of(formula, reductions->items[i]), kept = {0};
         FOR_EACH(condition, common)
             if (has_condition(&own, *condition)) PUSH(formula->func->context, kept, *condition);

@@ -247,9 +247,7 @@ static Node *merge_follower(const Splitter *splitter, Node *sum, const Follow *f
     Node *own = map_get(&splitter->kept, follow->leader),
          *overall = map_get(&splitter->merged, follow->leader);
     if (follow->rule == FOLLOWS_MAXIMUM) {
-        Node *term = node_binary(
-            formula, FN_MUL, part,
-            node_unary(formula, FN_CONVERT, sum->dtype, rescale_factor(formula, follow, own, overall)));
+        Node *term = rescaled(formula, follow, part, own, overall);
         return restore_nan(formula, follow, merge_terms(splitter, sum, &term), overall);
     }
     Node *count = count_as(formula, reduced_count(formula, map_get(&splitter->partials, sum)), sum->dtype);
