@@ -43,6 +43,12 @@ typedef struct Scores {
     Node *product, *scale;
 } Scores;
 
+static Node *with_operand(Formula *formula, const Node *map, int place, Node *operand) {
+    Node *operands[3];
+    for (int i = 0; i < map->operand_count; i++) operands[i] = i == place ? operand : map->operands[i];
+    return node_rebuild(formula, map, operands);
+}
+
 static Scores strip_scale(Formula *formula, Node *x) {
     if (x->kind == NODE_PRODUCT) {
         DType dtype = x->operands[0]->dtype;
@@ -55,7 +61,7 @@ static Scores strip_scale(Formula *formula, Node *x) {
     for (int i = 0; i < 2 && x->kind == NODE_MAP; i++) {
         if (x->fn == FN_SELECT && node_is_float(x->operands[2 - i], -INFINITY)) {
             Scores scores = strip_scale(formula, x->operands[1 + i]);
-            if (scores.product) scores.product = node_replace(formula, x, x->operands[1 + i], scores.product);
+            if (scores.product) scores.product = with_operand(formula, x, 1 + i, scores.product);
             return scores;
         }
         if ((x->fn == FN_MUL || (x->fn == FN_DIV && i == 0)) && is_positive(x->operands[1 - i])) {
@@ -68,6 +74,17 @@ static Scores strip_scale(Formula *formula, Node *x) {
         }
     }
     return (Scores){0};
+}
+
+// Scales `top` by the very steps that strip_scale found in `x`, so that it equals the largest score.
+static Node *scaled_like(Formula *formula, Node *x, Node *top) {
+    if (x->kind == NODE_PRODUCT) return top;
+    if (x->fn == FN_SELECT)
+        return scaled_like(formula, x->operands[node_is_float(x->operands[2], -INFINITY) ? 1 : 2], top);
+    int place = !is_positive(x->operands[1]);
+    Node like = *x;
+    like.source = NULL;
+    return with_operand(formula, &like, place, scaled_like(formula, x->operands[place], top));
 }
 
 // exp(s * c - max(s * c)) takes three multiplies and a subtraction for each score. As
@@ -89,13 +106,26 @@ static void fold_scale_into_exp(Formula *formula, Node *weight, Map *replacement
     like.fn = FN_EXP2;
     Context *context = formula->func->context;
     map_put(context, replacements, weight, node_rebuild(formula, &like, &exponent));
-    if (raw_top != top)
-        map_put(context, replacements, top, node_binary(formula, FN_MUL, raw_top, scores.scale));
+    if (raw_top != top) map_put(context, replacements, top, scaled_like(formula, top->operands[0], raw_top));
+}
+
+// The reverse, for a program that writes exp2(s * k - max(s) * k) of any other scores. While a huge mask is
+// the running maximum, that rounding would overflow the weights.
+static Node *subtract_before_scaling(Formula *formula, Node *weight) {
+    Follow follow = {0};
+    if (!match_weight(formula, weight, &follow) || !follow.scale || !is_map(weight->operands[0], FN_SUB))
+        return weight;
+    Node *scores = follow.leader->operands[0];
+    if (strip_scale(formula, scores).product) return weight;
+    return with_operand(
+        formula, weight, 0,
+        node_binary(formula, FN_MUL, node_binary(formula, FN_SUB, scores, follow.shift), follow.scale));
 }
 
 Sinks apply_algebra(Formula *formula, const Sinks *sinks) {
     if (formula->func->options->strict) return *sinks;
-    Sinks factored = sinks_rewrite(formula, sinks, &(Map){0}, move_factors_out);
+    Sinks factored = sinks_rewrite(formula, sinks, &(Map){0}, subtract_before_scaling);
+    factored = sinks_rewrite(formula, &factored, &(Map){0}, move_factors_out);
     Map replacements = {0};
     NodeList nodes = sink_nodes(formula, &factored);
     FOR_EACH(node, nodes) fold_scale_into_exp(formula, *node, &replacements);

@@ -16,6 +16,7 @@ typedef struct Factoring {
     int budget;
     bool moves_norms;
     int norm_count;
+    Node *mask; // of all the selects above the term in hand, or NULL
 } Factoring;
 
 // exp(x - max - log(total)), however it is bracketed, as exp(x - max) / total. Anything else is left as it
@@ -80,13 +81,29 @@ static bool is_kept_share(const Value *value) {
            scalar_to_double(value->dtype, first) == 1;
 }
 
+// A sum of softmax weights that includes the largest, perhaps with a sink or a guard. It is at least 1.
+static bool is_total(Factoring *factoring, Node *node) {
+    if (!node->has_fold || --factoring->budget < 0) return false;
+    if (is_map(node, FN_CONVERT) || is_map(node, FN_ADD) || is_map(node, FN_MAX) || is_map(node, FN_SELECT))
+        for (int i = node->fn == FN_SELECT; i < node->operand_count; i++)
+            if (is_total(factoring, node->operands[i])) return true;
+    Follow follow = node->kind == NODE_FOLD ? find_follow(factoring->formula, node) : (Follow){0};
+    if (follow.rule != FOLLOWS_MAXIMUM) return false;
+    Node *term = node->operands[0], *scores = follow.leader->operands[0];
+    while (is_map(term, FN_CONVERT) ||
+           (is_map(term, FN_SELECT) && is_map(scores, FN_SELECT) && term->operands[0] == scores->operands[0]))
+        term = term->operands[term->fn == FN_CONVERT ? 0 : node_is_float(term->operands[1], 0) ? 2 : 1];
+    return term == follow.weight;
+}
+
 // The most that `node` can be, once its factors are moved and its weights reach 1; `divides` asks for that of
 // its reciprocal.
 static double largest_size(Factoring *factoring, Node *node, bool divides) {
     enum { MOST_DROPOUT_GAIN = 1024 };
     if (node->kind == NODE_CONST)
         return pow(fabs(scalar_to_double(node->dtype, node->constant)), divides ? -1 : 1);
-    if (node->has_fold && !(node->free & factoring->bound)) return 1;
+    // Any other factor may be what lifts small weights into the type's range.
+    if (divides && node->has_fold) return is_total(factoring, node) ? 1 : INFINITY;
     if (node->kind == NODE_SCALAR) {
         Op *quotient = divides ? NULL : defined_by_fn(node->value, FN_DIV);
         Scalar one;
@@ -122,8 +139,11 @@ static Node *pull_factors(Factoring *factoring, Node *term);
 
 static Node *pull_through_mask(Factoring *factoring, Node *term, Node *condition) {
     int count = factoring->factors.count;
-    PUSH(factoring->formula->func->context, factoring->factors, (Factor){FN_SELECT, condition});
+    Node *outer = factoring->mask;
+    factoring->mask = outer ? node_binary(factoring->formula, FN_AND, outer, condition) : condition;
+    PUSH(factoring->formula->func->context, factoring->factors, (Factor){FN_SELECT, factoring->mask});
     term = pull_factors(factoring, term);
+    factoring->mask = outer;
     if (factoring->factors.count == count + 1) factoring->factors.count = count;
     return term;
 }

@@ -19,8 +19,11 @@ static bool passes(Formula *formula, Node *select, Node *inner, double value) {
     return true;
 }
 
-// Whether the select only replaces an `inner` of -inf. A condition can change only at its own constants.
+// Whether the select replaces an `inner` of -inf, and no finite one. A condition can change only at its own
+// constants.
 static bool passes_finite_values(Formula *formula, Node *select, Node *inner) {
+    Node *lowest = node_float(formula, inner->dtype, -INFINITY);
+    if (node_replace(formula, select, inner, lowest) == lowest) return false;
     NodeList nodes = nodes_under(formula, (NodeList){select->operands, 1, 1}, inner);
     FOR_EACH(node, nodes)
         if ((*node)->kind == NODE_CONST && (*node)->dtype == inner->dtype &&

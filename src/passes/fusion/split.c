@@ -422,9 +422,27 @@ static bool is_used_beside(Formula *formula, const Schedule *schedule, const Nod
     return node_list_has(&around, node);
 }
 
+// A sum that the rest needs too would be made again, and perhaps added up in another order. Then y - min(y)
+// could be negative.
+static Node *sum_shared_with_extreme(Formula *formula, const Schedule *schedule, const NodeList *mates) {
+    FOR_EACH(mate, *mates) {
+        if ((*mate)->combine != COMBINE_MAX && (*mate)->combine != COMBINE_MIN) continue;
+        NodeList nested = nested_work(formula, *mate);
+        for (int i = nested.count - 1; i >= 0; i--) {
+            Node *sum = nested.items[i];
+            if (sum->kind == NODE_FOLD && is_sum(sum) && dtype_is_float(sum->dtype) &&
+                is_used_beside(formula, schedule, *mate, sum))
+                return sum;
+        }
+    }
+    return NULL;
+}
+
 static bool spread(Formula *formula, const Schedule *schedule, const NodeList *mates, Block *block,
                    Sinks *rest) {
-    Node *fold = mates->items[0];
+    Node *fold = mates->items[0], *shared = sum_shared_with_extreme(formula, schedule, mates);
+    if (shared) request_cut_near(formula, shared, "keeping it in the same launch would leave too few blocks");
+    if (formula->cut.value) return true;
     int nesting = 0;
     FOR_EACH(mate, *mates)
         if (nested_work(formula, *mate).count && !nesting++) fold = *mate;
