@@ -43,7 +43,7 @@ Value *reduce_all(Elaborator *e, Combine combine, Value *x);
 Object *stack_objects(Elaborator *e, Objects items, Object *axis);
 Value *flat_index(Elaborator *e, const Shape *shape,
                   unsigned axes); // row-major over `axes`; it broadcasts to the shape
-// Reads `x` with `index` in place of its own coordinate along `axis`. A NULL fill is 0.
 Value *reshape_to_equal_size(Elaborator *e, Value *x, Shape shape); // as polynomials
+// Reads `x` with `index` in place of its own coordinate along `axis`. A NULL fill is 0.
 Value *gather_along(Elaborator *e, Value *x, int axis, Value *index, Value *fill);
 Value *insert_axis(Elaborator *e, Value *x, int new_axis); // of length 1

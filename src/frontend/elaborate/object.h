@@ -84,8 +84,8 @@ struct Object {
         struct {
             const Definition *definition;
             struct Frame *closure;
-            Object
-                *defaults; // a tuple with an item for each parameter that has one; NULL at the top of a file
+            // A tuple with an item for each parameter that has one; NULL at the top of a file.
+            Object *defaults;
         };
         const Diagnostic *complaint; // why a poison may not be read; NULL after an error that was reported
     };

@@ -30,6 +30,7 @@ typedef struct Follow {
 Follow find_follow(Formula *formula, Node *sum);
 bool match_weight(Formula *formula, Node *weight, Follow *follow);
 bool is_positive(const Node *node);
+Node *squared(Node *term); // the x of x * x, or NULL
 Sym *reduced_count(Formula *formula, const Node *reduction);
 
 // The shift, made finite, when the leader is `top`.

@@ -48,16 +48,11 @@ static bool holds_weight(Formula *formula, Node *node) {
     return match_weight(formula, node, &(Follow){0});
 }
 
-static bool is_square(const Node *node) {
-    return is_map(node, FN_MUL) && node->operands[0] == node->operands[1];
-}
-
 // Whether each reduction that it comes from is a sum of squares.
 static bool is_norm(Factoring *factoring, const Node *node) {
     if (!node->has_fold) return true;
     if (--factoring->budget < 0) return false;
-    if (node->kind != NODE_MAP)
-        return is_sum(node) && node->kind == NODE_FOLD && is_square(node->operands[0]);
+    if (node->kind != NODE_MAP) return is_sum(node) && node->kind == NODE_FOLD && squared(node->operands[0]);
     for (int i = 0; i < node->operand_count; i++)
         if (!is_norm(factoring, node->operands[i])) return false;
     return true;
@@ -73,12 +68,18 @@ static bool may_move(Factoring *factoring, const Node *factor, Node *scaled) {
     return true;
 }
 
+// The x of `1 - x` or `1 / x`, as `fn` says; or NULL.
+static const Value *operand_beside_one(const Value *value, Fn fn) {
+    const Op *op = defined_by_fn(value, fn);
+    Scalar first;
+    bool is_one = op && value_constant(op->operands[0], &first) && scalar_to_double(value->dtype, first) == 1;
+    return is_one ? op->operands[1] : NULL;
+}
+
 // 1 - rate, which dropout divides by.
 static bool is_kept_share(const Value *value) {
     while (defined_by_fn(value, FN_CONVERT)) value = value->op->operands[0];
-    Scalar first;
-    return defined_by_fn(value, FN_SUB) && value_constant(value->op->operands[0], &first) &&
-           scalar_to_double(value->dtype, first) == 1;
+    return operand_beside_one(value, FN_SUB) != NULL;
 }
 
 // A sum of softmax weights that includes the largest, perhaps with a sink or a guard. It is at least 1.
@@ -105,13 +106,8 @@ static double largest_size(Factoring *factoring, Node *node, bool divides) {
     // Any other factor may be what lifts small weights into the type's range.
     if (divides && node->has_fold) return is_total(factoring, node) ? 1 : INFINITY;
     if (node->kind == NODE_SCALAR) {
-        Op *quotient = divides ? NULL : defined_by_fn(node->value, FN_DIV);
-        Scalar one;
-        bool is_inverse = quotient && value_constant(quotient->operands[0], &one) &&
-                          scalar_to_double(node->dtype, one) == 1;
-        return (divides || is_inverse) && is_kept_share(divides ? node->value : quotient->operands[1])
-                   ? MOST_DROPOUT_GAIN
-                   : INFINITY;
+        const Value *divisor = divides ? node->value : operand_beside_one(node->value, FN_DIV);
+        return divisor && is_kept_share(divisor) ? MOST_DROPOUT_GAIN : INFINITY;
     }
     if (divides || --factoring->budget < 0) return INFINITY;
     node = expose_total(factoring->formula, node);

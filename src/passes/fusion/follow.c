@@ -130,7 +130,7 @@ static Sym *integer_under(Formula *formula, const Node *node) {
     return value ? sym_of(formula->func, value) : NULL;
 }
 
-static Node *squared(Node *term) {
+Node *squared(Node *term) {
     if (is_map(term, FN_MUL) && term->operands[0] == term->operands[1]) return term->operands[0];
     return is_map(term, FN_POW) && node_is_float(term->operands[1], 2) ? term->operands[0] : NULL;
 }

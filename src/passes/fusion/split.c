@@ -416,6 +416,8 @@ static void peel(Formula *formula, const Schedule *schedule, Node *fold, AxisSet
     *rest = sinks_rewrite(formula, &schedule->sinks, &splitter.merged, NULL);
 }
 
+static const char TOO_FEW_BLOCKS[] = "keeping it in the same launch would leave too few blocks";
+
 static bool is_used_beside(Formula *formula, const Schedule *schedule, const Node *fold, const Node *node) {
     NodeList around =
         nodes_under(formula, sink_roots(formula, schedule->sinks.items, schedule->sinks.count), fold);
@@ -441,7 +443,7 @@ static Node *sum_shared_with_extreme(Formula *formula, const Schedule *schedule,
 static bool spread(Formula *formula, const Schedule *schedule, const NodeList *mates, Block *block,
                    Sinks *rest) {
     Node *fold = mates->items[0], *shared = sum_shared_with_extreme(formula, schedule, mates);
-    if (shared) request_cut_near(formula, shared, "keeping it in the same launch would leave too few blocks");
+    if (shared) request_cut_near(formula, shared, TOO_FEW_BLOCKS);
     if (formula->cut.value) return true;
     int nesting = 0;
     FOR_EACH(mate, *mates)
@@ -458,8 +460,7 @@ static bool spread(Formula *formula, const Schedule *schedule, const NodeList *m
     if (is_private && fold->kind == NODE_FOLD && !fold->op && count_axes(fold->free | kept) <= MAX_RANK)
         peel(formula, schedule, fold, kept, block, rest);
     else
-        request_cut_near(formula, nested.items[nested.count - 1],
-                         "keeping it in the same launch would leave too few blocks");
+        request_cut_near(formula, nested.items[nested.count - 1], TOO_FEW_BLOCKS);
     return true;
 }
 
@@ -474,7 +475,7 @@ bool split_reductions(Formula *formula, const Schedule *schedule, Block *block, 
             if (spread(formula, schedule, &mates, block, rest)) return rest->items != schedule->sinks.items;
         }
         if (narrows_grid) {
-            request_cut_near(formula, fold, "keeping it in the same launch would leave too few blocks");
+            request_cut_near(formula, fold, TOO_FEW_BLOCKS);
             return false;
         }
     }
