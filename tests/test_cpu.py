@@ -87,6 +87,16 @@ def test_a_long_sum_is_accurate_enough_to_centre_a_variance(write_tile):
     assert "2 passed" in tilecc("test", source, "--variants", "1").stdout
 
 
+@pytest.mark.parametrize("setting", ["cores=1", "cores=64", "strict=1"])
+def test_a_mean_that_dwarfs_the_spread_does_not_drift_into_a_variance(write_tile, setting):
+    check = "@check(M=[3000, 100000], N=40, x=1e6 + randn((M, N)), tol=0.02)\n"
+    source = write_tile(
+        f"{check}def columns(x: f32[M, N]) -> f32[N]:\n    return var(x, axis=0)\n"
+        f"{check}def whole(x: f32[M, N]) -> f32[()]:\n    return var(x)\n"
+    )
+    assert "4 passed" in tilecc("test", source, "--variants", "1", "--set", setting).stdout
+
+
 def test_softmax_computes_each_exponential_once():
     schedule = emit("schedule", "softmax", "softmax_tiled", "avx512", "-D", "T=f32")
     assert len(re.findall(r"; buffer .* filled by its first reader", schedule)) == 1

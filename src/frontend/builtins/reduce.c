@@ -1,6 +1,8 @@
 // Reductions, scans and sorting.
 #include "frontend/builtins/builtins.h"
 
+#include "ir/specialize.h"
+
 // Reductions
 
 static Object *reduced_object(const Call *call, Value *kept, unsigned axes, int keepdims_index) {
@@ -66,6 +68,20 @@ static Object *run_mean(const Call *call) {
         if (axes >> axis & 1) count = apply_pair(e, FN_MUL, count, length_object(e, x->shape.lengths[axis]));
     Value *total = build_reduce(b, COMBINE_SUM, x, axes);
     return reduced_object(call, build_binary(b, FN_DIV, total, to_dtype(e, count, dtype)), axes, 2);
+}
+
+// A formula's loops correct their own drift, unless `strict` forbids it. A row is added up in many lanes.
+static Object *run_mean_may_drift(const Call *call) {
+    enum { SHORT_COLUMN = 64, SHORT_ROW = 32768 };
+    Elaborator *e = call->e;
+    if (!e->in_grid && !e->func->options->strict) return bool_object(e, false);
+    const Shape *shape = &to_wide(e, call->arguments[0])->shape;
+    unsigned axes = to_axes(e, call->arguments[1], shape->rank);
+    Sym *count = sym_int(e->func, 1);
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (axes >> axis & 1) count = sym_mul(count, shape->lengths[axis]);
+    bool is_row = axes << 1 == 1u << shape->rank;
+    return bool_object(e, !assume_at_most(count, is_row ? SHORT_ROW : SHORT_COLUMN));
 }
 
 // Whether `own` beats `other` when it has the lower place.
@@ -238,6 +254,7 @@ const Builtin REDUCE_BUILTINS[] = {
     {"max", "x * axis? keepdims?", run_extreme, COMBINE_MAX},
     {"min", "x * axis? keepdims?", run_extreme, COMBINE_MIN},
     {"mean", "x axis? keepdims?", run_mean, 0},
+    {"_mean_may_drift", "x axis?", run_mean_may_drift, 0},
     {"argmax", "x axis? keepdims?", run_argument_extreme, COMBINE_MAX},
     {"argmin", "x axis? keepdims?", run_argument_extreme, COMBINE_MIN},
     {"reduce", "f xs init axis? keepdims?", run_reduce, 0},

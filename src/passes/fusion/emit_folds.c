@@ -5,6 +5,8 @@
 #include "ir/specialize.h"
 #include "passes/fusion/emit.h"
 
+#include <math.h>
+
 typedef struct Member {
     Node *node;
     Follow follow;        // only if the leader is in the same loop
@@ -228,6 +230,27 @@ static Piece repaired(Loop *loop, const Member *member, const Member *leader) {
                                   leader->before, leader->after));
 }
 
+static bool centres_a_variance(const Loop *loop, const Member *member) {
+    for (const Member *other = member + 1; other < loop->members + loop->count; other++)
+        if (other->follow.rule == FOLLOWS_MEAN && other->follow.leader == member->node) return true;
+    return false;
+}
+
+// Kahan's sum. Terms that are nearly equal all round one way, and the mean's drift would count as spread.
+static Piece add_without_drift(Loop *loop, Piece sum, Piece term) {
+    Builder *b = &loop->nest.inner->b;
+    DType dtype = sum.value->dtype;
+    Value *zero = build_const(&loop->nest.outer->b, dtype, 0);
+    Carried lost = carry(loop->e, loop->nest.outer, loop->nest.inner, &sum.frame, zero);
+    Piece owed = combine_pieces(b, FN_ADD, term, lost.current), next = combine_pieces(b, FN_ADD, sum, owed);
+    Piece rest = combine_pieces(b, FN_SUB, owed, combine_pieces(b, FN_SUB, next, sum));
+    Piece is_finite = combine_pieces(b, FN_LT, map_pieces(b, FN_ABS, dtype, (Piece[3]){rest}, false),
+                                     scalar_piece(build_float(b, dtype, INFINITY)));
+    carry_on(loop->nest.inner, &lost,
+             map_pieces(b, FN_SELECT, dtype, (Piece[3]){is_finite, rest, scalar_piece(zero)}, false));
+    return next;
+}
+
 static void accumulate(Loop *loop, Member *member, Piece *partials) {
     Emitter *e = loop->e;
     int count = term_count(member->node);
@@ -244,7 +267,10 @@ static void accumulate(Loop *loop, Member *member, Piece *partials) {
     const Member *leader = leader_of(loop, member);
     if (leader) running[0] = repaired(loop, member, leader);
     member->partial = partials[0];
-    emit_step(e, &inner->b, member->node, running, partials, running);
+    if (centres_a_variance(loop, member))
+        running[0] = add_without_drift(loop, running[0], partials[0]);
+    else
+        emit_step(e, &inner->b, member->node, running, partials, running);
     for (int i = 0; i < count; i++) carry_on(inner, &member->carried[i], running[i]);
     member->before = running_node(loop, member, member->carried->current);
     member->after = running_node(loop, member, running[0]);
@@ -359,10 +385,11 @@ void emit_reduction(Emitter *e, Node *reduction) {
     loop.nest = open_nest(e, scope, &reduction->bound, &mates);
     loop.lanes = lanes_of(e, &reduction->bound);
     Piece *partials = NULL;
-    for (int i = 0; i < mates.count; i++) {
+    for (int i = 0; i < mates.count; i++)
         loop.members[i] =
             (Member){.node = mates.items[i],
                      .follow = mates.count > 1 ? find_follow(e->formula, mates.items[i]) : (Follow){0}};
+    for (int i = 0; i < mates.count; i++) {
         partials = reduce_tile(&loop, &loop.members[i]);
         if (is_looping(&loop)) accumulate(&loop, &loop.members[i], partials);
     }

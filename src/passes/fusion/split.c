@@ -251,9 +251,13 @@ static Node *merge_follower(const Splitter *splitter, Node *sum, const Follow *f
         return restore_nan(formula, follow, merge_terms(splitter, sum, &term), overall);
     }
     Node *count = count_as(formula, reduced_count(formula, map_get(&splitter->partials, sum)), sum->dtype);
-    Node *mean =
-        node_binary(formula, FN_DIV, overall, count_as(formula, reduced_count(formula, sum), sum->dtype));
-    Node *offset = node_binary(formula, FN_SUB, node_binary(formula, FN_DIV, own, count), mean);
+    Node *whole = count_as(formula, reduced_count(formula, sum), sum->dtype);
+    Node *offset = node_binary(formula, FN_SUB, node_binary(formula, FN_DIV, own, count),
+                               node_binary(formula, FN_DIV, overall, whole));
+    // The parts' sums are nearly equal, so their total drifts. The offsets' own mean is that drift.
+    Node *excess = node_binary(formula, FN_MUL, offset, count);
+    offset = node_binary(formula, FN_SUB, offset,
+                         node_binary(formula, FN_DIV, merge_terms(splitter, sum, &excess), whole));
     Node *term =
         node_binary(formula, FN_ADD, part,
                     node_binary(formula, FN_MUL, node_binary(formula, FN_MUL, offset, offset), count));
