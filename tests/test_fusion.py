@@ -143,6 +143,13 @@ def test_a_short_loop_of_elementwise_work_is_one_launch(machine):
     assert (kernel["launches"], kernel["workspace_bytes"]) == (1, 0)
 
 
+@pytest.mark.parametrize("rows", [1, 64])
+def test_a_result_that_either_branch_builds_is_not_copied(rows):
+    path = ROOT / "examples/quantization/gptq_linear.tile"
+    kernel = explain(path, "-k", "gptq_linear", "-t", "avx2", M=rows, W=64, P=8, G=4, T="f16", g_idx=None)
+    assert (kernel["launches"], kernel["workspace_bytes"]) == (1, 0)
+
+
 def test_a_long_einsum_is_multiplied_in_pairs(write_tile):
     path = write_tile(
         "def f(a: f32[N, N], b: f32[N, N], c: f32[N, N], v: f32[N]) -> f32[N]:\n"

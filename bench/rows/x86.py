@@ -105,7 +105,7 @@ def in_bf16(bench: Bench, x: Any, weights: Any) -> dict[str, Work]:
     }
 
 
-@rows(cpu=sweep(layout=["repacked", "gptq", "gptq_by_groups"]))
+@rows(cpu=sweep(layout=["repacked", "gptq", "gptq_by_weights"]))
 def x86_int4_token(bench: Bench, layout: str, N: int = 14336, K: int = 4096, group: int = 128) -> Contest:
     x, scales = bench.randn(1, K, dtype="bf16"), bench.randn(K // group, N, dtype="bf16")
     qweight, qzeros = (

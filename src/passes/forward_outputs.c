@@ -2,8 +2,9 @@
 #include "passes/pipeline.h"
 
 // An output that already stands for one allocation has earlier contents, which another must not replace.
+// The allocation lives only in the store's block, so nothing outside that can see the difference.
 static bool is_in_use(Func *func, const Op *store) {
-    OpList ops = collect_ops(func, func->body);
+    OpList ops = collect_ops(func, store->parent);
     FOR_EACH(op, ops)
         if (is_access(*op) && tensor_root(access_source(*op)) == access_source(store) &&
             (*op)->code != OP_STORE)
