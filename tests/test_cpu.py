@@ -118,6 +118,20 @@ def test_a_weight_of_a_packed_word_takes_three_instructions():
     assert len(loop) <= 32 * 3 + 32
 
 
+def test_avx2_widens_and_packs_bf16_with_one_shuffle_each(write_tile):
+    source = write_tile("def f(x: bf16[N]) -> bf16[N]:\n    return x * x\n")
+    assembly = tilecc(source, "-t", "avx2", "-D", "N=4096", "--emit", "asm").stdout
+    loop = min(innermost_loops(assembly), key=len)
+    assert (loop.count("vpshufb"), loop.count("vpslld"), loop.count("vpsrld")) == (2, 0, 1)
+
+
+@pytest.mark.parametrize(("chip", "lanes"), [("avx2", 8), ("avx512", 16)])
+def test_a_gather_of_narrow_elements_has_no_loop_over_lanes(chip, lanes, write_tile):
+    source = write_tile("def f(x: i16[N], at: i64[M]) -> i16[M]:\n    return x[at]\n")
+    assembly = tilecc(source, "-t", chip, "-D", "N=1000", "-D", "M=4096", "--emit", "asm").stdout
+    assert any(loop.count("vpinsrw") >= lanes - 2 for loop in innermost_loops(assembly))
+
+
 @pytest.mark.parametrize("chip", ["avx2", "avx512"])
 def test_an_object_calls_no_library(chip, write_tile):
     source = write_tile(

@@ -112,12 +112,41 @@ static Reg estimate(const Elementwise *math, const char *name, Reg x) {
     return emit_newer_intrinsic(math, name, x->type, REGS(x, x, all_sixteen(math->emitter)));
 }
 
-Reg emit_bf16_by_integers(Emitter *e, Reg x, bool has_long_nans) {
+// All ones are a NaN too, and cost less than a blend.
+static Reg with_nans_of(Emitter *e, Reg x, Reg bits) {
+    return emit_or(e, bits, emit_sext(e, is_nan(e, x), bits->type));
+}
+
+// Moves 16-bit words within each half of a register; -1 gives 0. LLVM would choose several instructions.
+static Reg pick_words(const Elementwise *math, Reg x, const int words[2 * NARROW_LANES], DType result) {
+    enum { BYTES = 4 * NARROW_LANES, TO_ZERO = 0x80 };
+    Emitter *e = math->emitter;
+    Type bytes = type_of(e, DT_U8, BYTES);
+    uint64_t picks[BYTES];
+    for (int byte = 0; byte < BYTES; byte++)
+        picks[byte] = words[byte / 2] < 0 ? TO_ZERO : (uint64_t)(2 * words[byte / 2] + byte % 2);
+    Reg hidden = emit_opaque(math, emit_bitcast(e, x, bytes), ASM_PURE);
+    Reg moved = emit_intrinsic(e, "llvm.x86.avx2.pshuf.b", bytes, REGS(hidden, emit_lanes(e, bytes, picks)));
+    return emit_bitcast(e, emit_opaque(math, moved, ASM_PURE),
+                        type_of(e, result, BYTES / dtype_bytes(result)));
+}
+
+Reg emit_bf16_by_integers(const Elementwise *math, Reg x, bool has_long_nans) {
+    static const int upper_words[] = {1, 3, 5, 7, -1, -1, -1, -1, 1, 3, 5, 7, -1, -1, -1, -1},
+                     filled[] = {0, 2};
+    Emitter *e = math->emitter;
     Reg bits = bits_of(e, x), odd = emit_and_int(e, emit_lshr_int(e, bits, 16), 1);
     bits = emit_add(e, emit_add_int(e, bits, 0x7FFF), odd);
-    // All ones are a NaN too, and cost less than a blend.
-    if (has_long_nans) bits = emit_or(e, bits, emit_sext(e, is_nan(e, x), bits->type));
-    return emit_trunc(e, emit_lshr_int(e, bits, 16), type_int(e, 16));
+    if (has_long_nans) bits = with_nans_of(e, x, bits);
+    if (x->type->lanes != NARROW_LANES) return emit_trunc(e, emit_lshr_int(e, bits, 16), type_int(e, 16));
+    Reg packed = emit_shuffle(e, pick_words(math, bits, upper_words, DT_U64), NULL, 2, filled);
+    return emit_bitcast(e, packed, type_of(e, DT_U16, NARROW_LANES));
+}
+
+// A load can fill both halves of a register at no cost, and then one shuffle both widens and shifts.
+static Reg narrow_from_bf16(const Elementwise *math, Reg x) {
+    static const int words[] = {-1, 0, -1, 1, -1, 2, -1, 3, -1, 4, -1, 5, -1, 6, -1, 7};
+    return pick_words(math, emit_concat(math->emitter, x, x), words, DT_F32);
 }
 
 static Reg to_bf16(const Elementwise *math, Reg x) {
@@ -219,7 +248,8 @@ static Reg extreme(const Elementwise *math, const FnCall *call) {
     Reg result = lanes == WIDE_LANES
                      ? emit_newer_intrinsic(math, name, a->type, REGS(b, a, emit_i32(e, CURRENT_ROUNDING)))
                      : emit_intrinsic(e, name, a->type, REGS(b, a));
-    return emit_select(e, emit_not(e, is_nan(e, b)), result, b);
+    if (has_feature(math, FEATURE_AVX512)) return emit_select(e, emit_not(e, is_nan(e, b)), result, b);
+    return real_of(e, with_nans_of(e, b, bits_of(e, result)));
 }
 
 static Reg override(const Elementwise *math, const FnCall *call) {
@@ -230,9 +260,12 @@ static Reg override(const Elementwise *math, const FnCall *call) {
     bool is_narrow = call->operand == DT_F32 && call->arguments[0]->type->lanes == NARROW_LANES;
     if (is_narrow && call->fn == FN_EXP2) return narrow_exp2(math->emitter, call->arguments[0]);
     if (is_narrow && call->fn == FN_ERF) return narrow_erf(math->emitter, call->arguments[0]);
+    if (call->operand == DT_BF16 && call->fn == FN_CONVERT && call->result == DT_F32 &&
+        call->arguments[0]->type->lanes == NARROW_LANES)
+        return narrow_from_bf16(math, call->arguments[0]);
     if (call->operand == DT_F32 && call->fn == FN_CONVERT && call->result == DT_BF16 &&
         !has_feature(math, FEATURE_AVX512))
-        return emit_bf16_by_integers(math->emitter, call->arguments[0], true);
+        return emit_bf16_by_integers(math, call->arguments[0], true);
     return call->operand == DT_F32 && has_feature(math, FEATURE_AVX512) ? wide_f32_fn(math, call) : NULL;
 }
 

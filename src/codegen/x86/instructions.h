@@ -7,7 +7,7 @@
 Elementwise x86_elementwise(Emitter *e, const Target *target, bool strict);
 
 // Rounds an f32 to bf16. A long NaN is one with any of its low sixteen bits set.
-Reg emit_bf16_by_integers(Emitter *e, Reg x, bool has_long_nans);
+Reg emit_bf16_by_integers(const Elementwise *math, Reg x, bool has_long_nans);
 Reg emit_exp2_of_nonpositive(Emitter *e, Reg x); // or of a NaN
 
 // For an instruction past AVX2. In a simulated run it calls a model: see simulator/x86/vectors.c.

@@ -78,6 +78,18 @@ static Reg scan_identity(Generator *g, const Fold *fold, int lanes) {
     return fold->op->fold.combine == COMBINE_SUM ? emit_neg(g->e, value) : value;
 }
 
+// AVX2 is slow to shuffle across a register's halves. So each is scanned apart, and the last step adds the
+// first one's total to the second. A pick under `lanes` is the filler.
+static void keep_to_halves(int *picks, int lanes, int distance) {
+    int half = lanes / 2;
+    for (int lane = 0; lane < lanes; lane++) {
+        if (distance == half)
+            picks[lane] = lane < half ? lane : lanes + half - 1;
+        else if (lane % half < distance)
+            picks[lane] = lane + half - distance;
+    }
+}
+
 static void scan_lanes(Generator *g, const Fold *fold, Reg *values) {
     Emitter *e = g->e;
     int lanes = values[0]->type->lanes, picks[MAX_LANES];
@@ -86,6 +98,7 @@ static void scan_lanes(Generator *g, const Fold *fold, Reg *values) {
     Reg *earlier = new_regs(g, fold->count);
     for (int distance = 1; distance < lanes; distance *= 2) {
         for (int lane = 0; lane < lanes; lane++) picks[lane] = lanes + lane - distance;
+        if (has_identity && !g->is_wide) keep_to_halves(picks, lanes, distance);
         for (int i = 0; i < fold->count; i++)
             earlier[i] = emit_shuffle(e, filler ? filler : values[i], values[i], lanes, picks);
         combine(g, fold, earlier, values, has_identity ? values : earlier);

@@ -3,6 +3,7 @@
 #include "codegen/x86/emit/generator.h"
 
 enum {
+    MOST_UNROLLED_LANES = 16,
     MAX_WINDOW = MAX_WINDOW_VECTORS * MAX_LANES,
     ADDRESS_BYTES = 8 * MAX_WINDOW,
     STACK_BYTES = 2 * ADDRESS_BYTES
@@ -79,10 +80,31 @@ static Reg move_each_lane(Generator *g, Reg value, Reg addresses, Reg mask, bool
     return stores || blends ? carried[BLENDED] : emit_load(e, type, values, ALIGNED(1));
 }
 
+// A masked lane reads a 0 from the stack, so that none needs a branch.
+static Reg load_each_lane(Generator *g, Type type, Reg addresses, Reg mask) {
+    // LLVM would otherwise extract each address by shuffles.
+    const Memory listed = {.align = 8, .is_volatile = true};
+    Emitter *e = g->e;
+    Reg table = stack_space(g), outside = emit_offset_int(e, table, ADDRESS_BYTES),
+        value = emit_undef(e, type);
+    if (mask) {
+        emit_store(e, emit_i64(e, 0), outside, ALIGNED(8));
+        addresses = emit_select(e, mask, addresses, emit_splat(e, outside, type->lanes));
+    }
+    emit_store(e, addresses, table, listed);
+    for (int lane = 0; lane < type->lanes; lane++) {
+        Reg address = emit_load(e, type_pointer(e, 0), emit_offset_int(e, table, 8L * lane), listed);
+        value = emit_insert(e, value, lane, emit_load(e, type->element, address, ALIGNED(1)));
+    }
+    return value;
+}
+
 Reg gather_lanes(Generator *g, Type type, Reg addresses, Reg mask) {
     Reg zero = emit_bits(g->e, type, 0);
-    if (type->bits < 32) return move_each_lane(g, zero, addresses, mask, false);
-    return emit_masked_load(g->e, addresses, mask_or_all(g, mask, type->lanes), zero, ALIGNED(1));
+    if (type->bits >= 32)
+        return emit_masked_load(g->e, addresses, mask_or_all(g, mask, type->lanes), zero, ALIGNED(1));
+    if (type->lanes <= MOST_UNROLLED_LANES) return load_each_lane(g, type, addresses, mask);
+    return move_each_lane(g, zero, addresses, mask, false);
 }
 
 void scatter_lanes(Generator *g, Reg value, Reg addresses, Reg mask) {

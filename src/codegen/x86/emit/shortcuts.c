@@ -82,7 +82,7 @@ static Reg round_short_nans(Generator *g, Op *op, const Point *point) {
     if (op->map.fn != FN_CONVERT || op_result(op)->dtype != DT_BF16 || op->operands[0]->dtype != DT_F32 ||
         g->func->target->features & FEATURE_AVX512_BF16 || may_be_long_nan(op->operands[0], MAX_DEPTH))
         return NULL;
-    return emit_bf16_by_integers(g->e, element(g, op->operands[0], point), false);
+    return emit_bf16_by_integers(&g->math, element(g, op->operands[0], point), false);
 }
 
 // Gives m for `where(m == -inf, anything, m)`, which is how a running maximum is guarded.
