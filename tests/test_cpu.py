@@ -2,8 +2,11 @@
 
 import re
 
+import numpy as np
 import pytest
 from harness import NEWER_CPUS, ROOT, relative_name, tile_files, tilecc
+
+import tilecc as tile
 
 TOUR = ROOT / "examples/tour"
 SIZES = ["-D", "M=1024", "-D", "N=1024", "-D", "K=1024"]
@@ -87,7 +90,7 @@ def test_a_long_sum_is_accurate_enough_to_centre_a_variance(write_tile):
     assert "2 passed" in tilecc("test", source, "--variants", "1").stdout
 
 
-@pytest.mark.parametrize("setting", ["cores=1", "cores=64", "strict=1"])
+@pytest.mark.parametrize("setting", ["cores=1", "cores=64", "strict=1", "fuse=0"])
 def test_a_mean_that_dwarfs_the_spread_does_not_drift_into_a_variance(write_tile, setting):
     check = "@check(M=[3000, 100000], N=40, x=1e6 + randn((M, N)), tol=0.02)\n"
     source = write_tile(
@@ -97,9 +100,46 @@ def test_a_mean_that_dwarfs_the_spread_does_not_drift_into_a_variance(write_tile
     assert "4 passed" in tilecc("test", source, "--variants", "1", "--set", setting).stdout
 
 
+@pytest.mark.parametrize(
+    ("shape", "order", "axes"),
+    [
+        ((4, 8000), (0, 1), (1,)),
+        ((512, 9), (0, 1), (0,)),
+        ((200000, 9), (1, 0), (1,)),
+        ((512, 8, 7, 7), (0, 1, 2, 3), (0, 2, 3)),
+        ((16, 56, 56, 32), (0, 3, 1, 2), (0, 2, 3)),
+    ],
+)
+def test_sums_are_accurate_in_any_layout(shape, order, axes):
+    """A round mean would hide the drift, since then the terms' low bits favour neither direction."""
+    x = (np.random.default_rng(0).normal(size=shape) + 987654.3).astype(np.float32).transpose(order)
+    dimensions = ", ".join("ABCD"[: x.ndim])
+    module = tile.compile(
+        f"def spread(x: f32[{dimensions}]):\n    return var(x, axis={axes})\n"
+        f"def centre(x: f32[{dimensions}]):\n    return mean(x, axis={axes})\n"
+    )
+    np.testing.assert_allclose(module.spread(x), x.var(axes, np.float64), rtol=0.1)
+    np.testing.assert_allclose(module.centre(x), x.mean(axes, np.float64), rtol=2e-5)
+
+
 def test_softmax_computes_each_exponential_once():
     schedule = emit("schedule", "softmax", "softmax_tiled", "avx512", "-D", "T=f32")
     assert len(re.findall(r"; buffer .* filled by its first reader", schedule)) == 1
+
+
+def test_a_depthwise_convolution_has_its_vectors_across_the_groups():
+    sizes = [
+        f"-D{size}" for size in ("B=1", "H=56", "W=56", "C=1", "F=1", "R=3", "S=3", "groups=96", "T=f32")
+    ]
+    path = ROOT / "examples/convolution/conv2d.tile"
+    assembly = tilecc(path, "-k", "conv2d", "-t", "avx2", *sizes, "--emit", "asm").stdout
+    assert "gather" not in assembly
+    assert any(sum(name.startswith("vfmadd") for name in loop) >= 8 for loop in innermost_loops(assembly))
+
+
+def test_a_sum_down_a_few_columns_stays_in_registers(write_tile):
+    source = write_tile("def f(x: f32[M, N]) -> f32[N]:\n    return sum(x, axis=0)\n")
+    assert "in registers" in tilecc(source, "-t", "avx2", "-DM=40000", "-DN=8", "--emit", "schedule").stdout
 
 
 def test_four_bit_weights_never_reach_memory_for_one_token():

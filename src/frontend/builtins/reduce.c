@@ -70,11 +70,13 @@ static Object *run_mean(const Call *call) {
     return reduced_object(call, build_binary(b, FN_DIV, total, to_dtype(e, count, dtype)), axes, 2);
 }
 
-// A formula's loops correct their own drift, unless `strict` forbids it. A row is added up in many lanes.
+// A fused formula's loops correct their own drift, unless `strict` forbids it. A row is added up in many
+// lanes.
 static Object *run_mean_may_drift(const Call *call) {
     enum { SHORT_COLUMN = 64, SHORT_ROW = 32768 };
     Elaborator *e = call->e;
-    if (!e->in_grid && !e->func->options->strict) return bool_object(e, false);
+    if (!e->in_grid && !e->func->options->strict && !e->func->options->no_fusion)
+        return bool_object(e, false);
     const Shape *shape = &to_wide(e, call->arguments[0])->shape;
     unsigned axes = to_axes(e, call->arguments[1], shape->rank);
     Sym *count = sym_int(e->func, 1);

@@ -66,7 +66,7 @@ void sweep_row(Generator *g, Sym *length, Point point, const Sweep *sweep) {
     sweep_range(g, emit_select(e, is_head, zero, high), emit_select(e, is_head, low, end), point, sweep, 1,
                 true);
     g->interior.is_entered = true;
-    sweep_range(g, low, emit_select(e, is_head, high, low), point, sweep, unroll, false);
+    sweep_steps(g, low, emit_select(e, is_head, high, low), point, sweep, unroll);
     g->interior.is_entered = false;
     emit_end_loop(e, turns, sweep->carried);
 }

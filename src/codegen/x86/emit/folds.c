@@ -154,14 +154,6 @@ static Point result_point(Generator *g, const Fold *fold, const Point *point) {
     return result;
 }
 
-static bool is_long_sum(const Op *reduce) {
-    enum { LONG = 8192 };
-    int64_t terms = 1;
-    for (int axis = 0; axis < loop_shape(reduce)->rank; axis++)
-        if (has_axis(reduce->fold.axes, axis)) terms *= capacity_of(reduce->operands[0], axis);
-    return reduce->fold.combine == COMBINE_SUM && op_result(reduce)->dtype == DT_F32 && terms > LONG;
-}
-
 // A vector of partial results for each input.
 static Reg *reduce_to_vectors(Generator *g, Fold *fold, Point point, int unroll) {
     int count = unroll * fold->count;
@@ -170,7 +162,8 @@ static Reg *reduce_to_vectors(Generator *g, Fold *fold, Point point, int unroll)
     Nest folded = open_loops(g, loop_shape(fold->op), fold->op->fold.axes & axes_but(point.axis), &point,
                              count, partial);
     sweep_inputs(g, fold, &point,
-                 &(Sweep){accumulate, fold, unroll, count, partial, .adds_in_runs = is_long_sum(fold->op)});
+                 &(Sweep){accumulate, fold, unroll, count, partial,
+                          .adds_in_runs = step_of(g->schedule, fold->op)->adds_in_runs});
     close_loops(g, &folded, partial);
     for (int half = count / 2; half >= fold->count; half /= 2)
         for (int i = 0; i < half; i += fold->count)

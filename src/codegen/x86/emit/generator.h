@@ -170,6 +170,7 @@ typedef struct Sweep {
 
 void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll,
                  bool is_masked);
+void sweep_steps(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll); // whole ones
 void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep);
 void sweep_between(Generator *g, Reg low, Reg high, bool is_whole, Point point, const Sweep *sweep);
 

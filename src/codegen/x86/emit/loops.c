@@ -43,18 +43,30 @@ void sweep_range(Generator *g, Reg low, Reg high, Point point, const Sweep *swee
     g->known.count = known;
 }
 
-// Each run starts from 0, so that no term meets a sum far larger than itself.
-static void add_in_runs(Generator *g, Reg end, Point point, const Sweep *sweep, int unroll) {
-    enum { RUN = 2048 };
+// Each run starts from 0, so that no term meets a sum far larger than itself. The runs add up as doubles.
+static void add_in_runs(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll) {
     Emitter *e = g->e;
-    Loop *runs = emit_for(e, emit_i64(e, 0), end, emit_i64(e, RUN), sweep->count, sweep->carried);
+    Type single = sweep->carried[0]->type;
+    int64_t length = (int64_t)RUN_STEPS * unroll * point.lanes;
+    Reg total = emit_float_resize(e, sweep->carried[0], type_float(e, 64));
+    Loop *runs = emit_for(e, low, high, emit_i64(e, length), 1, &total);
     Sweep run = *sweep;
     run.carried = NEW_ARRAY(g->func->context, Reg, sweep->count);
-    for (int i = 0; i < sweep->count; i++) run.carried[i] = emit_bits(e, sweep->carried[i]->type, 0);
-    sweep_range(g, loop_index(runs), emit_smin(e, emit_add_int(e, loop_index(runs), RUN), end), point, &run,
-                unroll, false);
-    for (int i = 0; i < sweep->count; i++) sweep->carried[i] = emit_add(e, sweep->carried[i], run.carried[i]);
-    emit_end_loop(e, runs, sweep->carried);
+    for (int i = 0; i < sweep->count; i++) run.carried[i] = emit_bits(e, single, 0);
+    sweep_range(g, loop_index(runs), emit_smin(e, emit_add_int(e, loop_index(runs), length), high), point,
+                &run, unroll, false);
+    for (int i = sweep->count - 1; i; i--)
+        run.carried[i / 2] = emit_add(e, run.carried[i / 2], run.carried[i]);
+    total = emit_add(e, total, emit_float_resize(e, run.carried[0], total->type));
+    emit_end_loop(e, runs, &total);
+    sweep->carried[0] = emit_float_resize(e, total, single);
+}
+
+void sweep_steps(Generator *g, Reg low, Reg high, Point point, const Sweep *sweep, int unroll) {
+    if (sweep->adds_in_runs)
+        add_in_runs(g, low, high, point, sweep, unroll);
+    else
+        sweep_range(g, low, high, point, sweep, unroll, false);
 }
 
 void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep) {
@@ -68,10 +80,7 @@ void sweep_axis(Generator *g, Sym *length, Point point, const Sweep *sweep) {
     bool is_exact = prove_multiple(length, step);
     if (is_exact || sym_capacity(length) > step) {
         whole = is_exact ? end : emit_and_int(g->e, end, -step);
-        if (sweep->adds_in_runs)
-            add_in_runs(g, whole, point, sweep, unroll);
-        else
-            sweep_range(g, emit_i64(g->e, 0), whole, point, sweep, unroll, false);
+        sweep_steps(g, emit_i64(g->e, 0), whole, point, sweep, unroll);
     }
     if (!is_exact) sweep_range(g, whole, end, point, sweep, 1, !prove_multiple(length, point.lanes));
 }

@@ -158,6 +158,7 @@ static void plan_fold(Schedule *schedule, Op *fold) {
         int64_t vectors = capacity_of(fold->operands[0], step->axis) / schedule->lanes;
         step->unroll = vectors < 8 ? 1 : cost <= SMALL_BODY_COST ? 4 : 2;
     }
+    Op *rounding = shorten_sum(schedule, fold);
     int across = best_axis(&op_result(fold)->shape, ~0u);
     step->crosses_together = is_across_lanes && fold->fold.commutes && across != NO_AXIS &&
                              capacity_of(op_result(fold), across) >= schedule->lanes &&
@@ -168,6 +169,7 @@ static void plan_fold(Schedule *schedule, Op *fold) {
         make_good(schedule, fold, &fold->operands[i], step->axis);
         add_buffer(schedule, result, is_across_lanes ? across : step->axis, NO_AXIS);
     }
+    if (rounding) plan_fill(schedule, rounding, NO_AXIS);
 }
 
 // A sort works in a copy of its own.

@@ -213,7 +213,9 @@ static void try_to_hold_reduction(Schedule *schedule, Op *reduce) {
     const Shape *shape = loop_shape(reduce);
     unsigned outer = long_axes_of(shape) & ~(1u << step->axis), folded = outer & reduce->fold.axes;
     if (!folded || last_axis(outer & ~folded) > __builtin_ctz(folded)) return;
-    int vectors = exact_vectors(schedule, shape->lengths[step->axis], ROUND_LENGTH);
+    // Through memory, each sum of a row this short would wait for its own last store.
+    bool is_narrow = capacity_of(reduce->operands[0], step->axis) <= ROUND_LENGTH;
+    int vectors = exact_vectors(schedule, shape->lengths[step->axis], is_narrow ? 1 : ROUND_LENGTH);
     if (vectors * reduce->result_count <= free_registers(schedule) && vectors * step->cost <= MOST_CODE / 4)
         step->held = (HeldLoop){.is_held = vectors > 0, .vectors = vectors};
     if (step->held.is_held) step->unroll = vectors;

@@ -145,6 +145,7 @@ typedef struct Step {
     int unroll;            // vectors in flight
     OpList guests;         // whose buffers it fills on its way: see Plan.host
     bool crosses_together; // a reduction that takes a vector's worth of rows across lanes at once
+    bool adds_in_runs;     // a sum along its vectors that starts again from 0 after each RUN_STEPS
     bool overruns;         // a fill whose last vector may run on into its buffer's padding
     int cost;              // for one vector
     VEC(Prefetch) prefetches;
@@ -273,6 +274,10 @@ void plan_inline(Schedule *schedule, Value *value);
 void make_good(Schedule *schedule, Op *reader, Value **operand, int axis);
 Builder builder_near(Schedule *schedule, Value *value, Op *reader);
 Value *insert_copy(Schedule *schedule, Op *reader, Value *value, int inner);
+
+// sums.c. Where the sum becomes one of doubles, this gives the fill that rounds it; otherwise NULL.
+enum { RUN_STEPS = 32 };
+Op *shorten_sum(Schedule *schedule, Op *fold);
 
 // held_loops.c
 void hold_loops(Schedule *schedule, Block *block);
