@@ -127,12 +127,13 @@ def test_softmax_computes_each_exponential_once():
     assert len(re.findall(r"; buffer .* filled by its first reader", schedule)) == 1
 
 
-def test_a_depthwise_convolution_has_its_vectors_across_the_groups():
+@pytest.mark.parametrize("entry", ["conv2d", "conv2d_formula"])
+def test_a_depthwise_convolution_has_its_vectors_across_the_groups(entry):
     sizes = [
         f"-D{size}" for size in ("B=1", "H=56", "W=56", "C=1", "F=1", "R=3", "S=3", "groups=96", "T=f32")
     ]
     path = ROOT / "examples/convolution/conv2d.tile"
-    assembly = tilecc(path, "-k", "conv2d", "-t", "avx2", *sizes, "--emit", "asm").stdout
+    assembly = tilecc(path, "-k", entry, "-t", "avx2", *sizes, "--emit", "asm").stdout
     assert "gather" not in assembly
     assert any(sum(name.startswith("vfmadd") for name in loop) >= 8 for loop in innermost_loops(assembly))
 

@@ -32,7 +32,11 @@ def test_corners(options):
     check_passes(*options.split(), CORNERS)
 
 
-@pytest.mark.parametrize("path", tile_files("examples/fusion"), ids=relative_name)
+@pytest.mark.parametrize(
+    "path",
+    [*tile_files("examples/fusion"), ROOT / "tests/values/memory_order_and_atomics.tile"],
+    ids=relative_name,
+)
 def test_emitted_source_gives_the_same_results(path):
     check_passes("--source", "tiny", path)
 

@@ -26,6 +26,10 @@ static Value *copied_allocation(Func *func, Op *store) {
     Value *tensor = access_source(load);
     if (!defined_by(tensor, OP_ALLOC) || tensor->op->parent != store->parent || is_in_use(func, store))
         return NULL;
+    // In source, an output has one shape for all the branches that write it.
+    if (func->options->portable && store->parent != func->body &&
+        !prove_same_shape(&tensor->shape, &store->access.shape))
+        return NULL;
     return changes_between(func, load, block_yield(store->parent), tensor, NULL) ? NULL : tensor;
 }
 

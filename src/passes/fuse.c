@@ -5,6 +5,7 @@
 // moves to the workspace, which adds a store, and the search starts again.
 #include "passes/fusion/group.h"
 
+#include "ir/specialize.h"
 #include "passes/pipeline.h"
 #include "passes/stages.h"
 
@@ -157,11 +158,30 @@ static void cut_everywhere(Func *func) {
     FOR_EACH(op, chosen) apply_cut(func, (Cut){op_result(*op), "fusion is turned off"});
 }
 
+// A convolution with one channel and one filter in each group is a stencil, and no product. Once both are
+// known to be 1, they get no axes.
+static void notice_depthwise(Op *contract) {
+    if (__builtin_popcount(contract->fold.axes) < 2) return;
+    const Shape *left = &contract->operands[0]->shape, *right = &contract->operands[1]->shape;
+    for (int filters = 0; filters < right->rank; filters++) {
+        if (contract->fold.axes >> filters & 1 || !sym_equals(left->lengths[filters], 1)) continue;
+        for (int channels = 0; channels < right->rank; channels++)
+            if (contract->fold.axes >> channels & 1 &&
+                assume_equal(sym_mul(right->lengths[filters], right->lengths[channels]), 1)) {
+                assume_equal(right->lengths[filters], 1);
+                assume_equal(right->lengths[channels], 1);
+            }
+    }
+}
+
 void fuse_formulas(Func *func) {
     if (func->options->no_fusion) cut_everywhere(func);
     OpList ops = collect_ops(func, func->body);
-    FOR_EACH(op, ops)
-        if ((*op)->code == OP_ATOMIC && !enclosing_op(*op, OP_GRID)) anchor_atomic(func, *op);
+    FOR_EACH(op, ops) {
+        if (enclosing_op(*op, OP_GRID)) continue;
+        if ((*op)->code == OP_ATOMIC) anchor_atomic(func, *op);
+        if ((*op)->code == OP_CONTRACT) notice_depthwise(*op);
+    }
     Fuser fuser;
     for (int attempts = 0;; attempts++) {
         REQUIRE(func->context, attempts <= 2 * ops.count);
