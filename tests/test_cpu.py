@@ -105,6 +105,7 @@ def test_a_mean_that_dwarfs_the_spread_does_not_drift_into_a_variance(write_tile
     [
         ((4, 8000), (0, 1), (1,)),
         ((512, 9), (0, 1), (0,)),
+        ((3, 512, 256), (1, 2, 0), (0, 1, 2)),
         ((200000, 9), (1, 0), (1,)),
         ((512, 8, 7, 7), (0, 1, 2, 3), (0, 2, 3)),
         ((16, 56, 56, 32), (0, 3, 1, 2), (0, 2, 3)),
@@ -141,6 +142,12 @@ def test_a_depthwise_convolution_has_its_vectors_across_the_groups(entry):
 def test_a_sum_down_a_few_columns_stays_in_registers(write_tile):
     source = write_tile("def f(x: f32[M, N]) -> f32[N]:\n    return sum(x, axis=0)\n")
     assert "in registers" in tilecc(source, "-t", "avx2", "-DM=40000", "-DN=8", "--emit", "schedule").stdout
+
+
+def test_a_row_of_one_element_gets_no_vectors(write_tile):
+    source = write_tile("def f(x: f32[B, C, S]) -> f32[C]:\n    return sum(x, axis=(0, 2))\n")
+    schedule = tilecc(source, "-t", "avx2", "-DB=64", "-DC=2048", "-DS=1", "--emit", "schedule").stdout
+    assert "reduce.sum.0 " in schedule
 
 
 def test_four_bit_weights_never_reach_memory_for_one_token():

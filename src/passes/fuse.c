@@ -174,6 +174,12 @@ static void notice_depthwise(Op *contract) {
     }
 }
 
+// A CPU's vectors would run along such a row, one lane at a time.
+static void notice_rows_of_one(Func *func, Op *reduce) {
+    const Shape *shape = &reduce->operands[0]->shape;
+    if (func->target->kind == TARGET_CPU && shape->rank > 1) assume_equal(shape->lengths[shape->rank - 1], 1);
+}
+
 void fuse_formulas(Func *func) {
     if (func->options->no_fusion) cut_everywhere(func);
     OpList ops = collect_ops(func, func->body);
@@ -181,6 +187,7 @@ void fuse_formulas(Func *func) {
         if (enclosing_op(*op, OP_GRID)) continue;
         if ((*op)->code == OP_ATOMIC) anchor_atomic(func, *op);
         if ((*op)->code == OP_CONTRACT) notice_depthwise(*op);
+        if ((*op)->code == OP_REDUCE) notice_rows_of_one(func, *op);
     }
     Fuser fuser;
     for (int attempts = 0;; attempts++) {

@@ -236,6 +236,18 @@ static bool centres_a_variance(const Loop *loop, const Member *member) {
     return false;
 }
 
+// One CPU thread may take all of a sum's tiles in turn, and a layout can make them tiny. Down columns,
+// the correction would cost as much as the sum.
+static bool is_long_chain(const Loop *loop, const Member *member) {
+    enum { LONG = 8192 };
+    Node *node = member->node;
+    const Func *func = loop->e->func;
+    return func->target->kind == TARGET_CPU && !func->options->strict && node->kind == NODE_FOLD &&
+           is_sum(node) && node->is_costly && node->dtype == DT_F32 &&
+           member->follow.rule != FOLLOWS_MAXIMUM && !runs_down_columns(loop->e->schedule) &&
+           !assume_at_most(reduced_count(loop->e->formula, node), LONG);
+}
+
 // Kahan's sum. Terms that are nearly equal all round one way, and the mean's drift would count as spread.
 static Piece add_without_drift(Loop *loop, Piece sum, Piece term) {
     Builder *b = &loop->nest.inner->b;
@@ -267,7 +279,7 @@ static void accumulate(Loop *loop, Member *member, Piece *partials) {
     const Member *leader = leader_of(loop, member);
     if (leader) running[0] = repaired(loop, member, leader);
     member->partial = partials[0];
-    if (centres_a_variance(loop, member))
+    if (centres_a_variance(loop, member) || is_long_chain(loop, member))
         running[0] = add_without_drift(loop, running[0], partials[0]);
     else
         emit_step(e, &inner->b, member->node, running, partials, running);
